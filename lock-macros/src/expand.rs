@@ -1,0 +1,184 @@
+//! Replaces a function's body with calls into the runtime. Nothing here can fail.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::visit_mut::{self, VisitMut};
+use syn::{Block, Expr, Ident, ReturnType, Stmt, Type, parse_quote, parse_quote_spanned};
+
+use crate::arguments::Arguments;
+use crate::boxed::{self, Boxed};
+use crate::function::Function;
+use crate::options::{Exit, OnLost, Options};
+use crate::receiver;
+use crate::request::{at, request};
+
+/// How the body is run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Style {
+    Async,
+    Closure,
+    /// For `#[track_caller]`, which does not reach into a closure.
+    Inline,
+}
+
+struct Wrapper<'a> {
+    locks: &'a [Options],
+    function: &'a Ident,
+    output: Type,
+    style: Style,
+}
+
+pub fn expand(Function { mut item, locks }: Function) -> TokenStream {
+    let function = item.sig.ident.clone();
+    let declared = match &item.sig.output {
+        ReturnType::Type(_, output) => (**output).clone(),
+        ReturnType::Default => parse_quote_spanned!(at(&function)=> ()),
+    };
+    let mut wrapper =
+        Wrapper { locks: &locks, function: &function, output: declared, style: Style::Async };
+
+    if item.sig.asyncness.is_some() {
+        wrapper.wrap(&mut item.block, &Arguments::of(&mut item.sig));
+    } else if let Some(future) = boxed::future_of(&mut item.block) {
+        let Boxed { output, from_async_trait } = Boxed::read(&item.sig.output);
+        wrapper.output = output.unwrap_or(parse_quote!(_));
+        let wrapped = from_async_trait
+            && boxed::with_users_block(future, |patterns, block| {
+                let mut arguments = Arguments::default();
+                patterns
+                    .into_iter()
+                    .for_each(|(attributes, pattern)| arguments.add(&attributes, pattern));
+                wrapper.wrap(block, &arguments);
+            });
+        if !wrapped {
+            wrapper.wrap(&mut future.block, &Arguments::default());
+        }
+    } else {
+        let tracks_caller =
+            item.attrs.iter().any(|attribute| attribute.path().is_ident("track_caller"));
+        wrapper.style = if tracks_caller { Style::Inline } else { Style::Closure };
+        wrapper.wrap(&mut item.block, &Arguments::of(&mut item.sig));
+    }
+    item.into_token_stream()
+}
+
+impl Wrapper<'_> {
+    fn wrap(&self, block: &mut Block, arguments: &Arguments) {
+        let statements = &block.stmts;
+        let mut body = quote!(#(#statements)*);
+        // `self` cannot be rebound under its own name.
+        if self.style == Style::Inline && arguments.has("self") {
+            body = receiver::rename(body);
+        }
+        for (depth, lock) in self.locks.iter().enumerate().rev() {
+            let mut request = request(lock, self.function);
+            if arguments.has(receiver::RENAMED) {
+                request = receiver::rename(request);
+            }
+            let innermost = depth + 1 == self.locks.len();
+            body = self.lock(lock, &request, arguments, innermost, &body);
+        }
+        block.stmts = vec![Stmt::Expr(Expr::Verbatim(body), None)];
+    }
+
+    /// ```text
+    /// let exit = exit::<R>();
+    /// let request = Request::new(..);
+    /// let guard = match request.lock().await { Ok(guard) => guard, Err(e) => return exit.fail(e) };
+    /// match Guarded::new(guard, Abort, async move { body }).await { Ok(r) => r, Err(e) => exit.fail(e) }
+    /// ```
+    fn lock(
+        &self,
+        lock: &Options,
+        request: &TokenStream,
+        arguments: &Arguments,
+        innermost: bool,
+        body: &TokenStream,
+    ) -> TokenStream {
+        let runtime = &lock.runtime;
+        let support = quote!(#runtime::__private);
+        let exit = self.exit(lock, &support);
+        let acquire =
+            if self.style == Style::Async { quote!(lock().await) } else { quote!(enter()) };
+        let lease = lock
+            .guard
+            .iter()
+            .map(|name| quote_spanned!(Span::mixed_site()=> let #name = __guard.lease();));
+        let capture = arguments.capture();
+
+        let run = match self.style {
+            Style::Async => {
+                let on_lost = match lock.on_lost {
+                    Some((OnLost::Finish, _)) => quote!(Finish),
+                    _ => quote!(Abort),
+                };
+                quote_spanned! {Span::mixed_site()=>
+                    let __body = async move {
+                        if let #support::Some(__never) = __output.never() {
+                            return __never;
+                        }
+                        #capture
+                        { #body }
+                    };
+                    match #support::Guarded::new(__guard, #support::OnLost::#on_lost, __body).await {
+                        #support::Ok(__result) => __result,
+                        #support::Err(__error) => __exit.fail(__error),
+                    }
+                }
+            }
+            Style::Closure => {
+                quote_spanned!(Span::mixed_site()=> __output.call(move || { #capture { #body } }))
+            }
+            // As a statement, the body drops its temporaries before the guard in every edition.
+            Style::Inline => {
+                let rebind = innermost.then(|| arguments.rebind());
+                quote_spanned!(Span::mixed_site()=> #rebind return { #body };)
+            }
+        };
+        let future_check = self.future_check(lock, &support);
+        quote_spanned! {Span::mixed_site()=>
+            let (__exit, __output) = #exit;
+            #future_check
+            let __request = #request;
+            let __guard = match __request.#acquire {
+                #support::Ok(__guard) => __guard,
+                #support::Err(__error) => return __exit.fail(__error),
+            };
+            #(#lease)*
+            #run
+        }
+    }
+
+    fn exit(&self, lock: &Options, support: &TokenStream) -> TokenStream {
+        let mut output = self.output.clone();
+        InferUnnameable.visit_type_mut(&mut output);
+        match &lock.exit {
+            Exit::From => quote!(#support::exit::<#output>()),
+            Exit::MapErr(map) => quote!(#support::map_err::<#output, _>(#map)),
+            Exit::OrElse(fallback) => quote!(#support::or_else::<#output, _>(#fallback)),
+        }
+    }
+
+    /// Only `or_else` lets a plain function return something that might be a future.
+    fn future_check(&self, lock: &Options, support: &TokenStream) -> Option<TokenStream> {
+        let named = !matches!(self.output, Type::ImplTrait(_) | Type::Never(_));
+        (self.style != Style::Async && named && matches!(lock.exit, Exit::OrElse(_))).then(|| {
+            quote_spanned!(at(&self.output)=> {
+                use #support::{IfFuture as _, Otherwise as _};
+                #support::refuse_future(__output.kind());
+            })
+        })
+    }
+}
+
+/// Replaces with `_` the types that can be written only in a signature.
+struct InferUnnameable;
+
+impl VisitMut for InferUnnameable {
+    fn visit_type_mut(&mut self, ty: &mut Type) {
+        match ty {
+            Type::ImplTrait(_) | Type::Never(_) => *ty = parse_quote_spanned!(at(ty)=> _),
+            _ => visit_mut::visit_type_mut(self, ty),
+        }
+    }
+}

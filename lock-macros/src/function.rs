@@ -1,0 +1,108 @@
+//! Checks that the item can be locked, and gathers its attributes.
+
+use proc_macro2::{Span, TokenStream};
+use quote::ToTokens;
+use syn::spanned::Spanned;
+use syn::{
+    Attribute, Error, GenericArgument, ItemFn, Meta, PathArguments, Result, ReturnType,
+    TraitItemFn, Type, TypeParamBound,
+};
+
+use crate::boxed;
+use crate::options::{OnLost, Options};
+
+pub struct Function {
+    pub item: ItemFn,
+    /// From the top down.
+    pub locks: Vec<Options>,
+}
+
+impl Function {
+    /// Takes the function's other `business_lock` attributes out of `tokens`. Left there, each
+    /// would wrap this one's work, and they would lock from the bottom up.
+    pub fn parse(arguments: TokenStream, tokens: &mut TokenStream) -> Result<Self> {
+        let mut item = parse_item(tokens)?;
+        let is_lock = |attribute: &mut Attribute| {
+            attribute.path().segments.last().is_some_and(|last| last.ident == "business_lock")
+        };
+        let stacked: Vec<_> = item.attrs.extract_if(.., is_lock).collect();
+        *tokens = item.to_token_stream();
+
+        let mut locks = vec![Options::parse(arguments, Span::call_site())?];
+        for attribute in stacked {
+            let arguments = match &attribute.meta {
+                Meta::List(list) => list.tokens.clone(),
+                _ => TokenStream::new(),
+            };
+            locks.push(Options::parse(arguments, attribute.path().span())?);
+        }
+        if let Some(constness) = item.sig.constness {
+            return Err(Error::new_spanned(
+                constness,
+                "a `const fn` cannot take a lock; remove `const`",
+            ));
+        }
+        if item.sig.asyncness.is_none() && boxed::future_of(&mut item.block).is_none() {
+            check_synchronous(&item, &locks)?;
+        }
+        Ok(Self { item, locks })
+    }
+}
+
+fn parse_item(tokens: &TokenStream) -> Result<ItemFn> {
+    syn::parse2(tokens.clone()).map_err(|error| match syn::parse2::<TraitItemFn>(tokens.clone()) {
+        Ok(TraitItemFn { sig, default: None, .. }) => Error::new_spanned(
+            sig.ident,
+            "this method has no body to lock; put the attribute on each implementation",
+        ),
+        _ if syn::parse2::<syn::Item>(tokens.clone()).is_ok() => Error::new(
+            Span::call_site(),
+            "`#[business_lock]` goes on a function or a method; move it to one",
+        ),
+        _ => error,
+    })
+}
+
+fn check_synchronous(item: &ItemFn, locks: &[Options]) -> Result<()> {
+    if let ReturnType::Type(_, output) = &item.sig.output
+        && names_a_future(output)
+    {
+        let message = "this `fn` returns a future, so its lock would end before its work began; make it an `async fn`";
+        return Err(Error::new_spanned(output, message));
+    }
+    let aborting =
+        locks.iter().filter_map(|lock| lock.on_lost).find(|(on_lost, _)| *on_lost == OnLost::Abort);
+    aborting.map_or(Ok(()), |(_, span)| {
+        Err(Error::new(
+            span,
+            "a plain `fn` cannot be aborted; remove `on_lost`, or make it an `async fn`",
+        ))
+    })
+}
+
+/// Catches what the compiler cannot be asked about, such as `impl Future`. The expansion has it
+/// check the rest.
+fn names_a_future(ty: &Type) -> bool {
+    let is_future = |bound: &TypeParamBound| {
+        let TypeParamBound::Trait(bound) = bound else { return false };
+        bound.path.segments.last().is_some_and(|last| {
+            last.ident == "Future" || last.ident == "IntoFuture" || last.ident == "TryFuture"
+        })
+    };
+    match ty {
+        Type::ImplTrait(opaque) => opaque.bounds.iter().any(is_future),
+        Type::TraitObject(object) => object.bounds.iter().any(is_future),
+        Type::Group(group) => names_a_future(&group.elem),
+        Type::Paren(paren) => names_a_future(&paren.elem),
+        Type::Path(path) => path.path.segments.last().is_some_and(|last| {
+            match (last.ident.to_string().as_str(), &last.arguments) {
+                ("BoxFuture" | "LocalBoxFuture", _) => true,
+                ("Pin" | "Box" | "Result" | "Option", PathArguments::AngleBracketed(generics)) => {
+                    matches!(generics.args.first(), Some(GenericArgument::Type(inner)) if names_a_future(inner))
+                }
+                _ => false,
+            }
+        }),
+        _ => false,
+    }
+}

@@ -1,0 +1,220 @@
+//! The lock protocol as a state machine. It has no clock and does no I/O: calls, replies and
+//! `now` go in, and requests, wake-ups and the next deadline come out.
+//!
+//! - A **claim** is one caller's wish for one key, and later its hold on it.
+//! - A **lane** is everything that this service has going on for one key.
+//! - A **ticket** stands for a claim in the store. Only the front of a lane has tickets.
+//!
+//! Each event changes some state and then calls [`Core::advance`], which draws the consequences.
+
+mod acquisition;
+mod admission;
+mod claim;
+mod holding;
+mod lane;
+mod notice;
+mod release;
+mod reply;
+mod request;
+#[cfg(test)]
+mod simulation;
+mod ticket;
+mod waiting;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use slotmap::SlotMap;
+
+pub(crate) use acquisition::{Acquisition, Grant, Target};
+use claim::{Claim, Phase};
+pub(crate) use claim::{ClaimId, Loss, Standing};
+pub(crate) use holding::WatchId;
+use lane::{Lane, LaneKey};
+pub(crate) use notice::{Event, Notice};
+use release::Receipt;
+pub(crate) use release::{ReceiptId, Release};
+use ticket::Ticket;
+
+use crate::model::{Identity, LockError, TicketId, Time};
+use crate::store::LaneId;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub identity: Identity,
+    /// How long past its deadline a call, or a release, waits for the store.
+    pub grace: Duration,
+    /// A lease counts only after this client's own write, so a pushed offer is just a hint.
+    pub confirm_offers: bool,
+}
+
+/// What must happen once the core is unlocked, because it runs other people's code.
+#[derive(Default)]
+pub(crate) struct Effects {
+    pub wakers: smallvec::SmallVec<[Waker; 2]>,
+    pub notices: Vec<Notice>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    Claim(ClaimId),
+    Lane(LaneId),
+}
+
+pub(crate) struct Core {
+    settings: Settings,
+    claims: SlotMap<ClaimId, Claim>,
+    tickets: SlotMap<TicketId, Ticket>,
+    lanes: SlotMap<LaneId, Lane>,
+    lane_of: HashMap<LaneKey, LaneId>,
+    receipts: SlotMap<ReceiptId, Receipt>,
+    watchers: BTreeMap<(ClaimId, WatchId), Waker>,
+    timers: BTreeSet<(Time, Timer)>,
+    /// Lanes that have a request to send.
+    ready: VecDeque<LaneId>,
+    /// Numbers waiters and watchers.
+    serial: u64,
+    /// Started claims, plus releases that have neither finished nor failed.
+    duties: usize,
+    /// Present once the service is shutting down: who waits for `duties` to reach zero.
+    draining: Option<Vec<Waker>>,
+    pub effects: Effects,
+}
+
+impl Core {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            claims: SlotMap::default(),
+            tickets: SlotMap::default(),
+            lanes: SlotMap::default(),
+            lane_of: HashMap::new(),
+            receipts: SlotMap::default(),
+            watchers: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            ready: VecDeque::new(),
+            serial: 0,
+            duties: 0,
+            draining: None,
+            effects: Effects::default(),
+        }
+    }
+
+    /// When [`tick`](Self::tick) next has something to do.
+    pub fn next_tick(&self) -> Time {
+        self.timers.first().map_or(Time::NEVER, |(at, _)| *at)
+    }
+
+    /// Fires the earliest timer that is due, and says whether there was one.
+    pub fn tick(&mut self, now: Time) -> bool {
+        if self.next_tick() > now {
+            return false;
+        }
+        match self.timers.pop_first() {
+            Some((_, Timer::Claim(id))) => {
+                self.claims[id].timer = Time::NEVER;
+                self.on_claim_timer(id, now);
+            }
+            Some((_, Timer::Lane(id))) => {
+                self.lanes[id].timer = Time::NEVER;
+                self.advance(id, now);
+            }
+            None => return false,
+        }
+        true
+    }
+
+    /// Refuses everyone who does not hold yet, and is ready when every hold is released.
+    pub fn poll_shutdown(&mut self, now: Time, waker: &Waker) -> Poll<()> {
+        if self.draining.is_none() {
+            self.draining = Some(Vec::new());
+            let unstarted = self.claims.iter().filter(|(_, claim)| {
+                !claim.nested && (claim.is_pending() || matches!(claim.phase, Phase::Offered))
+            });
+            let doomed: Vec<_> = unstarted.map(|(id, claim)| (id, claim.lane)).collect();
+            for &(id, _) in &doomed {
+                self.refuse(id, LockError::ShutDown, now);
+            }
+            for (_, lane) in doomed {
+                self.advance(lane, now);
+            }
+        }
+        if self.duties == 0 {
+            return Poll::Ready(());
+        }
+        let wakers = self.draining.get_or_insert_default();
+        if !wakers.iter().any(|known| known.will_wake(waker)) {
+            wakers.push(waker.clone());
+        }
+        Poll::Pending
+    }
+
+    /// Whether nothing is held, wanted or still to be cleaned up.
+    pub fn is_idle(&self) -> bool {
+        self.lanes.is_empty()
+    }
+
+    /// Brings a lane up to date after any change, and plans its next request and timer.
+    fn advance(&mut self, id: LaneId, now: Time) {
+        if !self.lanes.contains_key(id) {
+            return;
+        }
+        let review_at = self.review_holders(id, now).min(self.review_tickets(id, now));
+        self.admit(id, now);
+
+        let lane = &mut self.lanes[id];
+        lane.shed_unused();
+        if lane.is_empty() {
+            self.set_timer(Timer::Lane(id), Time::NEVER);
+            if let Some(lane) = self.lanes.remove(id) {
+                self.lane_of.remove(&lane.key);
+            }
+            return;
+        }
+
+        let mut send_at = self.next_send(id, now);
+        if send_at <= now {
+            send_at = Time::NEVER;
+            if !std::mem::replace(&mut self.lanes[id].ready, true) {
+                self.ready.push_back(id);
+            }
+        }
+        // A timer that fires early does no harm, so one is only ever moved forward.
+        let wake_at = review_at.min(send_at);
+        if wake_at < self.lanes[id].timer {
+            self.set_timer(Timer::Lane(id), wake_at);
+        }
+    }
+
+    fn set_timer(&mut self, timer: Timer, at: Time) {
+        let slot = match timer {
+            Timer::Claim(id) => &mut self.claims[id].timer,
+            Timer::Lane(id) => &mut self.lanes[id].timer,
+        };
+        let previous = std::mem::replace(slot, at);
+        if previous != Time::NEVER {
+            self.timers.remove(&(previous, timer));
+        }
+        if at != Time::NEVER {
+            self.timers.insert((at, timer));
+        }
+    }
+
+    fn wake(&mut self, id: ClaimId) {
+        let wait = self.claims[id].wait.as_mut();
+        self.effects.wakers.extend(wait.and_then(|wait| wait.waker.take()));
+    }
+
+    fn finish_duty(&mut self) {
+        self.duties -= 1;
+        if let (0, Some(wakers)) = (self.duties, &mut self.draining) {
+            self.effects.wakers.extend(wakers.drain(..));
+        }
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+}

@@ -1,0 +1,324 @@
+//! What the store's replies, faults and pushes mean for a lane.
+
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::claim::Phase;
+use super::lane::Trouble;
+use super::ticket::{Stage, Tenure, Trace, safe_until};
+use super::{Core, Event, LaneId, Loss, Release, Standing};
+use crate::model::{Mode, Owner, TicketId, Time};
+use crate::store::{Answer, Fault, FaultKind, Offer, Push, Reply, Request, Scene, Step, Token};
+
+/// How often a queued ticket is kept alive. This is also the poll for what publishes nothing.
+const HEARTBEAT: Duration = Duration::from_millis(500);
+
+/// Callers that arrive this close together count as simultaneous.
+const SAME_INSTANT: Duration = Duration::from_millis(1);
+
+/// A lease that the store granted in answer to a request sent at `sent`.
+struct Lease {
+    token: Token,
+    sent: Time,
+    length: Duration,
+    horizon: Time,
+    full: bool,
+}
+
+impl Core {
+    pub fn on_reply(
+        &mut self,
+        lane: LaneId,
+        request: &Request,
+        result: Result<Reply, Fault>,
+        now: Time,
+    ) {
+        // Whether a lease ran out for want of an answer must be judged before the answer counts.
+        self.review_holders(lane, now);
+        self.lanes[lane].in_flight = false;
+        match result {
+            Ok(reply) => self.on_answers(lane, request, &reply, now),
+            Err(fault) => self.on_fault(lane, request, fault, now),
+        }
+        for index in 0..self.lanes[lane].tickets.len() {
+            self.take_early_offer(self.lanes[lane].tickets[index], now);
+        }
+        self.advance(lane, now);
+    }
+
+    fn on_answers(&mut self, lane: LaneId, request: &Request, reply: &Reply, now: Time) {
+        let uncontended = Scene::default();
+        let scene = reply.scene.as_deref().unwrap_or(&uncontended);
+        let sent = self.lanes[lane].last_sent;
+        let horizon = sent + SAME_INSTANT - scene.rival_wait;
+        let mut undecided = false;
+
+        for (step, &answer) in request.steps.iter().zip(&reply.answers) {
+            match (step, answer) {
+                (&Step::Acquire { ticket, lease, .. }, Answer::Granted(token)) => {
+                    let lease = Lease { token, sent, length: lease, horizon, full: true };
+                    undecided |= !self.accept(ticket, &lease, now);
+                }
+                (&Step::Acquire { ticket, waiters, .. }, Answer::Blocked) => {
+                    self.on_blocked(ticket, waiters > 0, scene, now);
+                }
+                (&Step::Renew { ticket, lease, .. }, Answer::Done) => {
+                    self.on_renewed(ticket, lease, reply.scene.is_some().then_some(horizon), now);
+                }
+                (&Step::Renew { ticket, .. }, Answer::Gone) => self.on_gone(ticket, now),
+                (&Step::Release { ticket, .. }, Answer::Done | Answer::Gone) => {
+                    if self.tickets.contains_key(ticket) {
+                        // After a failure, this release may itself be why the ticket is gone.
+                        let lost = answer == Answer::Gone && self.lanes[lane].trouble.is_none();
+                        self.finish_release(
+                            ticket,
+                            if lost { Release::Gone } else { Release::Done },
+                        );
+                    }
+                }
+                _ => {
+                    undecided = true;
+                    self.on_unanswered(step, true, now);
+                }
+            }
+        }
+
+        self.lanes[lane].contended = scene.waiters > 0 || reply.answers.contains(&Answer::Blocked);
+        undecided |= self.note_blocker(lane, reply, scene, now);
+        if undecided {
+            let reason = "Redis decided nothing in time: the key's slot is migrating, or replies take most of the ttl";
+            self.note_trouble(lane, Fault::new(FaultKind::Passing, reason), now);
+        } else {
+            self.lanes[lane].trouble = None;
+        }
+        self.admit(lane, now);
+        for id in self.lanes[lane].trying().collect::<SmallVec<[_; 2]>>() {
+            let claim = &self.claims[id];
+            let answered = !undecided && matches!(claim.phase, Phase::Trying { asked: true, .. });
+            if answered || self.is_blocked(lane, claim.terms.mode, false) {
+                self.turn_away(id, now);
+            }
+        }
+        let front = self.lanes[lane].waiting().next();
+        if front.is_some_and(|id| self.is_blocked(lane, self.claims[id].terms.mode, true)) {
+            self.shed_crowd(lane, now);
+        }
+    }
+
+    /// Remembers who is in the way. True if it is a ticket of ours that should not exist.
+    fn note_blocker(&mut self, lane: LaneId, reply: &Reply, scene: &Scene, now: Time) -> bool {
+        let Some(line) = &mut self.lanes[lane].line else { return false };
+        let Some(holder) =
+            scene.holders.first().filter(|_| reply.answers.contains(&Answer::Blocked))
+        else {
+            return false;
+        };
+        line.blocker = Some(holder.clone());
+        line.blocked_until = now + scene.last_expiry;
+        if let Owner::Ticket { client, ticket } = holder.0.owner
+            && client == self.settings.identity.client
+        {
+            if holder.0.mode == Mode::Exclusive {
+                line.blocked_until = Time::ZERO;
+            }
+            line.orphan = Some(ticket).filter(|ticket| !self.tickets.contains_key(*ticket));
+        }
+        line.orphan.is_some()
+    }
+
+    /// Starts a ticket's tenure. False if too little of the lease is left to be of use.
+    fn accept(&mut self, id: TicketId, lease: &Lease, now: Time) -> bool {
+        let ticket = &mut self.tickets[id];
+        ticket.trace = Trace::Possible;
+        let Some(claim) = ticket.claim.map(|id| &self.claims[id]) else { return true };
+        let length = lease.length.min(claim.terms.ttl);
+        let valid_until = safe_until(lease.sent, length);
+        if valid_until - now <= length / 3 {
+            ticket.ask_again(now);
+            return false;
+        }
+        let full = lease.full && lease.length >= claim.full_lease(now);
+        ticket.due = if claim.needs_pledge() && !full { now } else { lease.sent + length / 3 };
+        ticket.stage = Stage::Holding(Tenure {
+            token: lease.token,
+            place: 0,
+            valid_until,
+            confirmed: now,
+            horizon: lease.horizon,
+            full,
+            passed_on: false,
+        });
+
+        let (lane, mode) = (claim.lane, claim.terms.mode);
+        if let Some(line) = self.lanes[lane].line.as_mut().filter(|_| mode == Mode::Exclusive) {
+            (line.blocker, line.blocked_until) = (None, Time::ZERO);
+        }
+        // The store thinks that there is room and this service does not: ask who is out of date.
+        if !self.fits_locally(lane, mode) {
+            for &holder in &self.lanes[lane].holders {
+                if let Some(ticket) = self.claims[holder].ticket {
+                    self.tickets[ticket].due = now;
+                }
+            }
+        }
+        true
+    }
+
+    fn on_blocked(&mut self, id: TicketId, stays_queued: bool, scene: &Scene, now: Time) {
+        let ticket = &mut self.tickets[id];
+        let sent = self.lanes[ticket.lane].last_sent;
+        ticket.trace = if stays_queued { Trace::Possible } else { Trace::None };
+        match (&ticket.stage, ticket.claim) {
+            (&(Stage::Asking { early_offer } | Stage::Queued { early_offer, .. }), Some(claim))
+                if stays_queued =>
+            {
+                let newly_queued = matches!(ticket.stage, Stage::Asking { .. });
+                let expiry =
+                    scene.next_expiry.map_or(Time::NEVER, |left| now + left + SAME_INSTANT);
+                ticket.due = expiry.min(sent + HEARTBEAT);
+                ticket.stage = Stage::Queued { basis: sent, floor: scene.floor, early_offer };
+                if newly_queued && self.lanes[self.claims[claim].lane].holders.is_empty() {
+                    self.notify(claim, Event::Waiting);
+                }
+            }
+            (_, Some(_)) => ticket.ask_again(now),
+            (_, None) if stays_queued => {}
+            (_, None) => self.finish_release(id, Release::Done),
+        }
+    }
+
+    fn on_renewed(&mut self, id: TicketId, lease: Duration, horizon: Option<Time>, now: Time) {
+        let ticket = &mut self.tickets[id];
+        let sent = self.lanes[ticket.lane].last_sent;
+        let Some(claim_id) = ticket.claim else { return };
+        let claim = &self.claims[claim_id];
+        let length = lease.min(claim.terms.ttl);
+        let Some(tenure) = ticket.tenure_mut() else { return };
+        tenure.valid_until = tenure.valid_until.max(safe_until(sent, length));
+        tenure.confirmed = now;
+        tenure.horizon = horizon.unwrap_or(tenure.horizon);
+        tenure.full |= lease >= claim.full_lease(now);
+        ticket.due = ticket.due.min(sent + length / 3);
+        if claim.needs_pledge() {
+            self.wake(claim_id);
+        }
+    }
+
+    fn on_gone(&mut self, id: TicketId, now: Time) {
+        let ticket = &mut self.tickets[id];
+        let Some(claim) = ticket.claim else { return };
+        match self.claims[claim].phase {
+            Phase::Started { .. } if self.claims[claim].standing == Standing::Degraded => {}
+            Phase::Started { .. } => self.lose(claim, Loss::Removed),
+            Phase::Offered => {
+                // Nobody may inherit the ticket.
+                self.claims[claim].standing = Standing::Lost(Loss::Removed);
+                self.end(claim, Phase::Skipped, now);
+            }
+            _ => ticket.ask_again(now),
+        }
+    }
+
+    /// Arranges for a step to be sent again.
+    fn on_unanswered(&mut self, step: &Step, in_doubt: bool, now: Time) {
+        let (Step::Acquire { ticket: id, .. } | Step::Renew { ticket: id, .. }) = *step else {
+            return;
+        };
+        let ticket = &mut self.tickets[id];
+        ticket.due = now;
+        if let (Step::Renew { desc: Some(_), .. }, Some(tenure)) = (step, ticket.tenure_mut()) {
+            tenure.passed_on = true;
+        }
+        if ticket.trace == Trace::InFlight {
+            ticket.trace = if in_doubt { Trace::Possible } else { Trace::None };
+        }
+        if ticket.trace == Trace::None && ticket.claim.is_none() {
+            self.finish_release(id, Release::Done);
+        }
+    }
+
+    fn on_fault(&mut self, lane: LaneId, request: &Request, fault: Fault, now: Time) {
+        for step in &request.steps {
+            self.on_unanswered(step, fault.in_doubt, now);
+        }
+        let kind = fault.kind;
+        self.note_trouble(lane, fault, now);
+        if kind == FaultKind::Passing {
+            return;
+        }
+        self.admit(lane, now);
+        // An outage may end before a waiter's deadline. A wrong password will not.
+        let hopeless = self.lanes[lane].waiting().take_while(|_| kind != FaultKind::Outage);
+        for id in self.lanes[lane].trying().chain(hopeless).collect::<Vec<_>>() {
+            self.turn_away(id, now);
+        }
+        self.shed_crowd(lane, now);
+        for ticket in self.lanes[lane].tickets.clone() {
+            self.report_release(ticket, Release::Unconfirmed);
+        }
+    }
+
+    fn note_trouble(&mut self, id: LaneId, fault: Fault, now: Time) {
+        let leases = self.lanes[id].holders.iter().map(|id| self.claims[*id].terms.ttl);
+        let longest_pause = leases.map(|ttl| ttl / 8).fold(HEARTBEAT, Duration::min);
+        let lane = &mut self.lanes[id];
+        let failures =
+            lane.trouble.as_ref().map_or(0, |trouble| trouble.failures.saturating_add(1));
+        let pause = match fault.kind {
+            FaultKind::Passing => Duration::from_millis(5) * failures.min(20),
+            _ => Duration::from_millis(20) * (1 << failures.min(5)),
+        };
+        let retry_at = now + pause.min(longest_pause);
+        lane.trouble = Some(Box::new(Trouble { fault, failures, retry_at }));
+        if let Some(line) = &mut lane.line {
+            line.unasked = true;
+        }
+    }
+
+    pub fn on_push(&mut self, push: Push, now: Time) {
+        let (Push::Offer { ticket: id, .. } | Push::Evicted { ticket: id }) = push;
+        let Some(ticket) = self.tickets.get_mut(id) else { return };
+        let lane = ticket.lane;
+        match (push, &mut ticket.stage) {
+            (
+                Push::Offer { offer, .. },
+                Stage::Asking { early_offer } | Stage::Queued { early_offer, .. },
+            ) => {
+                *early_offer = Some(offer);
+                if !self.lanes[lane].in_flight {
+                    self.take_early_offer(id, now);
+                }
+            }
+            (Push::Evicted { .. }, Stage::Holding(tenure)) => {
+                (tenure.confirmed, ticket.due) = (Time::ZERO, now)
+            }
+            _ => return,
+        }
+        self.advance(lane, now);
+    }
+
+    fn take_early_offer(&mut self, id: TicketId, now: Time) {
+        let ticket = &mut self.tickets[id];
+        let (Stage::Queued { basis, floor, early_offer }, Some(claim)) =
+            (&mut ticket.stage, ticket.claim)
+        else {
+            return;
+        };
+        // An offer from before the ticket was last seen queued is for a lease that is over.
+        let Some(Offer { token, lead }) = early_offer.take().filter(|offer| offer.token > *floor)
+        else {
+            return;
+        };
+        if self.settings.confirm_offers {
+            ticket.due = now;
+            return;
+        }
+        let claim = &self.claims[claim];
+        let horizon = claim.arrived() + lead + SAME_INSTANT;
+        let lease =
+            Lease { token, sent: *basis, length: claim.short_lease(), horizon, full: false };
+        self.lanes[claim.lane].contended = true;
+        self.accept(id, &lease, now);
+    }
+}

@@ -1,0 +1,180 @@
+//! When a lane next talks to the store, and what it says.
+
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::admission::LAZY_WRITE;
+use super::claim::Phase;
+use super::ticket::{Stage, Trace};
+use super::{ClaimId, Core, LaneId, Standing};
+use crate::model::{Mode, TicketId, Time};
+use crate::store::{Request, Step};
+
+/// The most waiters of one lane that have tickets. The rest get theirs as the line moves up,
+/// and their age puts them in their rightful place in the store's queue.
+const WINDOW: usize = 64;
+
+/// How soon the store hears that the number of waiters has changed.
+const COUNT_DELAY: Duration = Duration::from_millis(50);
+
+impl Core {
+    pub fn has_requests(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// The next request to send. Its result must come back through [`on_reply`](Self::on_reply).
+    pub fn next_request(&mut self, now: Time) -> Option<(LaneId, Request)> {
+        while let Some(id) = self.ready.pop_front() {
+            let Some(lane) = self.lanes.get_mut(id) else { continue };
+            lane.ready = false;
+            if self.next_send(id, now) <= now {
+                return Some((id, self.compose(id, now)));
+            }
+            self.advance(id, now);
+        }
+        None
+    }
+
+    pub(super) fn next_send(&self, id: LaneId, now: Time) -> Time {
+        let lane = &self.lanes[id];
+        if lane.in_flight || lane.is_nested() {
+            return Time::NEVER;
+        }
+        let dues = lane.tickets.iter().map(|ticket| self.due(*ticket));
+        let mut at = dues.min().unwrap_or(Time::NEVER);
+        if let Some(line) = &lane.line {
+            at = at.min(self.window_due(id));
+            if line.unasked && !line.trying.is_empty() || line.orphan.is_some() {
+                at = now;
+            }
+            let queued = lane.waiting().next().is_some_and(|id| self.is_asking(id));
+            if queued && line.reported != line.waiting.len() {
+                at = at.min(lane.last_sent + COUNT_DELAY);
+            }
+        }
+        lane.trouble.as_ref().map_or(at, |trouble| at.max(trouble.retry_at))
+    }
+
+    fn is_asking(&self, id: ClaimId) -> bool {
+        self.claims[id].ticket.is_some() && self.tenure_of(id).is_none()
+    }
+
+    fn due(&self, id: TicketId) -> Time {
+        let ticket = &self.tickets[id];
+        let given_up = ticket.claim.is_some_and(|id| self.claims[id].standing != Standing::Held);
+        if given_up { Time::NEVER } else { ticket.due }
+    }
+
+    /// The waiters that the store could admit before it hears from this lane again, and the
+    /// first one that it could not.
+    fn window(&self, id: LaneId) -> impl Iterator<Item = ClaimId> {
+        let mut full = false;
+        self.lanes[id].waiting().take(WINDOW).zip(1..).map_while(move |(id, count)| {
+            let last = count >= self.claims[id].terms.mode.capacity();
+            (!std::mem::replace(&mut full, last)).then_some(id)
+        })
+    }
+
+    /// When the waiters in the window should all have tickets.
+    fn window_due(&self, id: LaneId) -> Time {
+        let Some(waiter) = self.window(id).find(|id| self.claims[*id].ticket.is_none()) else {
+            return Time::NEVER;
+        };
+        let arrived = self.claims[waiter].arrived();
+        // Nobody can overtake while this service holds the key alone, and a quick holder will
+        // pass its ticket on or send the waiter's along with its release.
+        let &[holder] = &self.lanes[id].holders[..] else { return arrived };
+        let claim = &self.claims[holder];
+        match (self.tenure_of(holder), claim.terms.mode, claim.standing) {
+            (Some(_), Mode::Exclusive, Standing::Held) => match claim.phase {
+                Phase::Started { since, .. } => since.max(arrived) + LAZY_WRITE,
+                _ if claim.is_firm() => Time::NEVER,
+                _ => arrived + LAZY_WRITE,
+            },
+            _ => arrived,
+        }
+    }
+
+    fn compose(&mut self, id: LaneId, now: Time) -> Request {
+        if self.window_due(id) <= now {
+            for claim in self.window(id).collect::<SmallVec<[_; 2]>>() {
+                self.issue_ticket(claim, now);
+            }
+        }
+        self.ask_for_tries(id, now);
+
+        // The last queued ticket also counts the waiters that have none.
+        let queued: SmallVec<[_; 2]> = self.window(id).filter(|id| self.is_asking(*id)).collect();
+        let lane = &mut self.lanes[id];
+        let (waiters, mut steps) = (lane.waiters(), SmallVec::new());
+        let (mut pending, mut impatient) = (0, false);
+        if let Some(line) = &mut lane.line {
+            (pending, impatient) = (waiters + line.trying.len(), line.fail_open > 0);
+            line.reported = waiters;
+            steps.extend(
+                line.orphan.take().map(|ticket| Step::Release { ticket, keep: Duration::ZERO }),
+            );
+        }
+        (lane.in_flight, lane.last_sent) = (true, now);
+        let crowd = pending + lane.holders.len() > 1;
+        let (key, contended) = (lane.key.name.clone(), lane.contended || lane.grouped || crowd);
+
+        for index in 0..self.lanes[id].tickets.len() {
+            let ticket = self.lanes[id].tickets[index];
+            let last = queued.last().is_some_and(|last| self.tickets[ticket].claim == Some(*last));
+            let behind = if last { waiters - queued.len() } else { 0 };
+            steps.extend(self.step_for(ticket, behind, now));
+        }
+        Request { key, steps, contended, impatient }
+    }
+
+    /// One answer serves all the exclusive callers that only try: at most one of them can win.
+    fn ask_for_tries(&mut self, lane: LaneId, now: Time) {
+        let Some(line) = &mut self.lanes[lane].line else { return };
+        line.unasked = false;
+        let mut represented = false;
+        for id in self.lanes[lane].trying().collect::<SmallVec<[_; 2]>>() {
+            let claim = &mut self.claims[id];
+            if let Phase::Trying { asked, .. } = &mut claim.phase {
+                *asked = true;
+            }
+            if claim.terms.mode != Mode::Exclusive || !std::mem::replace(&mut represented, true) {
+                self.issue_ticket(id, now);
+            }
+        }
+    }
+
+    fn step_for(&mut self, id: TicketId, behind: usize, now: Time) -> Option<Step> {
+        let due = self.due(id) <= now;
+        let ticket = &mut self.tickets[id];
+        if let Stage::Closing(closing) = &ticket.stage {
+            return Some(Step::Release { ticket: id, keep: closing.keep_until - now });
+        }
+        let claim = &self.claims[ticket.claim?];
+        if let Stage::Holding(tenure) = &mut ticket.stage {
+            let committed = match claim.phase {
+                Phase::Offered => claim.needs_pledge(),
+                _ => !claim.is_pending(),
+            };
+            let lease = if committed { claim.full_lease(now) } else { claim.short_lease() };
+            return due.then(|| {
+                // The reply sets the next renewal; anything sooner is asked for in the meantime.
+                ticket.due = Time::NEVER;
+                let desc = std::mem::take(&mut tenure.passed_on).then(|| claim.terms.desc.clone());
+                Step::Renew { ticket: id, lease, desc }
+            });
+        }
+        if ticket.trace == Trace::None {
+            ticket.trace = Trace::InFlight;
+        }
+        Some(Step::Acquire {
+            ticket: id,
+            mode: claim.terms.mode,
+            lease: if claim.is_firm() { claim.full_lease(now) } else { claim.short_lease() },
+            age: now - claim.arrived(),
+            waiters: if matches!(claim.phase, Phase::Waiting(_)) { 1 + behind } else { 0 },
+            desc: claim.terms.desc.clone(),
+        })
+    }
+}

@@ -1,0 +1,121 @@
+//! Waiting for releases, also when the caller cannot.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+
+use super::Driver;
+use crate::core::{ReceiptId, Release};
+
+/// Releases go out in order, so a thread need remember only its latest.
+const REMEMBERED: usize = 64;
+
+thread_local! {
+    static UNAWAITED: RefCell<Unawaited> = RefCell::default();
+}
+
+/// Ready when the store has confirmed some releases, or has had its time to.
+pub(crate) struct Releasing {
+    driver: Arc<Driver>,
+    receipts: SmallVec<[ReceiptId; 2]>,
+    outcome: Release,
+}
+
+impl Releasing {
+    pub fn new(driver: &Arc<Driver>, receipts: SmallVec<[ReceiptId; 2]>) -> Self {
+        Self { driver: driver.clone(), receipts, outcome: Release::Done }
+    }
+
+    fn check(&mut self, waker: &Waker) -> Poll<Release> {
+        if self.receipts.is_empty() {
+            return Poll::Ready(self.outcome);
+        }
+        self.driver.with(|core, _| {
+            while let Some(&receipt) = self.receipts.last() {
+                self.outcome =
+                    self.outcome.max(std::task::ready!(core.poll_receipt(receipt, waker)));
+                core.discard(receipt);
+                self.receipts.pop();
+            }
+            Poll::Ready(self.outcome)
+        })
+    }
+}
+
+impl Future for Releasing {
+    type Output = Release;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Release> {
+        self.check(cx.waker())
+    }
+}
+
+impl Drop for Releasing {
+    fn drop(&mut self) {
+        if self.check(Waker::noop()).is_ready() {
+            return;
+        }
+        for receipt in self.receipts.drain(..) {
+            let release = Unfinished { driver: Arc::downgrade(&self.driver), receipt };
+            // A panic may be about to end the process, and so may a thread whose locals are gone.
+            if std::thread::panicking() || UNAWAITED.try_with(|_| ()).is_err() {
+                release.wait();
+            } else {
+                drop(UNAWAITED.with_borrow_mut(|unawaited| unawaited.remember(release)));
+            }
+        }
+    }
+}
+
+/// The releases that a thread began and did not wait for. It waits for them as it ends, so a
+/// guard that drops at the end of `main` still reaches the store.
+#[derive(Default)]
+struct Unawaited(VecDeque<Unfinished>);
+
+impl Unawaited {
+    /// Returns the one that it forgets to make room.
+    fn remember(&mut self, release: Unfinished) -> Option<Unfinished> {
+        self.0.push_front(release);
+        (self.0.len() > REMEMBERED).then(|| self.0.pop_back())?
+    }
+}
+
+impl Drop for Unawaited {
+    fn drop(&mut self) {
+        // On Windows the service's thread is dead by now, so only the first wait may run out.
+        self.0.iter().all(Unfinished::wait);
+    }
+}
+
+struct Unfinished {
+    driver: Weak<Driver>,
+    receipt: ReceiptId,
+}
+
+impl Unfinished {
+    /// False if it took too long. It polls, because a thread that is ending cannot safely park.
+    fn wait(&self) -> bool {
+        let Some(driver) = self.driver.upgrade() else { return true };
+        let began = Instant::now();
+        while driver.lock().core.poll_receipt(self.receipt, Waker::noop()).is_pending() {
+            if began.elapsed() > driver.io_timeout {
+                return false;
+            }
+            std::thread::sleep(Duration::from_micros(100));
+        }
+        true
+    }
+}
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        if let Some(driver) = self.driver.upgrade() {
+            driver.lock().core.discard(self.receipt);
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Looking at locks, and breaking them.
+
+use std::sync::Arc;
+
+use super::{LockService, MutexElement};
+use crate::model::{Holder, LockError, LockStatus};
+use crate::store::{Answer, Request, Step};
+
+impl LockService {
+    /// Checks that Redis answers and lets this service run its scripts. It takes no lock. On
+    /// Cluster it reaches one primary.
+    pub async fn ping(&self) -> Result<(), LockError> {
+        self.inspect_key(self.0.probe.clone()).await.map(drop)
+    }
+
+    /// Who holds a key and how many wait for it, in all processes. `mutex` must have one key.
+    pub async fn inspect(&self, mutex: &MutexElement) -> Result<LockStatus, LockError> {
+        self.inspect_key(self.only_key(mutex)?).await
+    }
+
+    /// Takes a key from a holder that [`inspect`](Self::inspect) gave, and wakes the next
+    /// waiter. Returns `false`, and changes nothing, if that holder no longer has the key.
+    ///
+    /// The holder is told that it has lost its lease, but may be in the middle of a write.
+    pub async fn force_release(
+        &self,
+        mutex: &MutexElement,
+        holder: &Holder,
+    ) -> Result<bool, LockError> {
+        let request = Request::single(self.only_key(mutex)?, Step::Evict(holder.0.owner.clone()));
+        Ok(self.0.handle.ask(request).await?.answers[..] == [Answer::Done])
+    }
+
+    pub(crate) async fn inspect_key(&self, key: Arc<str>) -> Result<LockStatus, LockError> {
+        let reply = self.0.handle.ask(Request::single(key.clone(), Step::Look)).await?;
+        let scene = reply.scene.unwrap_or_default();
+        Ok(LockStatus { key: key.to_string(), holders: scene.holders, waiters: scene.waiters })
+    }
+
+    fn only_key(&self, mutex: &MutexElement) -> Result<Arc<str>, LockError> {
+        match &mutex.redis_keys(&self.0.namespace)?[..] {
+            [key] => Ok(key.clone()),
+            keys => Err(LockError::invalid_key(format!(
+                "this takes one key at a time, not {}",
+                keys.len()
+            ))),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Runs a body under a guard: inside its re-entry scope, and dropped before the release.
+
+#![allow(missing_docs, reason = "public only for the macro")]
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use super::guard::Unlocking;
+use super::lease::Watch;
+use super::reentry::{self, Inside};
+use super::{Lease, LockGuard};
+use crate::model::LockError;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnLost {
+    Abort,
+    Finish,
+}
+
+/// A synchronous body's lock.
+pub struct Section {
+    _inside: Inside,
+    guard: LockGuard,
+}
+
+impl Section {
+    pub(super) fn enter(guard: LockGuard) -> Self {
+        Self { _inside: reentry::enter(&guard.0), guard }
+    }
+
+    pub fn lease(&self) -> Lease {
+        self.guard.lease()
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// Written by hand, because an `async fn` would store the body twice.
+    pub struct Guarded<F: Future> {
+        #[pin]
+        stage: Stage<F, F::Output>,
+        watch: Watch,
+        guard: LockGuard,
+        on_lost: OnLost,
+    }
+
+    impl<F: Future> PinnedDrop for Guarded<F> {
+        fn drop(this: Pin<&mut Self>) {
+            let mut this = this.project();
+            if let Stage::Running { .. } = *this.stage {
+                let _inside = reentry::enter(&this.guard.0);
+                this.stage.set(Stage::Empty);
+            }
+        }
+    }
+}
+
+pin_project_lite::pin_project! {
+    #[project = StageMut]
+    enum Stage<F, T> {
+        Running { #[pin] body: F },
+        Releasing { result: Option<Result<T, LockError>>, unlocking: Unlocking },
+        Empty,
+    }
+}
+
+impl<F: Future> Guarded<F> {
+    pub fn new(guard: LockGuard, on_lost: OnLost, body: F) -> Self {
+        Self { stage: Stage::Running { body }, watch: Watch::new(guard.lease()), guard, on_lost }
+    }
+
+    /// What `make` does before it returns its future is part of the body too.
+    pub(super) fn call(guard: LockGuard, on_lost: OnLost, make: impl FnOnce(Lease) -> F) -> Self {
+        let _inside = reentry::enter(&guard.0);
+        let body = make(guard.lease());
+        Self::new(guard, on_lost, body)
+    }
+}
+
+impl<F: Future> Future for Guarded<F> {
+    type Output = Result<F::Output, LockError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let StageMut::Running { body } = this.stage.as_mut().project() {
+            let inside = reentry::enter(&this.guard.0);
+            let aborts = *this.on_lost == OnLost::Abort;
+            let result =
+                match if aborts { this.watch.check() } else { Ok(()) }.map(|()| body.poll(cx)) {
+                    Ok(Poll::Ready(output)) => Ok(output),
+                    Ok(Poll::Pending) if aborts => Err(ready!(this.watch.poll_loss(cx.waker()))),
+                    Ok(Poll::Pending) => return Poll::Pending,
+                    Err(lost) => Err(lost),
+                };
+            this.stage.set(Stage::Empty);
+            drop(inside);
+            this.stage
+                .set(Stage::Releasing { result: Some(result), unlocking: this.guard.release() });
+        }
+        if let StageMut::Releasing { result, unlocking } = this.stage.project() {
+            // A body that ran to its end keeps its result. A loss has been logged and counted.
+            let _ = ready!(Pin::new(unlocking).poll(cx));
+            if let Some(result) = result.take() {
+                return Poll::Ready(result);
+            }
+        }
+        panic!("a finished future was polled again")
+    }
+}

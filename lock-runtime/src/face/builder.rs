@@ -1,0 +1,188 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::TryFutureExt;
+
+use super::LockService;
+use super::session::Session;
+use crate::driver::Handle;
+use crate::model::LockError;
+use crate::store::redis::{
+    Connector, Credentials, CredentialsProvider, Deployment, Endpoint, Layout, RedisSettings,
+};
+
+pub(super) const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Options for a [`LockService`] on Redis, from [`LockService::builder`].
+#[must_use]
+#[derive(Clone)]
+pub struct LockServiceBuilder {
+    endpoint: Result<Endpoint, LockError>,
+    provider: Option<CredentialsProvider>,
+    namespace: String,
+    io_timeout: Duration,
+    replica_acks: u32,
+    fail_open: bool,
+}
+
+impl LockService {
+    /// Connects with the default options, and fails now if Redis cannot be used.
+    ///
+    /// | Deployment | URL |
+    /// |---|---|
+    /// | one server | `redis://user:password@host:6379/0` |
+    /// | a unix socket | `unix:///run/redis.sock?db=0&user=app&pass=secret` |
+    /// | Cluster | `redis+cluster://user:password@host:7000,host:7001` |
+    /// | Sentinel | `redis+sentinel://user:password@host:26379,host:26380/master-name/0` |
+    ///
+    /// With the feature `tls`, `rediss` in place of `redis` turns on TLS.
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, LockError> {
+        Self::builder(url).connect().await
+    }
+
+    /// Starts to configure a service. The URL is as for [`connect`](Self::connect).
+    pub fn builder(url: impl AsRef<str>) -> LockServiceBuilder {
+        LockServiceBuilder {
+            endpoint: Endpoint::parse(url.as_ref()),
+            provider: None,
+            namespace: String::new(),
+            io_timeout: DEFAULT_IO_TIMEOUT,
+            replica_acks: 0,
+            fail_open: false,
+        }
+    }
+
+    /// A service with the same behaviour whose locks hold within this service only.
+    ///
+    /// # Panics
+    ///
+    /// If the operating system will not start a thread.
+    pub fn in_memory() -> Self {
+        let handle =
+            Handle::start(None, DEFAULT_IO_TIMEOUT).unwrap_or_else(|error| panic!("{error}"));
+        Self(Arc::new(Session {
+            handle,
+            namespace: String::new(),
+            fail_open: false,
+            probe: "~".into(),
+        }))
+    }
+}
+
+impl LockServiceBuilder {
+    /// Goes before every key and channel, so that applications can share a Redis.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = namespace.into();
+        self
+    }
+
+    /// How long past its own timeout a call waits for Redis. One second by default; at least
+    /// 10 ms and at most an hour.
+    pub fn io_timeout(mut self, io_timeout: Duration) -> Self {
+        self.io_timeout = io_timeout;
+        self
+    }
+
+    /// Counts a grant or a renewal only once this many replicas have it, so that a failover to
+    /// one of them keeps the lock. They have a little under half of `io_timeout` to answer.
+    pub fn replica_acks(mut self, replicas: u32) -> Self {
+        self.replica_acks = replicas;
+        self
+    }
+
+    /// The default of `fail_open` for this service's locks.
+    pub fn fail_open(mut self, fail_open: bool) -> Self {
+        self.fail_open = fail_open;
+        self
+    }
+
+    /// Asks `provider` for credentials on each new connection, in place of the URL's.
+    ///
+    /// It runs on the service's own tokio runtime, so it must not block. If it fails or takes
+    /// longer than `io_timeout`, calls get [`LockError::Denied`].
+    ///
+    /// ```
+    /// use lock_runtime::{Credentials, LockService};
+    /// # async fn fetch_token() -> std::io::Result<String> { Ok(String::new()) }
+    ///
+    /// let builder = LockService::builder("redis://127.0.0.1").credentials(|| async {
+    ///     fetch_token().await.map(|token| Credentials::new("app", token))
+    /// });
+    /// ```
+    pub fn credentials<F, E>(mut self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        self.provider =
+            Some(Arc::new(move || Box::pin(provider().map_err(|error| error.to_string()))));
+        self
+    }
+
+    /// Credentials for the sentinels themselves, in place of the URL's `sentinel_username` and
+    /// `sentinel_password`.
+    pub fn sentinel_credentials(self, credentials: Credentials) -> Self {
+        self.edit_endpoint(|endpoint| {
+            endpoint.sentinel_credentials = credentials;
+            Ok(())
+        })
+    }
+
+    /// Trusts these PEM certificates instead of the system's, as the URL's `tls_ca` does.
+    #[cfg(feature = "tls")]
+    pub fn tls_ca(self, pem: impl Into<Vec<u8>>) -> Self {
+        self.edit_endpoint(|endpoint| endpoint.tls_files().map(|files| files.ca = Some(pem.into())))
+    }
+
+    /// Shows Redis this PEM certificate, as the URL's `tls_cert` and `tls_key` do.
+    #[cfg(feature = "tls")]
+    pub fn tls_client(self, certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        self.edit_endpoint(|endpoint| {
+            let files = endpoint.tls_files()?;
+            (files.certificate, files.key) = (Some(certificate.into()), Some(key.into()));
+            Ok(())
+        })
+    }
+
+    fn edit_endpoint(mut self, edit: impl FnOnce(&mut Endpoint) -> Result<(), LockError>) -> Self {
+        self.endpoint =
+            self.endpoint.and_then(|mut endpoint| edit(&mut endpoint).map(|()| endpoint));
+        self
+    }
+
+    /// Checks the options and returns at once. The service connects when it can.
+    pub fn build(self) -> Result<LockService, LockError> {
+        let Self { endpoint, provider, namespace, io_timeout, replica_acks, fail_open } = self;
+        if !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&io_timeout) {
+            return Err(LockError::config("io_timeout must be between 10 ms and an hour"));
+        }
+        let endpoint = endpoint?;
+        let layout = Layout::new(&namespace, endpoint.deployment == Deployment::Cluster)?;
+        // The store gives up a little before its callers do, so that they learn why.
+        let connector = Connector::new(endpoint, provider, io_timeout - io_timeout / 10)?;
+        let probe = layout.probe().into();
+        let handle =
+            Handle::start(Some(RedisSettings { connector, layout, replica_acks }), io_timeout)?;
+        Ok(LockService(Arc::new(Session { handle, namespace, fail_open, probe })))
+    }
+
+    /// Builds the service, and fails if Redis cannot be used now.
+    pub async fn connect(self) -> Result<LockService, LockError> {
+        let service = self.build()?;
+        service.ping().await?;
+        Ok(service)
+    }
+}
+
+impl fmt::Debug for LockServiceBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LockServiceBuilder")
+            .field("servers", &self.endpoint.as_ref().map(|endpoint| &endpoint.addresses))
+            .field("namespace", &self.namespace)
+            .field("io_timeout", &self.io_timeout)
+            .field("replica_acks", &self.replica_acks)
+            .field("fail_open", &self.fail_open)
+            .finish_non_exhaustive()
+    }
+}

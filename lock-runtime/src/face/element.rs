@@ -1,0 +1,232 @@
+use std::fmt::{Display, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::LockType;
+use crate::model::{LockError, Mode, Terms, Text};
+
+const MAX_KEY_BYTES: usize = 1024;
+const MAX_KEYS: usize = 1000;
+const MAX_DESC_BYTES: usize = 1024;
+const MIN_TTL: Duration = Duration::from_millis(100);
+const MAX_LEASE: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
+
+/// What to lock, and how. Each method is the counterpart of an argument of
+/// [`#[business_lock]`](macro@crate::business_lock), where it is described in full.
+///
+/// Building one never fails. A bad key or option is reported when it is locked, before any I/O.
+///
+/// ```
+/// use lock_runtime::{LockType, MutexElement};
+///
+/// const SEAT: LockType = LockType::new("SEAT");
+///
+/// let one = MutexElement::new(SEAT, 17).desc("booking");       // SEAT:17
+/// let parts = MutexElement::parts(SEAT, ["LH400", "17A"]);     // SEAT:LH400:17A
+/// let both = MutexElement::many(SEAT, [17, 18]);               // SEAT:17 and SEAT:18
+/// ```
+#[derive(Clone, Debug)]
+pub struct MutexElement {
+    lock_type: LockType,
+    keys: SmallVec<[String; 1]>,
+    /// The first mistake that was made in building it.
+    mistake: Option<Box<LockError>>,
+    pub(super) terms: Terms,
+    fail_open: Option<bool>,
+}
+
+impl MutexElement {
+    /// One key, exactly as it displays: nothing is trimmed or folded.
+    pub fn new(lock_type: impl Into<LockType>, key: impl Display) -> Self {
+        Self::many(lock_type, [key])
+    }
+
+    /// One key of several parts, joined so that different parts never give the same key. For
+    /// parts of different types, pass `[&a as &dyn Display, &b]`.
+    pub fn parts(lock_type: impl Into<LockType>, parts: impl IntoIterator<Item: Display>) -> Self {
+        parts.into_iter().fold(Self::without_keys(lock_type.into()).begin_key(), |element, part| {
+            element.part(&part)
+        })
+    }
+
+    /// Several keys, all or none. Their order does not matter, and repeats count once.
+    pub fn many(lock_type: impl Into<LockType>, keys: impl IntoIterator<Item: Display>) -> Self {
+        Self::without_keys(lock_type.into()).keys(keys)
+    }
+
+    /// What the holder is doing, as refused callers will be told. It is cut to 1,024 bytes.
+    #[must_use]
+    pub fn desc(mut self, desc: impl Display) -> Self {
+        let mut text = String::new();
+        // What it wrote before it failed still describes something.
+        let _ = write!(text, "{desc}");
+        self.terms.desc = Text::Shared(clip_desc(&text).into());
+        self
+    }
+
+    /// The lease: how long a dead holder blocks others. At least 100 ms.
+    #[must_use]
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.terms.ttl = ttl;
+        self
+    }
+
+    /// Keeps the key taken until this long after it was acquired.
+    #[must_use]
+    pub fn min_hold(mut self, min_hold: Duration) -> Self {
+        self.terms.min_hold = min_hold;
+        self
+    }
+
+    /// Counts the lease as lost after this long.
+    #[must_use]
+    pub fn max_hold(mut self, max_hold: Duration) -> Self {
+        self.terms.max_hold = max_hold;
+        self
+    }
+
+    /// Refuses the caller at once if this many callers of its service already wait for the key.
+    #[must_use]
+    pub fn max_waiters(mut self, max_waiters: usize) -> Self {
+        self.terms.max_waiters = max_waiters.try_into().unwrap_or(u32::MAX);
+        self
+    }
+
+    /// Whether to go ahead when Redis cannot be reached. By default the service decides.
+    #[must_use]
+    pub fn fail_open(mut self, fail_open: bool) -> Self {
+        self.fail_open = Some(fail_open);
+        self
+    }
+
+    /// A reader, which runs beside other readers only.
+    #[must_use]
+    pub fn shared(self) -> Self {
+        self.mode(Mode::Shared)
+    }
+
+    /// Enters while the key has fewer than `permits` holders, all of them permit holders.
+    #[must_use]
+    pub fn permits(self, permits: usize) -> Self {
+        self.mode(Mode::Permits(permits.try_into().unwrap_or(u32::MAX)))
+    }
+
+    fn mode(mut self, mode: Mode) -> Self {
+        let earlier = std::mem::replace(&mut self.terms.mode, mode);
+        if earlier != Mode::Exclusive && !earlier.mixes_with(mode) {
+            self.note(LockError::config("a lock cannot be both `shared` and have `permits`"));
+        }
+        self
+    }
+
+    pub(super) fn without_keys(lock_type: LockType) -> Self {
+        let terms = Terms {
+            type_name: lock_type.label(),
+            desc: lock_type.label(),
+            mode: Mode::Exclusive,
+            ttl: lock_type.ttl,
+            min_hold: Duration::ZERO,
+            max_hold: Duration::MAX,
+            max_waiters: u32::MAX,
+            fail_open: false,
+        };
+        Self { lock_type, keys: SmallVec::new(), mistake: None, terms, fail_open: None }
+    }
+
+    pub(super) fn keys(self, keys: impl IntoIterator<Item: Display>) -> Self {
+        keys.into_iter().take(MAX_KEYS + 1).fold(self, |element, key| element.key(&key))
+    }
+
+    pub(super) fn key(mut self, key: &dyn Display) -> Self {
+        let key = self.render(key);
+        self.keys.push(key);
+        self
+    }
+
+    pub(super) fn begin_key(mut self) -> Self {
+        self.keys.push(String::new());
+        self
+    }
+
+    /// Adds a part to the key that was begun last.
+    pub(super) fn part(mut self, part: &dyn Display) -> Self {
+        let part = self.render(part);
+        if part.is_empty() {
+            self.note(LockError::invalid_key("a part of the key is empty"));
+        }
+        if let Some(key) = self.keys.last_mut() {
+            key.extend((!key.is_empty()).then_some(':'));
+            for c in part.chars() {
+                key.extend(matches!(c, ':' | '\\').then_some('\\'));
+                key.push(c);
+            }
+        }
+        self
+    }
+
+    fn render(&mut self, key: &dyn Display) -> String {
+        let mut text = String::new();
+        if write!(text, "{key}").is_err() {
+            self.note(LockError::invalid_key("the key's `Display` failed"));
+        }
+        text
+    }
+
+    fn note(&mut self, mistake: LockError) {
+        self.mistake.get_or_insert_with(|| Box::new(mistake));
+    }
+
+    /// The terms under a service whose default is `fail_open`.
+    pub(super) fn terms(&self, fail_open: bool) -> Terms {
+        Terms { fail_open: self.fail_open.unwrap_or(fail_open), ..self.terms.clone() }
+    }
+
+    /// How many bytes of a Redis key come before the caller's own.
+    pub(super) fn prefix_len(&self, namespace: &str) -> usize {
+        namespace.len() + self.lock_type.key_prefix().map(str::len).iter().sum::<usize>()
+    }
+
+    /// The keys as Redis has them, if everything about this element is valid.
+    pub(super) fn redis_keys(&self, namespace: &str) -> Result<SmallVec<[Arc<str>; 1]>, LockError> {
+        self.validate()?;
+        let [prefix, separator] = self.lock_type.key_prefix();
+        Ok(self
+            .keys
+            .iter()
+            .map(|key| [namespace, prefix, separator, key].concat().into())
+            .collect())
+    }
+
+    fn validate(&self) -> Result<(), LockError> {
+        self.lock_type.validate()?;
+        let Terms { mode, ttl, min_hold, max_hold, .. } = self.terms;
+        let longest = self.keys.iter().map(String::len).max().unwrap_or(0);
+        Err(if let Some(mistake) = &self.mistake {
+            (**mistake).clone()
+        } else if self.keys.iter().any(String::is_empty) {
+            LockError::invalid_key("the key is empty")
+        } else if longest > MAX_KEY_BYTES {
+            LockError::invalid_key(format!(
+                "the key has {longest} bytes, and the limit is {MAX_KEY_BYTES}"
+            ))
+        } else if self.keys.len() > MAX_KEYS {
+            LockError::invalid_key(format!("there are more than {MAX_KEYS} keys"))
+        } else if ttl < MIN_TTL {
+            LockError::config(format!("ttl is {ttl:?}, and must be at least {MIN_TTL:?}"))
+        } else if ttl.max(min_hold) > MAX_LEASE {
+            LockError::config("ttl and min_hold must be at most 10 years")
+        } else if max_hold.is_zero() {
+            LockError::config("max_hold must be more than zero")
+        } else if mode == Mode::Permits(0) {
+            LockError::config("permits must be at least 1")
+        } else {
+            return Ok(());
+        })
+    }
+}
+
+pub(super) fn clip_desc(desc: &str) -> &str {
+    &desc[..desc.floor_char_boundary(MAX_DESC_BYTES)]
+}

@@ -1,0 +1,159 @@
+use std::fmt;
+use std::ops::Deref;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use super::lease::{Hold, Lease};
+use crate::core::{Event, Grant, Loss, Notice, Release, Standing};
+use crate::driver::Releasing;
+use crate::model::LockError;
+use crate::telemetry;
+
+/// Holds a lock, and renews its lease, until it is dropped. It offers the methods of [`Lease`].
+///
+/// Dropping it works on any thread, with or without a runtime, and does not block: the release
+/// goes out in the background. It does wait, for at most `io_timeout`, if the guard came from
+/// [`lock_blocking`](crate::LockService::lock_blocking) or the thread is panicking.
+#[must_use = "the lock is released when the guard drops"]
+pub struct LockGuard {
+    lease: Lease,
+    on_drop: OnDrop,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OnDrop {
+    Post,
+    Wait,
+    Nothing,
+}
+
+impl LockGuard {
+    pub(super) fn new(hold: Hold, on_drop: OnDrop) -> Self {
+        Self { lease: Lease(Arc::new(hold)), on_drop }
+    }
+
+    /// A view of this lock that can be cloned and sent elsewhere.
+    pub fn lease(&self) -> Lease {
+        self.lease.clone()
+    }
+
+    /// Releases the lock, and waits until it is free or handed on. If Redis does not confirm
+    /// that within `io_timeout`, this still succeeds and the release is retried in the background.
+    ///
+    /// The only error is [`LockError::Lost`]: the lease had ended under the holder.
+    ///
+    /// # Cancel safety
+    ///
+    /// The lock is released even if the future is dropped.
+    pub async fn unlock(mut self) -> Result<(), LockError> {
+        self.release().await
+    }
+
+    /// As [`unlock`](Self::unlock), but blocks the thread.
+    pub fn unlock_blocking(self) -> Result<(), LockError> {
+        pollster::block_on(self.unlock())
+    }
+
+    pub(super) fn release(&mut self) -> Unlocking {
+        let hold = &*self.lease.0;
+        let owns = std::mem::replace(&mut self.on_drop, OnDrop::Nothing) != OnDrop::Nothing;
+        let (lost, receipts) = hold.session.driver().with(|core, now| {
+            let lost = hold.check(core, now).err().map(Box::new);
+            (
+                lost,
+                hold.grants
+                    .iter()
+                    .filter(|_| owns)
+                    .filter_map(|grant| core.close(grant.claim, now))
+                    .collect(),
+            )
+        });
+        Unlocking {
+            releasing: Releasing::new(hold.session.driver(), receipts),
+            lease: self.lease.clone(),
+            lost,
+        }
+    }
+}
+
+impl Lease {
+    /// Delays the release until the returned guard drops too, for work that is handed to `spawn`
+    /// or `spawn_blocking`. After the release, it gives a guard that holds nothing.
+    pub fn keep(&self) -> LockGuard {
+        let Hold { session, grants, .. } = &*self.0;
+        let kept = session.driver().with(|core, now| {
+            let released = Standing::Lost(Loss::Released);
+            grants.iter().all(|grant| core.standing(grant.claim, now) != released)
+                && grants.iter().all(|grant| core.keep(grant.claim))
+        });
+        LockGuard {
+            lease: self.clone(),
+            on_drop: if kept { OnDrop::Post } else { OnDrop::Nothing },
+        }
+    }
+}
+
+impl Deref for LockGuard {
+    type Target = Lease;
+
+    fn deref(&self) -> &Lease {
+        &self.lease
+    }
+}
+
+impl Drop for LockGuard {
+    fn drop(&mut self) {
+        match self.on_drop {
+            OnDrop::Wait if !std::thread::panicking() => drop(pollster::block_on(self.release())),
+            OnDrop::Wait | OnDrop::Post => drop(self.release()),
+            OnDrop::Nothing => {}
+        }
+    }
+}
+
+impl fmt::Debug for LockGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("LockGuard").field(&self.lease).finish()
+    }
+}
+
+/// A release that is under way.
+pub(super) struct Unlocking {
+    releasing: Releasing,
+    lease: Lease,
+    lost: Option<Box<LockError>>,
+}
+
+impl Future for Unlocking {
+    type Output = Result<(), LockError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let outcome = ready!(Pin::new(&mut self.releasing).poll(cx));
+        if let Some(lost) = self.lost.take() {
+            return Poll::Ready(Err(*lost));
+        }
+        let Hold { type_name, grants, .. } = &*self.lease.0;
+        Poll::Ready(match (outcome, grants.first()) {
+            (Release::Gone, Some(Grant { key, .. })) => {
+                let event = Event::Lost(Loss::Removed);
+                telemetry::notice(&Notice {
+                    type_name: type_name.clone(),
+                    key: key.clone(),
+                    event,
+                });
+                Err(Loss::Removed.to_error(key))
+            }
+            (Release::Unconfirmed, Some(Grant { key, .. })) => {
+                let event = Event::ReleaseUnconfirmed;
+                telemetry::notice(&Notice {
+                    type_name: type_name.clone(),
+                    key: key.clone(),
+                    event,
+                });
+                Ok(())
+            }
+            _ => Ok(()),
+        })
+    }
+}

@@ -1,0 +1,153 @@
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::session::Session;
+use crate::core::{Core, Grant, Standing, WatchId};
+use crate::model::{LockError, Text, Time};
+use crate::store::{Answer, Request, Step};
+
+/// The keys that one call was granted.
+pub(super) struct Hold {
+    pub session: Arc<Session>,
+    pub type_name: Text,
+    /// Sorted by key.
+    pub grants: SmallVec<[Grant; 1]>,
+    /// How many bytes of each key are the namespace and the prefix.
+    pub prefix_len: usize,
+    pub fence: i64,
+}
+
+impl Hold {
+    pub fn check(&self, core: &mut Core, now: Time) -> Result<(), LockError> {
+        self.grants.iter().try_for_each(|grant| match core.standing(grant.claim, now) {
+            Standing::Lost(loss) => Err(loss.to_error(&grant.key)),
+            Standing::Held | Standing::Degraded => Ok(()),
+        })
+    }
+}
+
+/// A view of a held lock. It does not keep the lock: a [`LockGuard`](crate::LockGuard) does.
+#[derive(Clone)]
+pub struct Lease(pub(super) Arc<Hold>);
+
+impl Lease {
+    /// The fencing token, which is greater for each later holder of the key. With several keys
+    /// it is the first one's. It is 0 where no lock was taken.
+    pub fn fence(&self) -> i64 {
+        self.0.fence
+    }
+
+    /// The fencing token of one of the keys, given without its prefix. `None` if it is not one
+    /// of them.
+    pub fn fence_for(&self, key: impl Display) -> Option<i64> {
+        let (key, Hold { grants, prefix_len, .. }) = (key.to_string(), &*self.0);
+        let index = grants.binary_search_by(|grant| grant.key[*prefix_len..].cmp(&key)).ok()?;
+        Some(grants[index].fence)
+    }
+
+    /// Whether the lease is certain to be running in Redis, by this machine's clock. It is false
+    /// once the lock is lost, degraded or released.
+    pub fn is_held(&self) -> bool {
+        !self.any_key(|standing| standing != Standing::Held)
+    }
+
+    /// Whether the work is going ahead without Redis, under `fail_open`.
+    pub fn is_degraded(&self) -> bool {
+        self.any_key(|standing| standing == Standing::Degraded)
+    }
+
+    fn any_key(&self, test: impl Fn(Standing) -> bool) -> bool {
+        let Hold { session, grants, .. } = &*self.0;
+        session
+            .driver()
+            .with(|core, now| grants.iter().any(|grant| test(core.standing(grant.claim, now))))
+    }
+
+    /// Completes when the lease is lost or released.
+    pub async fn lost(&self) {
+        let mut watch = Watch::new(self.clone());
+        std::future::poll_fn(|cx| watch.poll_loss(cx.waker())).await;
+    }
+
+    /// Asks Redis whether the lock is still this holder's, as before a step that cannot be undone.
+    ///
+    /// Gives [`LockError::Lost`] if it is not, and [`LockError::Unavailable`] if Redis does not
+    /// answer or the lease is degraded.
+    pub async fn verify(&self) -> Result<(), LockError> {
+        futures_util::future::try_join_all(self.0.grants.iter().map(|grant| self.verify_key(grant)))
+            .await
+            .map(drop)
+    }
+
+    async fn verify_key(&self, Grant { key, claim, .. }: &Grant) -> Result<(), LockError> {
+        let session = &self.0.session;
+        let ticket =
+            |core: &mut Core, now| match (core.standing(*claim, now), core.ticket_of(*claim)) {
+                (Standing::Held, Some(ticket)) => Ok(ticket),
+                (Standing::Lost(loss), _) => Err(loss.to_error(key)),
+                _ => Err(LockError::unavailable("the lease is degraded")),
+            };
+        // A renewal never shortens a lease, so the shortest one is a pure question.
+        let step = Step::Renew {
+            ticket: session.driver().with(ticket)?,
+            lease: Duration::from_millis(1),
+            desc: None,
+        };
+        let reply = session.handle.ask(Request::single(key.clone(), step)).await?;
+        session.driver().with(|core, now| {
+            if reply.answers[..] != [Answer::Done] {
+                core.disprove(*claim, now);
+            }
+            ticket(core, now).map(drop)
+        })
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.0.grants.iter().map(|grant| (&grant.key, grant.fence))).finish()
+    }
+}
+
+/// One task's interest in the loss of a lease.
+pub(super) struct Watch {
+    lease: Lease,
+    id: Option<WatchId>,
+}
+
+impl Watch {
+    pub fn new(lease: Lease) -> Self {
+        Self { lease, id: None }
+    }
+
+    pub fn check(&self) -> Result<(), LockError> {
+        self.lease.0.session.driver().with(|core, now| self.lease.0.check(core, now))
+    }
+
+    pub fn poll_loss(&mut self, waker: &Waker) -> Poll<LockError> {
+        let hold = &*self.lease.0;
+        hold.session.driver().with(|core, now| {
+            if let Err(lost) = hold.check(core, now) {
+                return Poll::Ready(lost);
+            }
+            let id = *self.id.get_or_insert_with(|| core.new_watch());
+            hold.grants.iter().for_each(|grant| core.watch(grant.claim, id, waker));
+            Poll::Pending
+        })
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        if let Some(id) = self.id {
+            let Hold { session, grants, .. } = &*self.lease.0;
+            session
+                .driver()
+                .with(|core, _| grants.iter().for_each(|grant| core.unwatch(grant.claim, id)));
+        }
+    }
+}

@@ -1,0 +1,150 @@
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::acquire::{acquire, acquire_blocking};
+use super::body::{Guarded, OnLost, Section};
+use super::session::Session;
+use super::{Lease, LockGuard, MutexElement};
+use crate::model::LockError;
+
+static INSTALLED: OnceLock<LockService> = OnceLock::new();
+
+tokio::task_local! {
+    static SCOPED: LockService;
+}
+
+/// A client that takes locks. Clones share it; each one that is built is a separate client.
+///
+/// It does its I/O on a thread of its own, so it works with any async runtime, or none.
+///
+/// ```
+/// use std::time::Duration;
+/// use lock_runtime::{LockError, LockService, LockType, MutexElement};
+///
+/// const USER_CODE: LockType = LockType::new("UUMS_USER_CODE");
+///
+/// # pollster::block_on(async {
+/// let locks = LockService::in_memory();
+/// let mutex = MutexElement::new(USER_CODE, "E1001").desc("password reset");
+///
+/// let guard = locks.lock(&mutex, Duration::ZERO).await?;
+/// assert!(matches!(locks.lock(&mutex, Duration::ZERO).await, Err(LockError::Busy { .. })));
+/// guard.unlock().await?;
+///
+/// let token = locks.run(&mutex, Duration::from_secs(5), |lease| async move { lease.fence() }).await?;
+/// assert!(token > 0);
+/// # Ok::<(), LockError>(()) }).unwrap();
+/// ```
+#[derive(Clone)]
+pub struct LockService(pub(crate) Arc<Session>);
+
+impl LockService {
+    /// Makes this the service of every attribute that names none. Only the first call succeeds.
+    pub fn install(&self) -> Result<(), LockError> {
+        INSTALLED.set(self.clone()).map_err(|_| {
+            LockError::config(
+                "a lock service is already installed; use `scope` or `service = ..` for another",
+            )
+        })
+    }
+
+    /// Runs `future` with this service in place of the installed one. Tasks that it spawns do
+    /// not inherit it.
+    pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        SCOPED.scope(self.clone(), future)
+    }
+
+    /// As [`scope`](Self::scope), for synchronous code.
+    pub fn scope_blocking<T>(&self, body: impl FnOnce() -> T) -> T {
+        SCOPED.sync_scope(self.clone(), body)
+    }
+
+    pub(super) fn current() -> Result<Self, LockError> {
+        let scoped = SCOPED.try_with(Self::clone).ok();
+        scoped.or_else(|| INSTALLED.get().cloned()).ok_or(LockError::NotConfigured)
+    }
+
+    /// Takes a lock, waiting for up to `timeout`. Zero tries once, and `Duration::MAX` waits for ever.
+    ///
+    /// Calls that are made while the guard lives do not re-enter it. For that, use [`run`](Self::run).
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves the queue, and releases whatever was granted meanwhile.
+    pub async fn lock(
+        &self,
+        mutex: &MutexElement,
+        timeout: Duration,
+    ) -> Result<LockGuard, LockError> {
+        acquire(&self.0, mutex, timeout).await
+    }
+
+    /// As [`lock`](Self::lock), but blocks the thread. Dropping the guard waits for the release.
+    pub fn lock_blocking(
+        &self,
+        mutex: &MutexElement,
+        timeout: Duration,
+    ) -> Result<LockGuard, LockError> {
+        acquire_blocking(&self.0, mutex, timeout)
+    }
+
+    /// Runs `body` under a lock, as the attribute does, and returns once the lock is released.
+    /// If the lease is lost first, the body is dropped and the result is [`LockError::Lost`].
+    pub async fn run<F: Future>(
+        &self,
+        mutex: &MutexElement,
+        timeout: Duration,
+        body: impl FnOnce(Lease) -> F,
+    ) -> Result<F::Output, LockError> {
+        let guard = self.lock(mutex, timeout).await?;
+        Guarded::call(guard, OnLost::Abort, body).await
+    }
+
+    /// As [`run`](Self::run), but the body goes on if the lease is lost: `on_lost = "finish"`.
+    pub async fn run_to_end<F: Future>(
+        &self,
+        mutex: &MutexElement,
+        timeout: Duration,
+        body: impl FnOnce(Lease) -> F,
+    ) -> Result<F::Output, LockError> {
+        let guard = self.lock(mutex, timeout).await?;
+        Guarded::call(guard, OnLost::Finish, body).await
+    }
+
+    /// As [`run`](Self::run), but blocks the thread. The body always runs to its end.
+    pub fn run_blocking<T>(
+        &self,
+        mutex: &MutexElement,
+        timeout: Duration,
+        body: impl FnOnce(Lease) -> T,
+    ) -> Result<T, LockError> {
+        let section = Section::enter(self.lock_blocking(mutex, timeout)?);
+        Ok(body(section.lease()))
+    }
+
+    /// Refuses waiters and new calls with [`LockError::ShutDown`], then waits until every holder
+    /// has released. Calls nested in a running body still go through.
+    ///
+    /// It waits for the caller's own locks too, so do not await it while holding one.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once it is polled the service stays shut down, and it can be awaited again.
+    pub async fn shutdown(&self) {
+        std::future::poll_fn(|cx| {
+            self.0.driver().poll(|core, now| core.poll_shutdown(now, cx.waker()))
+        })
+        .await;
+    }
+}
+
+impl fmt::Debug for LockService {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let store = if self.0.handle.router.is_some() { "redis" } else { "memory" };
+        f.debug_struct("LockService")
+            .field("store", &store)
+            .field("namespace", &self.0.namespace)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,224 @@
+//! What `#[business_lock]` expands into. Not part of the public API.
+//!
+//! Each type check sits in one bound of one function, so that a mistake gives one error.
+
+#![allow(missing_docs)]
+
+use std::fmt::Display;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+pub use std::option::Option::Some;
+pub use std::result::Result::{Err, Ok};
+
+use super::acquire::{acquire, acquire_blocking};
+pub use super::body::{Guarded, OnLost, Section};
+use super::element::clip_desc;
+use super::{LockGuard, LockService, LockType, MutexElement};
+use crate::model::{LockError, Text};
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a lock key, because it does not implement `Display`",
+    label = "not `Display`",
+    note = "name a field that is, such as an id; unwrap an `Option` with `.as_ref().ok_or(..)?`"
+)]
+pub trait Key {
+    fn with_display(&self, add: impl FnOnce(&dyn Display) -> MutexElement) -> MutexElement;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Display + ?Sized> Key for T {
+    fn with_display(&self, add: impl FnOnce(&dyn Display) -> MutexElement) -> MutexElement {
+        add(&self)
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a list of lock keys",
+    label = "not an `IntoIterator` of `Display` values",
+    note = "write `keys = [a, b]` or `keys = &ids`; for a single key, write `key = ..`"
+)]
+pub trait Keys {
+    fn add_to(self, element: MutexElement) -> MutexElement;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: IntoIterator<Item: Display>> Keys for T {
+    fn add_to(self, element: MutexElement) -> MutexElement {
+        element.keys(self)
+    }
+}
+
+pub fn element(lock_type: &LockType) -> MutexElement {
+    MutexElement::without_keys(lock_type.clone())
+}
+
+pub fn key(element: MutexElement, key: &(impl Key + ?Sized)) -> MutexElement {
+    key.with_display(|key| element.key(key))
+}
+
+pub fn begin_key(element: MutexElement) -> MutexElement {
+    element.begin_key()
+}
+
+pub fn part(element: MutexElement, part: &(impl Key + ?Sized)) -> MutexElement {
+    part.with_display(|part| element.part(part))
+}
+
+pub fn keys(element: MutexElement, keys: impl Keys) -> MutexElement {
+    keys.add_to(element)
+}
+
+pub fn static_desc(mut element: MutexElement, desc: &'static str) -> MutexElement {
+    element.terms.desc = Text::Static(clip_desc(desc));
+    element
+}
+
+/// Lets `permits` and `max_waiters` be of any integer type. A negative one counts as zero.
+pub fn count<N: TryInto<usize> + PartialOrd + Default>(count: N) -> usize {
+    if count < N::default() { 0 } else { count.try_into().unwrap_or(usize::MAX) }
+}
+
+/// A call's arguments, owned, so that nothing that was borrowed to make them crosses an await.
+pub struct Request {
+    mutex: MutexElement,
+    timeout: Duration,
+    service: Result<LockService, LockError>,
+}
+
+impl Request {
+    pub fn new(mutex: MutexElement, timeout: Duration) -> Box<Self> {
+        Box::new(Self { mutex, timeout, service: LockService::current() })
+    }
+
+    pub fn on(mutex: MutexElement, timeout: Duration, service: &LockService) -> Box<Self> {
+        Box::new(Self { mutex, timeout, service: Ok(service.clone()) })
+    }
+
+    pub async fn lock(self: Box<Self>) -> Result<LockGuard, LockError> {
+        acquire(&self.service.as_ref().map_err(LockError::clone)?.0, &self.mutex, self.timeout)
+            .await
+    }
+
+    pub fn enter(self: Box<Self>) -> Result<Section, LockError> {
+        acquire_blocking(&self.service?.0, &self.mutex, self.timeout).map(Section::enter)
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot carry a `LockError`",
+    label = "a locked function must be able to say that it did not get its lock",
+    note = "return `Result<T, E>` with `E: From<LockError>`, or convert the error with `map_err = ..`, \
+            or give `or_else = |error| ..` to return any other type"
+)]
+pub trait CarriesLockError {
+    fn carry(error: LockError) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E: From<LockError>> CarriesLockError for Result<T, E> {
+    fn carry(error: LockError) -> Self {
+        Err(error.into())
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`map_err` needs a function that returns a `Result`, not `{Self}`",
+    label = "not a `Result`",
+    note = "give `or_else = |error| ..` to return any other type"
+)]
+pub trait Fallible {
+    type Error;
+
+    fn fail(error: Self::Error) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E> Fallible for Result<T, E> {
+    type Error = E;
+
+    fn fail(error: E) -> Self {
+        Err(error)
+    }
+}
+
+/// Turns a `LockError` into the function's return type, by way of the user's `F` if there is one.
+pub struct Exit<R, F>(F, fn(F, LockError) -> R);
+
+pub fn exit<R: CarriesLockError>() -> (Exit<R, ()>, Output<R>) {
+    (Exit((), |(), error| R::carry(error)), Output(PhantomData))
+}
+
+pub fn map_err<R: Fallible, F: FnOnce(LockError) -> R::Error>(map: F) -> (Exit<R, F>, Output<R>) {
+    (Exit(map, |map, error| R::fail(map(error))), Output(PhantomData))
+}
+
+pub fn or_else<R, F: FnOnce(LockError) -> R>(fallback: F) -> (Exit<R, F>, Output<R>) {
+    let apply = |fallback: F, error| {
+        // The fallback may swallow the error, and only `Busy` is in the normal course of things.
+        if !matches!(error, LockError::Busy { .. }) {
+            tracing::warn!(%error, "or_else is handling a lock error");
+        }
+        fallback(error)
+    };
+    (Exit(fallback, apply), Output(PhantomData))
+}
+
+impl<R, F> Exit<R, F> {
+    pub fn fail(self, error: LockError) -> R {
+        self.1(self.0, error)
+    }
+}
+
+/// Stands for the function's return type, which may have parts that cannot be named.
+pub struct Output<R>(PhantomData<fn() -> R>);
+
+impl<R> Clone for Output<R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<R> Copy for Output<R> {}
+
+impl<R> Output<R> {
+    /// For a `return` that is never taken, which tells an async block its type.
+    pub fn never(self) -> Option<R> {
+        None
+    }
+
+    /// `FnOnce`, so that the body can return what it borrows mutably.
+    pub fn call(self, body: impl FnOnce() -> R) -> R {
+        body()
+    }
+}
+
+/// `output.kind()` finds the method of `IfFuture` if `R` is a future, and otherwise, one
+/// reference further out, that of `Otherwise`.
+pub trait IfFuture: Sized {
+    fn kind(self) -> AFuture {
+        AFuture
+    }
+}
+
+impl<R: Future> IfFuture for Output<R> {}
+
+pub trait Otherwise: Sized {
+    fn kind(self) {}
+}
+
+impl<R> Otherwise for &Output<R> {}
+
+pub struct AFuture;
+
+#[diagnostic::on_unimplemented(
+    message = "this `fn` returns a future, so its lock would end before its work began",
+    label = "a future",
+    note = "make it an `async fn`"
+)]
+pub trait NotAFuture {}
+
+#[diagnostic::do_not_recommend]
+impl NotAFuture for () {}
+
+pub fn refuse_future(_: impl NotAFuture) {}

@@ -1,0 +1,54 @@
+//! A lock for when two requests must not touch the same business object at once. The compiler
+//! checks the key, Redis holds the lock, and a guard guarantees the unlock.
+//!
+//! ```no_run
+//! use lock_runtime::{LockError, LockService, business_lock};
+//!
+//! struct User {
+//!     emp_code: String,
+//! }
+//!
+//! #[business_lock(type = "UUMS_USER_CODE", key = entity.emp_code, timeout = 0)]
+//! async fn reset_password(entity: &User) -> Result<(), LockError> {
+//!     println!("nobody else is resetting {}", entity.emp_code);
+//!     Ok(())
+//! }
+//!
+//! # async fn start() -> Result<(), LockError> {
+//! LockService::connect("redis://127.0.0.1:6379").await?.install()?;
+//! reset_password(&User { emp_code: "E1001".into() }).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! [`#[business_lock]`](macro@business_lock) lists the attribute's arguments. [`LockService`]
+//! and [`MutexElement`] do the same without it.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tls` | `rediss://` URLs |
+//! | `axum`, `actix-web` | [`LockError`] as an HTTP response |
+//! | `metrics` | counters, gauges and histograms through the `metrics` crate |
+//! | `test-util` | the `test_util` module |
+//! | `cli` | the `lockctl` binary |
+#![warn(missing_docs)]
+
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+mod core;
+mod driver;
+mod face;
+mod model;
+mod store;
+mod telemetry;
+#[cfg(feature = "test-util")]
+pub mod test_util;
+#[cfg(any(feature = "axum", feature = "actix-web"))]
+mod web;
+
+#[doc(hidden)]
+pub use face::support as __private;
+pub use face::{Lease, LockGuard, LockService, LockServiceBuilder, LockType, MutexElement};
+pub use lock_macros::business_lock;
+pub use model::{BusyReason, Holder, LockError, LockStatus};
+pub use store::redis::Credentials;

@@ -1,0 +1,131 @@
+use std::fmt;
+
+use super::{Holder, Plain};
+
+/// Why a lock was not taken, or did not last.
+///
+/// Only [`Lost`](Self::Lost) can follow the start of a body. After any other error nothing is
+/// locked and nothing has run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum LockError {
+    /// Another caller has the key.
+    #[non_exhaustive]
+    Busy {
+        /// The key as Redis has it.
+        key: String,
+        /// What ended the attempt.
+        reason: BusyReason,
+        /// The holder, or the longest-standing of several, where known.
+        holder: Option<Holder>,
+    },
+    /// Redis cannot be reached, or cannot take a write just now.
+    #[non_exhaustive]
+    Unavailable {
+        /// What went wrong, for an operator.
+        reason: String,
+    },
+    /// The lease ended under its holder, so the work may be partly done.
+    #[non_exhaustive]
+    Lost {
+        /// The key as Redis has it.
+        key: String,
+        /// What ended the lease.
+        reason: String,
+    },
+    /// Redis refused the credentials, or its ACL refused a command or key.
+    #[non_exhaustive]
+    Denied {
+        /// What was refused.
+        reason: String,
+    },
+    /// The key is empty or too long, or there are too many.
+    #[non_exhaustive]
+    InvalidKey {
+        /// The rule that it breaks.
+        reason: String,
+    },
+    /// A URL or an option is wrong.
+    #[non_exhaustive]
+    Config {
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// No service is named, in scope or installed.
+    NotConfigured,
+    /// A nested call needs a stronger hold on a key than its caller has.
+    #[non_exhaustive]
+    WouldDeadlock {
+        /// The key as Redis has it.
+        key: String,
+    },
+    /// The service was [shut down](crate::LockService::shutdown).
+    ShutDown,
+}
+
+/// What ended an attempt with [`LockError::Busy`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BusyReason {
+    /// The key was taken, and the caller would not wait.
+    Held,
+    /// The key was still taken when the caller's timeout ran out.
+    TimedOut,
+    /// `max_waiters` callers of this service were already waiting.
+    TooManyWaiters,
+}
+
+impl LockError {
+    pub(crate) fn config(reason: impl Into<String>) -> Self {
+        let reason = reason.into();
+        Self::Config { reason }
+    }
+
+    pub(crate) fn unavailable(reason: impl Into<String>) -> Self {
+        let reason = reason.into();
+        Self::Unavailable { reason }
+    }
+
+    pub(crate) fn denied(reason: impl Into<String>) -> Self {
+        let reason = reason.into();
+        Self::Denied { reason }
+    }
+
+    pub(crate) fn invalid_key(reason: impl Into<String>) -> Self {
+        let reason = reason.into();
+        Self::InvalidKey { reason }
+    }
+}
+
+impl fmt::Display for LockError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Busy { key, reason, holder } => {
+                write!(f, "lock {} is busy", Plain(key))?;
+                match reason {
+                    BusyReason::Held => {}
+                    BusyReason::TimedOut => f.write_str(" and the wait timed out")?,
+                    BusyReason::TooManyWaiters => f.write_str(" and has too many waiters")?,
+                }
+                holder.iter().try_for_each(|holder| write!(f, ": held by {holder}"))
+            }
+            Self::Unavailable { reason } => write!(f, "locks are unavailable: {}", Plain(reason)),
+            Self::Lost { key, reason } => write!(f, "lock {} was lost: {reason}", Plain(key)),
+            Self::Denied { reason } => write!(f, "Redis denied access: {}", Plain(reason)),
+            Self::InvalidKey { reason } => write!(f, "invalid lock key: {reason}"),
+            Self::Config { reason } => write!(f, "invalid lock configuration: {}", Plain(reason)),
+            Self::NotConfigured => f.write_str(
+                "no lock service: call `LockService::connect(url).await?.install()?` at start-up, \
+                 or give the attribute `service = ..`",
+            ),
+            Self::WouldDeadlock { key } => write!(
+                f,
+                "lock {} would deadlock: a nested call needs a stronger hold than its caller has",
+                Plain(key)
+            ),
+            Self::ShutDown => f.write_str("the lock service is shut down"),
+        }
+    }
+}
+
+impl std::error::Error for LockError {}

@@ -1,0 +1,107 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Mode, Plain, Text};
+
+slotmap::new_key_type! {
+    /// One request for one key, unique within its client. Store operations are idempotent by it.
+    pub(crate) struct TicketId;
+}
+
+/// What tells one service from every other.
+#[derive(Clone, Debug)]
+pub(crate) struct Identity {
+    pub client: u64,
+    pub host: Arc<str>,
+    pub pid: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Ticket {
+        client: u64,
+        ticket: TicketId,
+    },
+    /// A released ticket whose `min_hold` has not run out.
+    Kept {
+        client: u64,
+        ticket: TicketId,
+    },
+    /// The value that some other kind of client wrote.
+    Foreign(Vec<u8>),
+    /// Nothing in the store stands for this holder, or the key is not a string.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct HolderFacts {
+    pub owner: Owner,
+    pub mode: Mode,
+    pub desc: Text,
+    pub process: Option<(Arc<str>, u32)>,
+    pub held_for: Option<Duration>,
+    pub lease_left: Option<Duration>,
+}
+
+/// Who held a key at the moment it was looked at.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holder(pub(crate) Arc<HolderFacts>);
+
+impl Holder {
+    pub(crate) fn new(facts: HolderFacts) -> Self {
+        Self(Arc::new(facts))
+    }
+
+    /// The holder's `desc`, or the key's value if the holder [is foreign](Self::is_foreign).
+    pub fn description(&self) -> &str {
+        &self.0.desc
+    }
+
+    /// The name of the holder's machine.
+    pub fn host(&self) -> Option<&str> {
+        self.0.process.as_ref().map(|(host, _)| &**host)
+    }
+
+    /// The holder's process id.
+    pub fn pid(&self) -> Option<u32> {
+        self.0.process.as_ref().map(|(_, pid)| *pid)
+    }
+
+    /// How long it had held the key.
+    pub fn held_for(&self) -> Option<Duration> {
+        self.0.held_for
+    }
+
+    /// How long the key stays taken unless the holder renews it. `None` if it has no expiry.
+    pub fn lease_left(&self) -> Option<Duration> {
+        self.0.lease_left
+    }
+
+    /// Whether the key was written by something else, such as a plain `SETNX` client.
+    pub fn is_foreign(&self) -> bool {
+        self.0.process.is_none()
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\"{}\"", Plain(self.description()))?;
+        match &self.0.process {
+            Some((host, pid)) => write!(f, " (pid {pid} on {})", Plain(host)),
+            None => f.write_str(" (a foreign client)"),
+        }
+    }
+}
+
+/// What [`LockService::inspect`](crate::LockService::inspect) found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LockStatus {
+    /// The key as Redis has it, with its namespace and prefix.
+    pub key: String,
+    /// Empty if the key is free. Readers and permit holders may be several.
+    pub holders: Vec<Holder>,
+    /// Waiting callers in all processes. It trails the truth by about 50 ms.
+    pub waiters: usize,
+}

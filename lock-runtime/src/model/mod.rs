@@ -1,0 +1,16 @@
+//! Plain values that every layer shares.
+
+mod error;
+mod holder;
+mod mode;
+mod terms;
+mod text;
+mod time;
+
+pub use error::{BusyReason, LockError};
+pub use holder::{Holder, LockStatus};
+pub(crate) use holder::{HolderFacts, Identity, Owner, TicketId};
+pub(crate) use mode::Mode;
+pub(crate) use terms::Terms;
+pub(crate) use text::{Plain, Text};
+pub(crate) use time::Time;

@@ -1,0 +1,159 @@
+//! What the core and a store say to each other.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use crate::model::{Holder, LockError, Mode, Owner, Text, TicketId};
+
+/// How long a queue entry outlives its last [`Step::Acquire`]. A lease that is handed to the
+/// entry ends then too, so any number of dead waiters cost this much once. Part of format 1.
+pub(crate) const QUEUE_LIFE: Duration = Duration::from_secs(2);
+
+slotmap::new_key_type! {
+    /// Where in the core a reply belongs.
+    pub(crate) struct LaneId;
+}
+
+/// Steps that a store applies to one key atomically. It may apply them twice, or late.
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    pub key: Arc<str>,
+    pub steps: SmallVec<[Step; 1]>,
+    /// The key may have other holders or waiters, so the reply must have a [`Scene`].
+    pub contended: bool,
+    /// A caller would rather fail at once than wait on a server that is known to be down.
+    pub impatient: bool,
+}
+
+impl Request {
+    /// A request from outside the core, such as an operator's.
+    pub fn single(key: Arc<str>, step: Step) -> Self {
+        let steps = smallvec::smallvec![step];
+        Self { key, steps, contended: true, impatient: false }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Step {
+    /// Takes the key in turn. Repeating it keeps the queue entry alive, or collects its grant.
+    Acquire {
+        ticket: TicketId,
+        mode: Mode,
+        lease: Duration,
+        /// How long ago the caller arrived, which sets its place in the queue.
+        age: Duration,
+        /// How many callers the queue entry stands for. With 0 it does not stay in the queue.
+        waiters: usize,
+        desc: Text,
+    },
+    /// Lengthens a lease, and never shortens one. `desc` names a new caller under the ticket.
+    Renew {
+        ticket: TicketId,
+        lease: Duration,
+        desc: Option<Text>,
+    },
+    /// Leaves the queue or the key. The key stays taken for `keep`.
+    Release {
+        ticket: TicketId,
+        keep: Duration,
+    },
+    Evict(Owner),
+    /// Asks for every holder in the [`Scene`].
+    Look,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Granted(Token),
+    /// The key is taken, or others are ahead.
+    Blocked,
+    Done,
+    /// The ticket or owner does not hold the key.
+    Gone,
+    /// Undecided: ask again.
+    Later,
+}
+
+/// Rises with each grant of a key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Token(pub i64);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Reply {
+    /// One for each step.
+    pub answers: SmallVec<[Answer; 1]>,
+    pub scene: Option<Box<Scene>>,
+}
+
+/// The key's state after a request.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Scene {
+    /// Every later grant has a greater token, and no earlier one has.
+    pub floor: Token,
+    /// How long the first waiter of another client has waited; zero if there is none.
+    pub rival_wait: Duration,
+    /// When the first lease runs out, if any does.
+    pub next_expiry: Option<Duration>,
+    /// When the last lease runs out; `Duration::MAX` if it never does.
+    pub last_expiry: Duration,
+    pub waiters: usize,
+    /// The first holder, if a step was blocked; all of them after [`Step::Look`].
+    pub holders: Vec<Holder>,
+}
+
+/// What a store tells a client unasked. It may be lost, late or repeated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Push {
+    /// A queued ticket was granted the key.
+    Offer {
+        ticket: TicketId,
+        offer: Offer,
+    },
+    Evicted {
+        ticket: TicketId,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Offer {
+    pub token: Token,
+    /// No other client has a waiter that arrived within this long after the ticket's caller.
+    pub lead: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Fault {
+    pub kind: FaultKind,
+    pub reason: Arc<str>,
+    /// Whether the store may have applied the request, or may yet.
+    pub in_doubt: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FaultKind {
+    /// A dropped connection or a redirection: the next attempt will probably work.
+    Passing,
+    Outage,
+    Denied,
+    Config,
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, reason: impl Into<Arc<str>>) -> Self {
+        Self { kind, reason: reason.into(), in_doubt: true }
+    }
+
+    pub fn unsent(self) -> Self {
+        Self { in_doubt: false, ..self }
+    }
+
+    pub fn to_error(&self) -> LockError {
+        match self.kind {
+            FaultKind::Passing | FaultKind::Outage => LockError::unavailable(&*self.reason),
+            FaultKind::Denied => LockError::denied(&*self.reason),
+            FaultKind::Config => LockError::config(&*self.reason),
+        }
+    }
+}

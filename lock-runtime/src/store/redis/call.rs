@@ -1,0 +1,228 @@
+//! Requests as script calls, and the scripts' replies as [`Reply`]s.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use redis::{Cmd, Value};
+use smallvec::smallvec;
+
+use super::format::{self, Signature, millis, write_number};
+use super::layout::Layout;
+use crate::model::{Identity, Mode};
+use crate::store::{Answer, Reply, Request, Scene, Step, Token};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Script {
+    Quick,
+    Settle,
+}
+
+impl Script {
+    pub fn source(self) -> &'static str {
+        match self {
+            Self::Quick => include_str!("quick.lua"),
+            Self::Settle => include_str!("settle.lua"),
+        }
+    }
+
+    pub fn sha(self) -> &'static str {
+        static SHAS: LazyLock<[String; 2]> = LazyLock::new(|| {
+            [Script::Quick, Script::Settle]
+                .map(|script| sha1_smol::Sha1::from(script.source()).digest().to_string())
+        });
+        &SHAS[self as usize]
+    }
+}
+
+/// What `quick.lua` can do for a request, in the order that it takes them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Errand {
+    Take,
+    Release,
+    Renew,
+}
+
+impl Errand {
+    pub fn of(request: &Request) -> Option<Self> {
+        match request.steps[..] {
+            _ if request.contended => None,
+            [Step::Acquire { mode: Mode::Exclusive, .. }] => Some(Self::Take),
+            [Step::Release { keep: Duration::ZERO, .. }] => Some(Self::Release),
+            [Step::Renew { desc: None, .. }] => Some(Self::Renew),
+            _ => None,
+        }
+    }
+}
+
+/// Which of a lock's keys `settle.lua` is given.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    Whole,
+    /// A migrating slot refuses a script with several keys, but not one with a single key.
+    LockOnly,
+}
+
+/// Writes one client's script calls.
+pub(super) struct Encoder {
+    pub layout: Layout,
+    signature: Signature,
+    channel_prefix: String,
+}
+
+/// Builds a command's arguments in one reused buffer.
+struct Args<'a> {
+    cmd: &'a mut Cmd,
+    buffer: Vec<u8>,
+}
+
+impl Args<'_> {
+    fn add(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        self.buffer.clear();
+        write(&mut self.buffer);
+        self.cmd.arg(&self.buffer[..]);
+    }
+}
+
+impl Encoder {
+    pub fn new(layout: Layout, identity: &Identity) -> Self {
+        Self {
+            channel_prefix: layout.channel_prefix(),
+            layout,
+            signature: Signature::new(identity),
+        }
+    }
+
+    pub fn channel(&self) -> String {
+        format!("{}{}", self.channel_prefix, self.signature.client)
+    }
+
+    /// Appends the keys and arguments of `settle.lua` to `cmd`.
+    pub fn settle(&self, request: &Request, reach: Reach, cmd: &mut Cmd) {
+        cmd.arg(if reach == Reach::Whole { 3 } else { 1 }).arg(&*request.key);
+        let mut args = Args { cmd, buffer: Vec::with_capacity(128) };
+        if reach == Reach::Whole {
+            args.add(|name| self.layout.queue(&request.key, name));
+            args.add(|name| self.layout.counter(&request.key, name));
+        }
+        args.cmd.arg(&self.channel_prefix).arg(&self.signature.client).arg(&self.signature.process);
+        for step in &request.steps {
+            args.add(|out| format::write_step(step, out).expect("writing to a Vec cannot fail"));
+        }
+    }
+
+    /// Appends the keys and arguments of `quick.lua` for requests that are sorted by [`Errand`].
+    pub fn quick<'a>(&self, requests: impl Iterator<Item = &'a Request> + Clone, cmd: &mut Cmd) {
+        let count =
+            |errand| requests.clone().filter(|request| Errand::of(request) == Some(errand)).count();
+        let [takes, releases, renewals] = [Errand::Take, Errand::Release, Errand::Renew].map(count);
+        cmd.arg(2 * (takes + releases) + renewals + takes.min(1));
+        let mut args = Args { cmd, buffer: Vec::with_capacity(128) };
+        for request in requests.clone() {
+            args.cmd.arg(&*request.key);
+        }
+        for request in requests.clone().take(takes + releases) {
+            args.add(|name| self.layout.queue(&request.key, name));
+        }
+        for request in requests.clone().take(takes.min(1)) {
+            args.add(|name| self.layout.counter(&request.key, name));
+        }
+        args.cmd.arg(takes).arg(releases).arg(renewals);
+        for step in requests.flat_map(|request| &request.steps) {
+            match step {
+                Step::Acquire { ticket, lease, desc, .. } => {
+                    args.add(|out| write_number(millis(*lease), out));
+                    args.add(|out| {
+                        self.signature.write_owner(*ticket, out);
+                        out.push(b' ');
+                        out.extend_from_slice(self.signature.process.as_bytes());
+                        out.push(b' ');
+                        format::write_desc(desc, out);
+                    });
+                }
+                Step::Release { ticket, .. } => {
+                    args.add(|out| self.signature.write_owner(*ticket, out))
+                }
+                Step::Renew { ticket, lease, .. } => {
+                    args.add(|out| self.signature.write_owner(*ticket, out));
+                    args.add(|out| write_number(millis(*lease), out));
+                }
+                Step::Evict(_) | Step::Look => {}
+            }
+        }
+    }
+}
+
+fn int(value: &Value) -> Option<i64> {
+    match value {
+        Value::Int(number) => Some(*number),
+        _ => None,
+    }
+}
+
+/// What `quick.lua` did.
+pub(super) struct QuickReply {
+    token: Option<Token>,
+    /// Positions of the requests that it left, from 1.
+    left: Vec<i64>,
+}
+
+impl QuickReply {
+    pub fn read(value: &Value) -> Option<Self> {
+        let (token, left) = value.as_sequence()?.split_first()?;
+        let mut left = left.iter().map(int).collect::<Option<Vec<_>>>()?;
+        left.sort_unstable();
+        Some(Self { token: format::read_token(int(token)?), left })
+    }
+
+    /// `None` if the request at `index` needs `settle.lua`.
+    pub fn reply(&self, index: usize, request: &Request) -> Option<Reply> {
+        self.left.binary_search(&(index as i64 + 1)).err()?;
+        let answer = match Errand::of(request)? {
+            Errand::Take => Answer::Granted(self.token?),
+            Errand::Release | Errand::Renew => Answer::Done,
+        };
+        Some(Reply { answers: smallvec![answer], scene: None })
+    }
+}
+
+pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Reply> {
+    let [floor, rival_wait, next_expiry, last_expiry, waiters, now, foreign, shown, answers @ ..] =
+        value.as_sequence()?
+    else {
+        return None;
+    };
+    // A negative time is one that never comes.
+    let expiry = |value| Some(u64::try_from(int(value)?).ok().map(Duration::from_millis));
+    let (now, last_expiry) = (u64::try_from(int(now)?).ok()?, expiry(last_expiry)?);
+    let shown = match shown {
+        Value::BulkString(bytes) => Some(&bytes[..]),
+        _ => None,
+    };
+    let holders = if int(foreign)? == 1 {
+        vec![format::foreign_holder(shown, last_expiry)]
+    } else {
+        let lines = String::from_utf8_lossy(shown?);
+        let read = |line| format::read_holder(line, now, last_expiry.unwrap_or_default());
+        lines.split('\n').filter_map(read).collect()
+    };
+    let scene = Scene {
+        floor: Token(int(floor)?),
+        rival_wait: Duration::from_micros(int(rival_wait)?.try_into().ok()?),
+        next_expiry: expiry(next_expiry)?,
+        last_expiry: last_expiry.unwrap_or(Duration::MAX),
+        waiters: int(waiters)?.try_into().ok()?,
+        holders,
+    };
+    let answer = |value| match int(value)? {
+        0 => Some(Answer::Done),
+        -1 => Some(Answer::Blocked),
+        -2 => Some(Answer::Gone),
+        -3 => Some(Answer::Later),
+        token => format::read_token(token).map(Answer::Granted),
+    };
+    let reply = Reply {
+        answers: answers.iter().map(answer).collect::<Option<_>>()?,
+        scene: Some(Box::new(scene)),
+    };
+    (reply.answers.len() == request.steps.len()).then_some(reply)
+}

@@ -1,0 +1,159 @@
+//! The text that the scripts store, take and publish: format 1.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use slotmap::{Key, KeyData};
+
+use crate::model::{Holder, HolderFacts, Identity, Mode, Owner, Text, TicketId};
+use crate::store::{Offer, Push, Step, Token};
+
+/// A client as the scripts name it.
+pub(super) struct Signature {
+    pub client: String,
+    /// "pid host".
+    pub process: String,
+}
+
+impl Signature {
+    pub fn new(identity: &Identity) -> Self {
+        let host = identity.host.replace(char::is_whitespace, "_");
+        Self {
+            client: format!("{:016x}", identity.client),
+            process: format!("{} {host}", identity.pid),
+        }
+    }
+
+    pub fn write_owner(&self, ticket: TicketId, out: &mut Vec<u8>) {
+        out.extend_from_slice(self.client.as_bytes());
+        out.push(b'.');
+        write_number(ticket.data().as_ffi(), out);
+    }
+}
+
+pub(super) fn write_number(number: impl itoa::Integer, out: &mut Vec<u8>) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
+/// Rounded up, since a lease may be longer than was asked but never shorter.
+pub(super) fn millis(duration: Duration) -> u64 {
+    duration.as_secs() * 1000 + u64::from(duration.subsec_nanos().div_ceil(1_000_000))
+}
+
+/// Holders are stored one to a line, so a description must not break its line.
+pub(super) fn write_desc(desc: &str, out: &mut Vec<u8>) {
+    for byte in desc.bytes() {
+        match byte {
+            b'\n' => out.extend_from_slice(br"\n"),
+            b'\\' => out.extend_from_slice(br"\\"),
+            _ => out.push(byte),
+        }
+    }
+}
+
+fn read_desc(stored: &str) -> String {
+    let pieces: Vec<_> = stored.split(r"\\").map(|piece| piece.replace(r"\n", "\n")).collect();
+    pieces.join(r"\")
+}
+
+/// A step as `settle.lua` takes it.
+pub(super) fn write_step(step: &Step, out: &mut Vec<u8>) -> std::io::Result<()> {
+    let number = |ticket: &TicketId| ticket.data().as_ffi();
+    match step {
+        Step::Acquire { ticket, mode, lease, age, waiters, desc } => {
+            write!(out, "acquire {} ", number(ticket))?;
+            match mode {
+                Mode::Exclusive => out.push(b'x'),
+                Mode::Shared => out.push(b's'),
+                Mode::Permits(permits) => write!(out, "p{permits}")?,
+            }
+            write!(out, " {} {} {waiters} ", millis(*lease), age.as_micros())?;
+            write_desc(desc, out);
+        }
+        Step::Renew { ticket, lease, desc } => {
+            write!(out, "renew {} {}", number(ticket), millis(*lease))?;
+            if let Some(desc) = desc {
+                out.push(b' ');
+                write_desc(desc, out);
+            }
+        }
+        Step::Release { ticket, keep } => {
+            write!(out, "release {} {}", number(ticket), millis(*keep))?
+        }
+        Step::Evict(Owner::Ticket { client, ticket }) => {
+            write!(out, "evict {client:016x}.{}", number(ticket))?
+        }
+        Step::Evict(Owner::Kept { client, ticket }) => {
+            write!(out, "evict {client:016x}.{}+", number(ticket))?
+        }
+        Step::Evict(Owner::Foreign(value)) => out.extend(b"evict_foreign ".iter().chain(value)),
+        Step::Evict(Owner::Unknown) => out.extend_from_slice(b"evict "),
+        Step::Look => out.extend_from_slice(b"look "),
+    }
+    Ok(())
+}
+
+fn read_ticket(text: &str) -> Option<TicketId> {
+    Some(KeyData::from_ffi(text.parse().ok()?).into())
+}
+
+/// One line of a lock's value, read at `now` on the server's clock.
+pub(super) fn read_holder(line: &str, now: u64, key_expiry: Duration) -> Option<Holder> {
+    let mut fields = line.strip_prefix("bl1 ")?.splitn(7, ' ');
+    let since: u64 = fields.next()?.parse().ok()?;
+    let ends: u64 = fields.next()?.parse().ok()?;
+    let mode = match fields.next()? {
+        "x" => Mode::Exclusive,
+        "s" => Mode::Shared,
+        permits => Mode::Permits(permits.strip_prefix('p')?.parse().ok()?),
+    };
+    let (client, ticket) = fields.next()?.split_once('.')?;
+    let client = u64::from_str_radix(client, 16).ok()?;
+    let owner = match ticket.strip_suffix('+') {
+        Some(ticket) => Owner::Kept { client, ticket: read_ticket(ticket)? },
+        None => Owner::Ticket { client, ticket: read_ticket(ticket)? },
+    };
+    let pid = fields.next()?.parse().ok()?;
+    Some(Holder::new(HolderFacts {
+        owner,
+        mode,
+        process: Some((Arc::from(fields.next()?), pid)),
+        desc: Text::Shared(read_desc(fields.next()?).into()),
+        held_for: Some(Duration::from_millis(now.saturating_sub(since))),
+        lease_left: Some(if ends == 0 {
+            key_expiry
+        } else {
+            Duration::from_millis(ends.saturating_sub(now))
+        }),
+    }))
+}
+
+/// The holder of a key that we did not write. It has no `value` if it is not a string.
+pub(super) fn foreign_holder(value: Option<&[u8]>, lease_left: Option<Duration>) -> Holder {
+    let not_a_string = Text::Static("a key that is not a string");
+    Holder::new(HolderFacts {
+        owner: value.map_or(Owner::Unknown, |value| Owner::Foreign(value.to_vec())),
+        mode: Mode::Exclusive,
+        desc: value
+            .map_or(not_a_string, |value| Text::Shared(String::from_utf8_lossy(value).into())),
+        process: None,
+        held_for: None,
+        lease_left,
+    })
+}
+
+/// A message on a client's channel: "ticket token lead" for an offer, "ticket" for an eviction.
+pub(super) fn read_push(message: &[u8]) -> Option<Push> {
+    let mut fields = str::from_utf8(message).ok()?.split(' ');
+    let ticket = read_ticket(fields.next()?)?;
+    let Some(token) = fields.next() else { return Some(Push::Evicted { ticket }) };
+    let token = read_token(token.parse().ok()?)?;
+    let lead = Duration::from_micros(fields.next()?.parse().ok()?);
+    Some(Push::Offer { ticket, offer: Offer { token, lead } })
+}
+
+/// Lua counts exactly up to 2^53, and a token below that leaves room in a fence for its places.
+pub(super) fn read_token(token: i64) -> Option<Token> {
+    (1..1 << 53).contains(&token).then_some(Token(token))
+}

@@ -1,0 +1,109 @@
+//! The names of the keys and channels beside a lock.
+
+use std::sync::LazyLock;
+
+use crate::model::LockError;
+
+pub(super) const SLOTS: u16 = 16384;
+
+/// For each Cluster slot, the least number whose digits hash to it.
+static SLOT_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+    let mut tags = vec![0; usize::from(SLOTS)];
+    for tag in (0..110_000).rev() {
+        tags[usize::from(slot_of(itoa::Buffer::new().format(tag)))] = tag;
+    }
+    tags
+});
+
+#[derive(Clone)]
+pub(crate) struct Layout {
+    /// No type name has a `~`, so no key under a default prefix starts with this.
+    prefix: String,
+    cluster: bool,
+}
+
+impl Layout {
+    pub fn new(namespace: &str, cluster: bool) -> Result<Self, LockError> {
+        if namespace.contains('{') && hash_tag(namespace).is_none() {
+            return Err(LockError::config(
+                "a `{` in the namespace must open a whole hash tag, as in `{shop}:`",
+            ));
+        }
+        LazyLock::force(&SLOT_TAGS);
+        Ok(Self { prefix: format!("{namespace}~bl"), cluster })
+    }
+
+    /// Whether one script can take keys of any slot.
+    pub fn spans_slots(&self) -> bool {
+        !self.cluster
+    }
+
+    pub fn queue(&self, key: &str, name: &mut Vec<u8>) {
+        self.tagged(key, name);
+        name.extend_from_slice(b":queue:");
+        name.extend_from_slice(key.as_bytes());
+    }
+
+    pub fn counter(&self, key: &str, name: &mut Vec<u8>) {
+        if self.cluster {
+            self.tagged(key, name);
+        } else {
+            name.extend_from_slice(self.prefix.as_bytes());
+        }
+        name.extend_from_slice(b":fence");
+    }
+
+    /// A client's channel is this and its id.
+    pub fn channel_prefix(&self) -> String {
+        format!("{}:wake:", self.prefix)
+    }
+
+    /// A key that health checks can use without touching anyone's lock.
+    pub fn probe(&self) -> String {
+        format!("{}:probe", self.prefix)
+    }
+
+    fn tagged(&self, key: &str, name: &mut Vec<u8>) {
+        let tag = SLOT_TAGS[usize::from(slot_of(key))];
+        name.extend_from_slice(self.prefix.as_bytes());
+        name.push(b'{');
+        name.extend_from_slice(itoa::Buffer::new().format(tag).as_bytes());
+        name.push(b'}');
+    }
+}
+
+fn hash_tag(key: &str) -> Option<&str> {
+    let (tag, _) = key.split_once('{')?.1.split_once('}')?;
+    Some(tag).filter(|tag| !tag.is_empty())
+}
+
+pub(super) fn slot_of(key: &str) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(hash_tag(key).unwrap_or(key).as_bytes()) % SLOTS
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_slot_has_a_tag() {
+        for slot in 0..SLOTS {
+            assert_eq!(slot_of(&SLOT_TAGS[usize::from(slot)].to_string()), slot);
+        }
+    }
+
+    #[test]
+    fn side_keys_share_the_slot_of_their_lock() {
+        for namespace in ["", "shop:", "{shop}:", "}"] {
+            let layout = Layout::new(namespace, true).unwrap();
+            for key in ["a", "{", "}", "{}", "}{x}", "{}{x}", "a{b}c", "锁"] {
+                let key = format!("{namespace}T:{key}");
+                for name_of in [Layout::queue, Layout::counter] {
+                    let mut name = Vec::new();
+                    name_of(&layout, &key, &mut name);
+                    assert_eq!(slot_of(str::from_utf8(&name).unwrap()), slot_of(&key), "{key}");
+                }
+            }
+        }
+    }
+}

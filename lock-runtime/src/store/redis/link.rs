@@ -1,0 +1,182 @@
+//! Keeps one server connected, and feeds it the jobs that are routed to it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::{PushInfo, PushKind, Value};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::time::{Instant, MissedTickBehavior, sleep};
+
+use super::connector::Purpose;
+use super::flight::{Context, Session};
+use super::format::read_push;
+use super::job::Job;
+use super::url::Address;
+use crate::store::{Fault, FaultKind};
+
+/// The most jobs in one round trip. Their keys stay far below what Lua can `unpack`.
+const BATCH: usize = 256;
+
+/// Round trips that may be under way at once. Jobs that come meanwhile share the next one.
+const FLIGHTS: usize = 4;
+
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The pause between attempts to connect, while jobs wait and while none does.
+const RECONNECT_EAGER: Duration = Duration::from_millis(10);
+const RECONNECT_IDLE: Duration = Duration::from_millis(200);
+
+/// The link closes when its last handle drops.
+#[derive(Clone)]
+pub(super) struct Link {
+    pub address: Address,
+    jobs: mpsc::UnboundedSender<Job>,
+    outage: watch::Receiver<Option<Fault>>,
+}
+
+struct Worker {
+    context: Arc<Context>,
+    address: Address,
+    jobs: mpsc::UnboundedReceiver<Job>,
+    outage: watch::Sender<Option<Fault>>,
+    /// Jobs that are off the channel and wait for a connection.
+    backlog: Vec<Job>,
+}
+
+impl Link {
+    pub fn spawn(context: Arc<Context>, address: Address) -> Self {
+        let (job_sender, jobs) = mpsc::unbounded_channel();
+        let (outage, outage_receiver) = watch::channel(None);
+        tokio::spawn(
+            Worker { context, address: address.clone(), jobs, outage, backlog: Vec::new() }.run(),
+        );
+        Self { address, jobs: job_sender, outage: outage_receiver }
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.outage.borrow().is_some()
+    }
+
+    /// Gives the job back if it fails at once.
+    pub fn submit(&self, job: Job) -> Option<(Job, Fault)> {
+        if job.request.impatient
+            && let Some(fault) =
+                self.outage.borrow().as_ref().filter(|fault| fault.kind == FaultKind::Outage)
+        {
+            return Some((job, fault.clone()));
+        }
+        self.jobs.send(job).err().map(|returned| (returned.0, retired(&self.address)))
+    }
+}
+
+fn retired(address: &Address) -> Fault {
+    Fault::new(FaultKind::Passing, format!("{address} is no longer a primary")).unsent()
+}
+
+impl Worker {
+    async fn run(mut self) {
+        while !self.jobs.is_closed() {
+            let began = Instant::now();
+            match self.connect().await {
+                Ok((session, broken)) => {
+                    if self.outage.send_replace(None).is_some() {
+                        tracing::info!(server = %self.address, "connected to Redis again");
+                    }
+                    // A connection that merely closed says nothing yet about the server.
+                    match self.serve(session, broken).await {
+                        Some(fault) if fault.kind != FaultKind::Passing => self.report(fault),
+                        _ => {}
+                    }
+                }
+                Err(fault) => {
+                    self.report(fault.clone());
+                    self.fail_all(&fault.unsent());
+                    let next_job = self.jobs.recv_many(&mut self.backlog, BATCH);
+                    let _ = tokio::time::timeout_at(began + RECONNECT_IDLE, next_job).await;
+                }
+            }
+            if let Some(pause) = RECONNECT_EAGER.checked_sub(began.elapsed()) {
+                sleep(pause).await;
+            }
+        }
+        self.fail_all(&retired(&self.address));
+    }
+
+    fn report(&self, fault: Fault) {
+        if self.outage.send_replace(Some(fault.clone().unsent())).is_none() {
+            tracing::warn!(error = %fault.to_error(), "cannot use Redis");
+        }
+        self.context.doubt.notify_one();
+    }
+
+    fn fail_all(&mut self, fault: &Fault) {
+        let mut jobs = std::mem::take(&mut self.backlog);
+        jobs.extend(std::iter::from_fn(|| self.jobs.try_recv().ok()));
+        self.context.inbox.fail(jobs, fault);
+    }
+
+    async fn connect(&self) -> Result<(Arc<Session>, mpsc::UnboundedReceiver<Fault>), Fault> {
+        let (context, address) = (self.context.clone(), self.address.clone());
+        let (broken, breakage) = mpsc::unbounded_channel();
+        let (inbox, closed) = (context.inbox.clone(), broken.clone());
+        let on_push = move |push: PushInfo| match (push.kind, &push.data[..]) {
+            (PushKind::Message, [_, Value::BulkString(message)]) => {
+                read_push(message).into_iter().for_each(|push| inbox.push(push));
+            }
+            (PushKind::Disconnection, _) => {
+                drop(closed.send(Fault::new(FaultKind::Passing, "disconnected")))
+            }
+            _ => {}
+        };
+        let mut connection = context.connector.open(&address, Purpose::Locks, on_push).await?;
+        let subscription = connection.subscribe(context.encoder.channel());
+        let subscribed = match context.connector.bounded(&address, subscription).await {
+            Ok(()) => true,
+            Err(fault) if matches!(fault.kind, FaultKind::Denied | FaultKind::Config) => {
+                tracing::warn!(error = %fault.to_error(), "cannot subscribe, so waiters will poll");
+                false
+            }
+            Err(fault) => return Err(Fault { kind: FaultKind::Outage, ..fault }),
+        };
+        let cached = Default::default();
+        Ok((
+            Arc::new(Session { context, address, connection, subscribed, cached, broken }),
+            breakage,
+        ))
+    }
+
+    /// Returns what broke the connection, or `None` if the link was closed.
+    async fn serve(
+        &mut self,
+        session: Arc<Session>,
+        mut broken: mpsc::UnboundedReceiver<Fault>,
+    ) -> Option<Fault> {
+        // WAIT blocks its connection, so a second flight would only use up its timeout behind one.
+        let slots =
+            Arc::new(Semaphore::new(if self.context.replica_acks > 0 { 1 } else { FLIGHTS }));
+        let mut pings = tokio::time::interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
+        pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let next_batch = async {
+                let slot = slots.clone().acquire_owned().await;
+                let open = !self.backlog.is_empty()
+                    || self.jobs.recv_many(&mut self.backlog, BATCH).await > 0;
+                open.then_some(slot)
+            };
+            let session = session.clone();
+            tokio::select! {
+                biased;
+                fault = broken.recv() => return fault,
+                slot = next_batch => {
+                    let slot = slot.filter(|_| !self.jobs.is_closed())?;
+                    let jobs = std::mem::take(&mut self.backlog);
+                    tokio::spawn(async move {
+                        session.fly(jobs).await;
+                        drop(slot);
+                    });
+                }
+                _ = pings.tick() => drop(tokio::spawn(async move { session.ping().await })),
+            }
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! The Redis store. Standalone, Sentinel and Cluster differ only in how the [`Router`] learns
+//! which server has a key.
+
+mod call;
+mod cluster;
+mod connector;
+#[cfg(test)]
+mod equivalence;
+mod fault;
+mod flight;
+mod format;
+mod job;
+mod layout;
+mod link;
+mod router;
+mod sentinel;
+mod url;
+
+pub use connector::Credentials;
+pub(crate) use connector::{Connector, CredentialsProvider};
+pub(crate) use job::{Inbox, Job, ReplyTo};
+pub(crate) use layout::Layout;
+pub(crate) use router::{RedisSettings, Router};
+pub(crate) use url::{Deployment, Endpoint};

@@ -1,0 +1,210 @@
+//! Reads a URL. No error repeats any part of it, since a password can be anywhere in a bad one.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use percent_encoding::percent_decode_str;
+use url::{Host, Url};
+
+use super::connector::{Credentials, TlsFiles};
+use crate::model::LockError;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Address {
+    Tcp { host: String, port: u16 },
+    Unix(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Deployment {
+    Standalone,
+    Cluster,
+    Sentinel { master: String },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Endpoint {
+    pub deployment: Deployment,
+    /// The server, the seed nodes or the sentinels. Never empty.
+    pub addresses: Vec<Address>,
+    pub database: u32,
+    pub credentials: Credentials,
+    pub sentinel_credentials: Credentials,
+    pub tls: Option<TlsFiles>,
+}
+
+const SCHEMES: &str = "the URL must start with redis://, rediss://, unix://, redis+cluster://, \
+                       rediss+cluster://, redis+sentinel:// or rediss+sentinel://";
+const ENCODING: &str = "in a password, percent-encode / ? # @ and %";
+const PARAMETERS: &str = "the URL has an unknown parameter; the legal ones are db, user, pass, \
+                          sentinel_username, sentinel_password, tls_ca, tls_cert and tls_key";
+
+impl Endpoint {
+    pub fn parse(text: &str) -> Result<Self, LockError> {
+        let bad = LockError::config;
+        let (scheme, rest) = text.trim().split_once("://").ok_or_else(|| bad(SCHEMES))?;
+        let scheme = scheme.to_ascii_lowercase();
+        let (transport, kind) = scheme.split_once('+').unwrap_or((&scheme, ""));
+        let (secure, kind) = match (transport, kind) {
+            ("unix", "") => (false, "unix"),
+            ("redis" | "valkey", "" | "cluster" | "sentinel" | "unix") => (false, kind),
+            ("rediss" | "valkeys", "" | "cluster" | "sentinel") => (true, kind),
+            _ => return Err(bad(SCHEMES)),
+        };
+        let (authority, tail) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        if rest.contains('#') || kind != "unix" && tail.contains('@') {
+            return Err(LockError::config(format!("the URL has a stray # or @; {ENCODING}")));
+        }
+        let (userinfo, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let (username, password) = userinfo.split_once(':').unwrap_or((userinfo, ""));
+        let (path, query) = tail.split_once('?').unwrap_or((tail, ""));
+
+        let mut endpoint = Self {
+            deployment: Deployment::Standalone,
+            addresses: Vec::new(),
+            database: 0,
+            credentials: Credentials { username: decode(username)?, password: decode(password)? },
+            sentinel_credentials: Credentials::default(),
+            tls: secure.then(TlsFiles::default),
+        };
+        let mut database = path.trim_matches('/');
+        match kind {
+            "unix" if hosts.is_empty() && !database.is_empty() => {
+                endpoint.addresses.push(Address::Unix(decode(path)?.into()));
+                database = "";
+            }
+            "unix" => {
+                return Err(bad("a socket needs its whole path, as in unix:///run/redis.sock"));
+            }
+            "cluster" => endpoint.deployment = Deployment::Cluster,
+            "sentinel" => {
+                let master;
+                (master, database) = database.split_once('/').unwrap_or((database, ""));
+                if master.is_empty() {
+                    return Err(bad(
+                        "a Sentinel URL ends in the master's name: redis+sentinel://host:26379/name",
+                    ));
+                }
+                endpoint.deployment = Deployment::Sentinel { master: decode(master)? };
+            }
+            _ if hosts.contains(',') => {
+                return Err(bad("several hosts need redis+cluster:// or redis+sentinel://"));
+            }
+            _ => {}
+        }
+        if kind != "unix" {
+            let port = if kind == "sentinel" { 26379 } else { 6379 };
+            endpoint.addresses =
+                hosts.split(',').map(|host| address(host, port)).collect::<Result<_, _>>()?;
+        }
+        if !database.is_empty() {
+            endpoint.set("db", database.to_owned())?;
+        }
+        for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
+            let (name, value) = parameter.split_once('=').ok_or_else(|| bad(PARAMETERS))?;
+            endpoint.set(name, decode(value)?)?;
+        }
+        if endpoint.deployment == Deployment::Cluster && endpoint.database != 0 {
+            return Err(bad("Redis Cluster has only database 0"));
+        }
+        Ok(endpoint)
+    }
+
+    fn set(&mut self, name: &str, value: String) -> Result<(), LockError> {
+        let read = || {
+            std::fs::read(&value)
+                .map_err(|error| LockError::config(format!("cannot read {name}: {error}")))
+        };
+        match name {
+            "db" => {
+                let number = value.parse();
+                self.database =
+                    number.map_err(|_| LockError::config("the database must be a number"))?;
+            }
+            "user" => self.credentials.username = value,
+            "pass" => self.credentials.password = value,
+            "sentinel_username" => self.sentinel_credentials.username = value,
+            "sentinel_password" => self.sentinel_credentials.password = value,
+            "tls_ca" => self.tls_files()?.ca = Some(read()?),
+            "tls_cert" => self.tls_files()?.certificate = Some(read()?),
+            "tls_key" => self.tls_files()?.key = Some(read()?),
+            // A URL is often shared with another client. This one always speaks RESP3.
+            "protocol" => {}
+            _ => return Err(LockError::config(PARAMETERS)),
+        }
+        Ok(())
+    }
+
+    pub fn tls_files(&mut self) -> Result<&mut TlsFiles, LockError> {
+        let plain = || LockError::config("certificates need a URL that starts with rediss");
+        self.tls.as_mut().ok_or_else(plain)
+    }
+}
+
+fn decode(text: &str) -> Result<String, LockError> {
+    let decoded = percent_decode_str(text).decode_utf8().map(String::from);
+    decoded.map_err(|_| LockError::config(format!("the URL does not decode to UTF-8; {ENCODING}")))
+}
+
+fn address(text: &str, default_port: u16) -> Result<Address, LockError> {
+    let bad = |cause: &dyn fmt::Display| {
+        LockError::config(format!(
+            "the URL has a bad host or port ({cause}); write IPv6 as [::1]:6379"
+        ))
+    };
+    let url = Url::parse(&format!("redis://{}", text.trim())).map_err(|error| bad(&error))?;
+    let host = match url.host().ok_or_else(|| bad(&"empty host"))? {
+        Host::Ipv6(address) => address.to_string(),
+        host => host.to_string(),
+    };
+    Ok(Address::Tcp { host, port: url.port().unwrap_or(default_port) })
+}
+
+impl Address {
+    /// An address that the server at `self` gave. One with no host is on the same host.
+    pub fn neighbour(&self, host: &str, port: u16) -> Self {
+        let host = match (host, self) {
+            ("" | "?", Self::Tcp { host, .. }) => host,
+            _ => host,
+        };
+        Self::Tcp { host: host.to_owned(), port }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self::Tcp { host, port } => write!(f, "{host}:{port}"),
+            Self::Unix(path) => path.display().fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn addresses(url: &str) -> Vec<String> {
+        Endpoint::parse(url).unwrap().addresses.iter().map(Address::to_string).collect()
+    }
+
+    #[test]
+    fn reads_hosts_with_the_default_port_of_their_deployment() {
+        assert_eq!(addresses(" REDIS://cache/\r\n"), ["cache:6379"]);
+        assert_eq!(addresses("redis+cluster://a:1, [::1],b"), ["a:1", "[::1]:6379", "b:6379"]);
+        assert_eq!(addresses("redis+sentinel://a,b:2/main"), ["a:26379", "b:2"]);
+        assert_eq!(addresses("unix:///run/my%20redis.sock?db=2"), ["/run/my redis.sock"]);
+    }
+
+    #[test]
+    fn reads_both_sets_of_credentials() {
+        let url = "redis+sentinel://app:p%2Fa@ss+@a/main/3?sentinel_password=x+%40";
+        let endpoint = Endpoint::parse(url).unwrap();
+        assert_eq!(endpoint.credentials.username, "app");
+        assert_eq!(endpoint.credentials.password, "p/a@ss+");
+        assert_eq!(endpoint.sentinel_credentials.password, "x+@");
+        assert_eq!(endpoint.deployment, Deployment::Sentinel { master: "main".into() });
+        assert_eq!(endpoint.database, 3);
+    }
+}

@@ -1,0 +1,103 @@
+//! Aids for testing your own code: a service that can be made to fail, and each [`LockError`].
+
+use std::ops::Deref;
+use std::time::Duration;
+
+use crate::core::Loss;
+use crate::{BusyReason, LockError, LockService, MutexElement};
+
+/// An [in-memory](LockService::in_memory) service with controls. It dereferences to the service.
+#[derive(Clone, Debug)]
+pub struct TestService(LockService);
+
+impl TestService {
+    /// A service of its own, which shares no lock with any other.
+    pub fn new() -> Self {
+        Self(LockService::in_memory())
+    }
+
+    /// The service, for application state that owns one.
+    pub fn service(&self) -> LockService {
+        self.0.clone()
+    }
+
+    /// While this is on, the service behaves as it would with Redis down.
+    pub fn set_unavailable(&self, unavailable: bool) {
+        self.0.0.driver().set_unavailable(unavailable);
+    }
+
+    /// Ends the leases on a key now, and says whether there were any. Their holders are told,
+    /// and the next waiter gets the key.
+    pub fn expire(&self, mutex: &MutexElement) -> Result<bool, LockError> {
+        pollster::block_on(async {
+            let holders = self.inspect(mutex).await?.holders;
+            for holder in &holders {
+                self.force_release(mutex, holder).await?;
+            }
+            Ok(!holders.is_empty())
+        })
+    }
+
+    /// Moves the service's clock on. Timeouts, `min_hold` and `max_hold` run out, and leases are
+    /// renewed on the way. Pausing or advancing tokio's clock does not affect this one.
+    ///
+    /// # Panics
+    ///
+    /// If `span` is more than a year.
+    pub fn advance(&self, span: Duration) {
+        assert!(
+            span.as_secs() <= 366 * 24 * 3600,
+            "the clock advances by at most a year at a time"
+        );
+        self.0.0.driver().advance(span);
+    }
+}
+
+impl Default for TestService {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Deref for TestService {
+    type Target = LockService;
+
+    fn deref(&self) -> &LockService {
+        &self.0
+    }
+}
+
+/// A [`LockError::Busy`] with no known holder.
+pub fn busy(key: &str, reason: BusyReason) -> LockError {
+    LockError::Busy { key: key.to_owned(), reason, holder: None }
+}
+
+/// A [`LockError::Unavailable`].
+pub fn unavailable(reason: &str) -> LockError {
+    LockError::unavailable(reason)
+}
+
+/// A [`LockError::Lost`].
+pub fn lost(key: &str) -> LockError {
+    Loss::Expired.to_error(key)
+}
+
+/// A [`LockError::Denied`].
+pub fn denied(reason: &str) -> LockError {
+    LockError::denied(reason)
+}
+
+/// A [`LockError::InvalidKey`].
+pub fn invalid_key(reason: &str) -> LockError {
+    LockError::invalid_key(reason)
+}
+
+/// A [`LockError::Config`].
+pub fn config(reason: &str) -> LockError {
+    LockError::config(reason)
+}
+
+/// A [`LockError::WouldDeadlock`].
+pub fn would_deadlock(key: &str) -> LockError {
+    LockError::WouldDeadlock { key: key.to_owned() }
+}

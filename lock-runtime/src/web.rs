@@ -1,0 +1,67 @@
+//! `LockError` as an HTTP response. A response never shows the key, the holder or an address.
+
+use crate::model::LockError;
+
+struct Answer {
+    status: u16,
+    message: &'static str,
+    /// Seconds. A lease says how long a dead holder would block, not how long a live one will.
+    retry_after: Option<&'static str>,
+}
+
+fn answer(error: &LockError) -> Answer {
+    let (status, message, retry_after) = match error {
+        LockError::Busy { .. } => {
+            (409, "Another request is working on this. Try again shortly.", Some("1"))
+        }
+        LockError::Unavailable { .. } | LockError::ShutDown => {
+            (503, "The service is unavailable. Try again shortly.", Some("1"))
+        }
+        LockError::InvalidKey { .. } => {
+            (400, "The request has a missing or overlong identifier.", None)
+        }
+        _ => (500, "The request could not be completed.", None),
+    };
+    Answer { status, message, retry_after }
+}
+
+/// The response hides the cause, so the log must have it.
+fn answer_and_log(error: &LockError) -> Answer {
+    let answer = answer(error);
+    if answer.status >= 500 {
+        tracing::error!(%error, status = answer.status, "a lock error failed a request");
+    }
+    answer
+}
+
+#[cfg(feature = "axum")]
+impl axum::response::IntoResponse for LockError {
+    fn into_response(self) -> axum::response::Response {
+        use axum::http::{StatusCode, header};
+
+        let Answer { status, message, retry_after } = answer_and_log(&self);
+        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        (status, retry_after.map(|seconds| [(header::RETRY_AFTER, seconds)]), message)
+            .into_response()
+    }
+}
+
+#[cfg(feature = "actix-web")]
+impl actix_web::ResponseError for LockError {
+    fn status_code(&self) -> actix_web::http::StatusCode {
+        use actix_web::http::StatusCode;
+
+        StatusCode::from_u16(answer(self).status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    fn error_response(&self) -> actix_web::HttpResponse {
+        use actix_web::http::header;
+
+        let Answer { message, retry_after, .. } = answer_and_log(self);
+        let mut response = actix_web::HttpResponse::build(self.status_code());
+        if let Some(seconds) = retry_after {
+            response.insert_header((header::RETRY_AFTER, seconds));
+        }
+        response.content_type(header::ContentType::plaintext()).body(message)
+    }
+}
