@@ -1,0 +1,31 @@
+//! Real Redis deployments, proxies and child processes for tests. Everything listens on
+//! loopback, and stops when it is dropped.
+
+mod cluster;
+mod port;
+mod process;
+mod proxy;
+mod sentinel;
+mod server;
+
+use std::time::{Duration, Instant};
+
+pub use cluster::{Cluster, Migration};
+pub use port::Port;
+pub use process::Process;
+pub use proxy::{Flow, Proxy};
+pub use sentinel::Sentinels;
+pub use server::Server;
+
+/// How long a test waits for what should happen soon, on a machine that may be very busy.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Waits until `condition` holds, and panics with `what` if it never does.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < PATIENCE, "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
