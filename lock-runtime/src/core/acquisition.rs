@@ -84,9 +84,9 @@ impl Acquisition {
             self.retreat(core, 0, now);
             return Poll::Ready(Err(LockError::ShutDown));
         }
-        // Claims that were open then have been refused. For any more, the delay was the caller's.
+        // A caller this late was not being polled, which must not pass for an outage.
         let give_up = self.give_up;
-        if now >= give_up {
+        if now > give_up + core.settings.grace / 20 {
             self.give_up = now + core.settings.grace;
         }
         loop {

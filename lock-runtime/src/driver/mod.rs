@@ -149,3 +149,27 @@ impl Driver {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{LockError, LockService, LockType, MutexElement};
+
+    /// `epoch` is the only reading of the wall clock that a service takes.
+    #[test]
+    fn wall_clocks_an_hour_apart_have_no_effect() {
+        let (server, hour) = (lock_harness::Server::start(), Duration::from_secs(3600));
+        let [fast, slow] = [(); 2].map(|()| LockService::builder(server.url()).build().unwrap());
+        fast.0.driver().with_state(|state, _| state.epoch = state.epoch + hour);
+        let mutex = MutexElement::new(LockType::new("T"), "a");
+
+        let mut last = 0;
+        for (holder, rival) in [(&fast, &slow), (&slow, &fast), (&fast, &slow)] {
+            let guard = holder.lock_blocking(&mutex, hour).unwrap();
+            let refusal = rival.lock_blocking(&mutex, Duration::from_millis(50));
+            assert!(matches!(refusal, Err(LockError::Busy { .. })));
+            assert!(guard.is_held() && guard.fence() > last);
+            last = guard.fence();
+        }
+    }
+}

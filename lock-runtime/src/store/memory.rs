@@ -94,6 +94,12 @@ impl MemoryStore {
     }
 
     #[cfg(test)]
+    pub fn is_held_by(&self, key: &str, owner: &Owner, now: Time) -> bool {
+        let mut holders = self.keys.get(key).into_iter().flat_map(|record| &record.holders);
+        holders.any(|holder| holder.owner() == *owner && holder.until > now)
+    }
+
+    #[cfg(test)]
     pub fn live_keys(&mut self, now: Time) -> usize {
         self.sweep(now);
         self.keys.len()

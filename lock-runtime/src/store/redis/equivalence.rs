@@ -1,1 +1,158 @@
+//! Holds the memory store and the Lua scripts to the same answers on random requests, so that
+//! what the simulation shows of one is true of the other.
 
+use std::time::Duration;
+
+use fastrand::Rng;
+use lock_harness::Server;
+use redis::Value;
+use slotmap::KeyData;
+
+use super::call::{Encoder, Errand, QuickReply, Reach, Script, read_settle_reply};
+use super::format::read_push;
+use super::layout::Layout;
+use crate::model::{Identity, Mode, Owner, Text, Time};
+use crate::store::memory::MemoryStore;
+use crate::store::{Answer, Push, Reply, Request, Step};
+
+/// Runs before each script, to give it the test's clock and to collect what it publishes.
+const FAKE_CLOCK: &str = r#"
+local real = redis
+local clock = tonumber(real.call('GET', 'clock'))
+local ends = real.call('HGETALL', 'ends')
+for i = 1, #ends, 2 do
+  if tonumber(ends[i + 1]) <= clock then real.call('DEL', ends[i]); real.call('HDEL', 'ends', ends[i]) end
+end
+local function call(command, ...)
+  local args = { ... }
+  local function expire(span) real.call('HSET', 'ends', args[1], string.format('%.0f', clock + span)) end
+  if command == 'TIME' then return { tostring(math.floor(clock / 1000)), tostring(clock % 1000 * 1000) } end
+  if command == 'PUBLISH' then return real.call('RPUSH', 'published', args[1], args[2]) end
+  if command == 'PEXPIRE' then return expire(args[2]) end
+  if command == 'PTTL' then
+    return real.call('EXISTS', args[1]) == 0 and -2 or real.call('HGET', 'ends', args[1]) - clock
+  end
+  if command == 'SET' and args[#args - 1] == 'PX' then
+    local done = real.call('SET', unpack(args, 1, #args - 2))
+    if done then expire(args[#args]) end
+    return done
+  end
+  return real.call(command, ...)
+end
+local redis = { call = call, pcall = call }
+"#;
+
+struct Pair {
+    connection: redis::Connection,
+    memory: MemoryStore,
+    millis: u64,
+    /// The owners of the last look, to evict one of.
+    seen: Vec<Owner>,
+}
+
+impl Pair {
+    fn eval(&mut self, script: Script, encode: impl FnOnce(&mut redis::Cmd)) -> Value {
+        redis::cmd("SET").arg("clock").arg(self.millis).exec(&mut self.connection).unwrap();
+        let mut cmd = redis::cmd("EVAL");
+        encode(cmd.arg([FAKE_CLOCK, script.source()].concat()));
+        cmd.query(&mut self.connection).unwrap()
+    }
+
+    fn ask_redis(&mut self, encoder: &Encoder, request: &Request) -> (Reply, Vec<(u64, Push)>) {
+        let quick = Errand::of(request).and_then(|_| {
+            let value = self.eval(Script::Quick, |cmd| encoder.quick([request].into_iter(), cmd));
+            QuickReply::read(&value).unwrap().reply(0, request)
+        });
+        let reply = quick.unwrap_or_else(|| {
+            let value = self.eval(Script::Settle, |cmd| encoder.settle(request, Reach::Whole, cmd));
+            read_settle_reply(&value, request).unwrap()
+        });
+        let mut take = redis::pipe();
+        take.lrange("published", 0, -1).del("published").ignore();
+        let (published,): (Vec<(String, Vec<u8>)>,) = take.query(&mut self.connection).unwrap();
+        let read = |(channel, message): (String, Vec<u8>)| {
+            (
+                u64::from_str_radix(channel.strip_prefix("~bl:wake:").unwrap(), 16).unwrap(),
+                read_push(&message).unwrap(),
+            )
+        };
+        (reply, published.into_iter().map(read).collect())
+    }
+
+    /// Returns how many grants there were.
+    fn compare(&mut self, identity: &Identity, request: &Request, seed: u64) -> usize {
+        let encoder = Encoder::new(Layout::new("", false).unwrap(), identity);
+        let (now, mut pushes) = (Time::ZERO + Duration::from_millis(self.millis), Vec::new());
+        let mut expected = self.memory.apply(now, identity, request, &mut pushes);
+        let (reply, published) = self.ask_redis(&encoder, request);
+        match &reply.scene {
+            Some(scene) => {
+                self.seen.extend(scene.holders.iter().map(|holder| holder.0.owner.clone()))
+            }
+            None => expected.scene = None,
+        }
+        assert_eq!((&reply, &published), (&expected, &pushes), "seed {seed}: {request:?}");
+        pushes.len()
+            + reply.answers.iter().filter(|answer| matches!(answer, Answer::Granted(_))).count()
+    }
+
+    fn random_step(&mut self, rng: &mut Rng, ticket: u64) -> Step {
+        let ticket = KeyData::from_ffi(ticket).into();
+        let span = |rng: &mut Rng| {
+            Duration::from_millis(rng.choice([1, 100, 700, 3000, 100_000_000]).unwrap())
+        };
+        let desc = Text::Static(
+            rng.choice(["", "plain", "two\nlines \\n 锁 %s", "bl1 1 0 x 1.1 1 h d"]).unwrap(),
+        );
+        match rng.u32(..12) {
+            0..=5 => Step::Acquire {
+                ticket,
+                mode: rng
+                    .choice([
+                        Mode::Exclusive,
+                        Mode::Exclusive,
+                        Mode::Shared,
+                        Mode::Permits(1),
+                        Mode::Permits(3),
+                    ])
+                    .unwrap(),
+                lease: span(rng),
+                age: Duration::from_micros(rng.choice([0, 0, 1500, 900_000]).unwrap()),
+                waiters: rng.usize(..3),
+                desc,
+            },
+            6 | 7 => Step::Renew { ticket, lease: span(rng), desc: rng.bool().then_some(desc) },
+            8..=10 => Step::Release {
+                ticket,
+                keep: Duration::from_millis(rng.choice([0, 0, 0, 400]).unwrap()),
+            },
+            _ => Step::Evict(self.seen.pop().unwrap_or(Owner::Unknown)),
+        }
+    }
+}
+
+#[test]
+fn the_memory_store_answers_as_the_scripts_do() {
+    let server = Server::start();
+    let mut grants = 0;
+    for seed in 0..40 {
+        server.run(&["FLUSHALL"]);
+        let (connection, memory) = (server.connection().unwrap(), MemoryStore::default());
+        let mut pair = Pair { connection, memory, millis: 1_700_000_000_000, seen: Vec::new() };
+        let mut rng = Rng::with_seed(seed);
+        for _ in 0..100 {
+            pair.millis += rng.choice([1, 1, 1, 50, 99, 600, 2000]).unwrap();
+            let identity = Identity { client: rng.u64(1..=3), host: "host".into(), pid: 7 };
+            // A request has at most one step for each ticket.
+            let first = rng.u64(1..=2);
+            let tickets = first..=first + rng.choice([0, 0, 1, 2]).unwrap();
+            let steps = tickets.map(|ticket| pair.random_step(&mut rng, ticket)).collect();
+            let request =
+                Request { key: "T:k".into(), steps, contended: rng.bool(), impatient: false };
+            grants += pair.compare(&identity, &request, seed);
+            pair.millis += 1;
+            pair.compare(&identity, &Request::single(request.key, Step::Look), seed);
+        }
+    }
+    assert!(grants > 500, "only {grants} grants were compared");
+}

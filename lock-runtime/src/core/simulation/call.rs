@@ -1,0 +1,132 @@
+//! One simulated caller.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Wake;
+use std::time::Duration;
+
+use fastrand::Rng;
+use smallvec::SmallVec;
+
+use crate::core::{Acquisition, Grant, ReceiptId, WatchId};
+use crate::model::{Mode, Terms, Text, Time};
+
+pub const LONGEST_MIN_HOLD: Duration = Duration::from_millis(700);
+pub const LONGEST_TTL: Duration = Duration::from_secs(6);
+
+pub struct Call {
+    pub client: usize,
+    /// The call in whose body this one is made.
+    pub parent: Option<usize>,
+    pub keys: Vec<Arc<str>>,
+    pub terms: Terms,
+    pub timeout: Duration,
+    pub body: Duration,
+    pub arrived: Time,
+    pub state: State,
+    /// It is polled only when woken, so a lost wake-up shows as a hang.
+    pub woken: Arc<Flag>,
+    pub poll_due: bool,
+    /// Something outside the lock's control has delayed it.
+    pub hindered: bool,
+}
+
+pub enum State {
+    Unborn,
+    Acquiring(Box<Acquisition>),
+    Running { grants: SmallVec<[Grant; 1]>, watch: WatchId },
+    Releasing { receipts: SmallVec<[ReceiptId; 2]>, since: Time },
+    Finished,
+}
+
+#[derive(Default)]
+pub struct Flag(pub AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+/// Sets the mix for a whole history, since some paths need many callers of one kind.
+#[derive(Clone, Copy)]
+pub struct Habits {
+    pub keys: usize,
+    /// One call in this many departs from the plain exclusive one, in each respect.
+    pub rarity: u32,
+    pub ttl: Duration,
+    pub quick: bool,
+}
+
+pub fn millis(rng: &mut Rng, choices: &[u64]) -> Duration {
+    Duration::from_millis(choices[rng.usize(..choices.len())])
+}
+
+impl Habits {
+    pub fn random(rng: &mut Rng) -> Self {
+        Self {
+            keys: rng.usize(1..=3),
+            rarity: rng.u32(2..12),
+            ttl: random_ttl(rng),
+            quick: rng.bool(),
+        }
+    }
+}
+
+fn random_ttl(rng: &mut Rng) -> Duration {
+    millis(rng, &[100, 400, 1500, LONGEST_TTL.as_millis() as u64])
+}
+
+impl Call {
+    pub fn random(rng: &mut Rng, client: usize, habits: Habits) -> Self {
+        let mut coin = rng.fork();
+        let mut rarely = || coin.u32(..habits.rarity) == 0;
+        let modes = [Mode::Shared, Mode::Shared, Mode::Permits(2), Mode::Permits(3)];
+        let count = if rarely() { rng.usize(2..=3) } else { 1 };
+        Self {
+            client,
+            parent: None,
+            keys: (0..count).map(|_| ["a", "b", "c"][rng.usize(..habits.keys)].into()).collect(),
+            terms: Terms {
+                type_name: Text::Static("T"),
+                desc: Text::Static("simulated"),
+                mode: if rarely() { modes[rng.usize(..modes.len())] } else { Mode::Exclusive },
+                ttl: if rarely() { random_ttl(rng) } else { habits.ttl },
+                min_hold: if rarely() && rarely() {
+                    LONGEST_MIN_HOLD / rng.u32(1..20)
+                } else {
+                    Duration::ZERO
+                },
+                max_hold: if rarely() && rarely() { millis(rng, &[1, 300]) } else { Duration::MAX },
+                max_waiters: if rarely() && rarely() { rng.u32(..3) } else { u32::MAX },
+                fail_open: rarely(),
+            },
+            timeout: match rng.u32(..5) {
+                0 => Duration::ZERO,
+                1 => Duration::MAX,
+                _ => millis(rng, &[1, 50, 900, 5000]),
+            },
+            body: if habits.quick && !rarely() {
+                Duration::from_micros(rng.u64(..1500))
+            } else {
+                millis(rng, &[0, 3, 20, 250, 900])
+            },
+            arrived: Time::NEVER,
+            state: State::Unborn,
+            woken: Arc::default(),
+            poll_due: false,
+            hindered: false,
+        }
+    }
+
+    pub fn grants(&self) -> &[Grant] {
+        match &self.state {
+            State::Running { grants, .. } => grants,
+            _ => &[],
+        }
+    }
+
+    pub fn grant(&self, key: &str) -> Option<&Grant> {
+        self.grants().iter().find(|grant| &*grant.key == key)
+    }
+}
