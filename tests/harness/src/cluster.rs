@@ -27,6 +27,12 @@ impl Cluster {
 
     /// Joins servers from [`Cluster::node`].
     pub fn form(servers: Vec<Server>) -> Self {
+        let ports: Vec<_> = servers.iter().map(Server::port).collect();
+        Self::form_on(servers, &ports)
+    }
+
+    /// As [`Cluster::form`], for nodes that meet on other ports, such as their TLS ones.
+    pub fn form_on(servers: Vec<Server>, ports: &[u16]) -> Self {
         for (index, server) in servers.iter().enumerate() {
             server.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
             if index < PRIMARIES {
@@ -38,8 +44,8 @@ impl Cluster {
                     .exec(&mut server.connection().unwrap())
                     .unwrap();
             }
-            for earlier in &servers[..index] {
-                server.run(&["CLUSTER", "MEET", "127.0.0.1", &earlier.port().to_string()]);
+            for earlier in &ports[..index] {
+                server.run(&["CLUSTER", "MEET", "127.0.0.1", &earlier.to_string()]);
             }
         }
         for (primary, replica) in servers.iter().zip(&servers[PRIMARIES..]) {

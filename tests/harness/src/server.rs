@@ -27,6 +27,10 @@ impl Server {
         Self::launch(config, &[])
     }
 
+    pub fn sentinel(config: &str) -> Self {
+        Self::launch(config, &["--sentinel"])
+    }
+
     pub(crate) fn launch(config: &str, flags: &'static [&'static str]) -> Self {
         let (port, directory) = (Port::reserve(), TempDir::new().unwrap());
         let storage = if flags.is_empty() { "save \"\"\nrepl-diskless-sync-delay 0\n" } else { "" };

@@ -1,0 +1,105 @@
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
+
+use lock_harness::{Cluster, Sentinels, Server};
+use lock_runtime::{LockService, MutexElement};
+
+use crate::until;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Memory,
+    Standalone,
+    Sentinel,
+    Cluster,
+}
+
+struct Deployment {
+    url: String,
+    primaries: Vec<Server>,
+    _others: Vec<Server>,
+}
+
+/// A store for one test. Tests that overlap share the servers, each in its own namespace.
+pub struct Backend(Store);
+
+enum Store {
+    Memory(LockService),
+    Redis { deployment: Arc<Deployment>, namespace: String },
+}
+
+impl Deployment {
+    fn start(kind: Kind) -> Self {
+        let (url, primaries, _others) = match kind {
+            Kind::Sentinel => {
+                let sentinels = Sentinels::start(0);
+                (sentinels.url(), sentinels.servers, sentinels.sentinels)
+            }
+            Kind::Cluster => {
+                let cluster = Cluster::start();
+                (cluster.url(), cluster.servers, Vec::new())
+            }
+            Kind::Standalone | Kind::Memory => {
+                let server = Server::start();
+                (server.url(), vec![server], Vec::new())
+            }
+        };
+        Self { url, primaries, _others }
+    }
+}
+
+impl Backend {
+    pub fn new(kind: Kind) -> Self {
+        static RUNNING: [Mutex<Weak<Deployment>>; 4] = [const { Mutex::new(Weak::new()) }; 4];
+        static TESTS: AtomicU32 = AtomicU32::new(0);
+        if kind == Kind::Memory {
+            return Self(Store::Memory(LockService::in_memory()));
+        }
+        let mut running = RUNNING[kind as usize].lock().unwrap_or_else(PoisonError::into_inner);
+        let deployment = running.upgrade().unwrap_or_else(|| Arc::new(Deployment::start(kind)));
+        *running = Arc::downgrade(&deployment);
+        let namespace = format!("test{}:", TESTS.fetch_add(1, Ordering::Relaxed));
+        Self(Store::Redis { deployment, namespace })
+    }
+
+    /// A new client. In memory there is only one.
+    pub async fn client(&self) -> LockService {
+        match &self.0 {
+            Store::Memory(service) => service.clone(),
+            Store::Redis { deployment, namespace } => {
+                let builder = LockService::builder(&deployment.url).namespace(namespace);
+                builder.io_timeout(Duration::from_secs(10)).connect().await.unwrap()
+            }
+        }
+    }
+
+    pub async fn pair(&self) -> (LockService, LockService) {
+        (self.client().await, self.client().await)
+    }
+
+    /// Takes a key from all its holders.
+    pub async fn revoke(&self, mutex: &MutexElement) {
+        let operator = self.client().await;
+        for holder in operator.inspect(mutex).await.unwrap().holders {
+            assert!(operator.force_release(mutex, &holder).await.unwrap());
+        }
+    }
+
+    /// Waits until the test has no key left, for much less than a default lease.
+    pub async fn assert_clean(&self) {
+        let Store::Redis { deployment, namespace } = &self.0 else { return };
+        let left = || {
+            deployment
+                .primaries
+                .iter()
+                .flat_map(Server::lock_keys)
+                .filter(|key| key.starts_with(namespace))
+        };
+        let clean = tokio::time::timeout(
+            Duration::from_secs(15),
+            until("no key is left", async || left().count() == 0),
+        );
+        assert!(clean.await.is_ok(), "keys are left: {:?}", left().collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,66 @@
+//! Each way of running Redis, on real servers.
+
+mod access;
+mod cluster;
+mod replication;
+mod sentinel;
+mod tls;
+mod urls;
+
+use lock_harness::PATIENCE;
+use lock_runtime::{LockError, LockService};
+use lock_tests::*;
+
+async fn connect(url: &str) -> LockService {
+    LockService::connect(url).await.unwrap()
+}
+
+/// Takes a lock, queues for it, renews it and hands it over.
+async fn exercise(ours: &LockService, theirs: &LockService) {
+    for mutex in [key("a"), key("a").permits(1)] {
+        let guard = ours.lock(&mutex, PATIENCE).await.unwrap();
+        assert_error!(theirs.lock(&mutex, NOW).await, Busy);
+        let waiter = enqueue(theirs, &mutex).await;
+        guard.verify().await.unwrap();
+        guard.unlock().await.unwrap();
+        waiter.await.unwrap().unwrap().unlock().await.unwrap();
+    }
+}
+
+/// Runs `fault` while two clients contend for `T:load`, and waits until both get it again.
+async fn under_load(url: &str, fault: impl FnOnce() + Send) {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+    let counts = Arc::new([AtomicU32::new(0), AtomicU32::new(0)]);
+    let mut tasks = tokio::task::JoinSet::new();
+    for client in 0..2 {
+        let (locks, counts) = (connect(url).await, counts.clone());
+        tasks.spawn(async move {
+            loop {
+                match locks
+                    .run(&key("load").ttl(ms(1000)), ms(500), |_| tokio::time::sleep(ms(5)))
+                    .await
+                {
+                    Ok(()) => drop(counts[client].fetch_add(1, SeqCst)),
+                    Err(
+                        LockError::Busy { .. }
+                        | LockError::Unavailable { .. }
+                        | LockError::Lost { .. },
+                    ) => {}
+                    Err(error) => panic!("{error}"),
+                }
+            }
+        });
+    }
+    let progress = async || {
+        counts.iter().for_each(|count| count.store(0, SeqCst));
+        until("both clients get the lock", async || {
+            counts.iter().all(|count| count.load(SeqCst) > 5)
+        })
+        .await;
+    };
+    progress().await;
+    tokio::task::block_in_place(fault);
+    progress().await;
+}

@@ -1,0 +1,72 @@
+use lock_harness::Flow;
+use lock_tests::*;
+
+use crate::{PROMPTLY, Rig};
+
+#[tokio::test]
+async fn a_cancelled_acquire_leaves_no_orphan() {
+    for mutex in [key("a"), key("a").shared(), key("a").permits(2), key("a").min_hold(ms(60_000))] {
+        let rig = Rig::start().await;
+        rig.proxy.set(Flow::HoldReplies);
+        tokio::select! {
+            _ = rig.locks.run(&mutex, PROMPTLY, |_| async { panic!("the body ran") }) => unreachable!(),
+            () = until("Redis has granted it", async || rig.has_lock()) => {}
+        }
+        rig.proxy.set(Flow::Open);
+        drop(rig.rival.lock(&key("a"), PROMPTLY).await.unwrap());
+    }
+}
+
+#[tokio::test]
+async fn a_grant_whose_reply_never_comes_is_undone() {
+    let rig = Rig::start().await;
+    rig.proxy.set(Flow::HoldReplies);
+    assert_error!(rig.locks.lock(&key("a"), NOW).await, Unavailable);
+    assert!(rig.has_lock());
+    rig.proxy.set(Flow::Open);
+    drop(rig.rival.lock(&key("a"), PROMPTLY).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_cancelled_release_still_frees_the_key() {
+    let rig = Rig::start().await;
+    let guard = rig.locks.lock(&key("a"), NOW).await.unwrap();
+    rig.proxy.set(Flow::BlackHole);
+    assert!(tokio::time::timeout(ms(20), guard.unlock()).await.is_err());
+    rig.proxy.set(Flow::Cut);
+    assert!(rig.has_lock());
+    rig.proxy.set(Flow::Open);
+    drop(rig.rival.lock(&key("a"), PROMPTLY).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_client_that_disconnects_in_mid_handler_frees_the_key() {
+    use tokio::io::AsyncWriteExt;
+
+    let rig = Rig::start().await;
+    let locks = rig.locks.clone();
+    let hang = async move || locks.run(&key("a"), NOW, |_| std::future::pending::<()>()).await;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut client = tokio::net::TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(hang)).into_future());
+
+    client.write_all(b"GET / HTTP/1.1\r\nhost: test\r\n\r\n").await.unwrap();
+    until("the handler runs", async || rig.has_lock()).await;
+    drop(client);
+    drop(rig.rival.lock(&key("a"), PROMPTLY).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_failed_release_does_not_hide_the_result() {
+    for (flow, result) in [(Flow::Cut, Ok(1)), (Flow::BlackHole, Err(2))] {
+        let (rig, mutex) = (Rig::start().await, key("a"));
+        let body = async |_| {
+            rig.proxy.set(flow);
+            result
+        };
+        assert_eq!(soon(rig.locks.run(&mutex, NOW, body)).await.unwrap(), result);
+        assert!(rig.has_lock());
+        rig.proxy.set(Flow::Open);
+        drop(rig.rival.lock(&mutex, PROMPTLY).await.unwrap());
+    }
+}

@@ -1,0 +1,51 @@
+//! The ways in which Redis locks are known to fail, each provoked on a real server.
+
+mod cancellation;
+mod fail_open;
+mod foreign;
+mod network;
+mod outage;
+mod processes;
+mod stored_format;
+mod traffic;
+
+use std::time::Duration;
+
+use lock_harness::{Proxy, Server};
+use lock_runtime::LockService;
+
+/// Far longer than anything should take, and well short of the default lease.
+const PROMPTLY: Duration = Duration::from_secs(12);
+
+/// A server, a service behind a proxy, and a rival with a sound connection.
+struct Rig {
+    locks: LockService,
+    rival: LockService,
+    proxy: Proxy,
+    server: Server,
+}
+
+impl Rig {
+    async fn start() -> Self {
+        let server = Server::start();
+        let proxy = Proxy::to(server.port());
+        Self {
+            locks: connect(&proxy.url()).await,
+            rival: connect(&server.url()).await,
+            proxy,
+            server,
+        }
+    }
+
+    fn has_lock(&self) -> bool {
+        self.server.call(&["EXISTS", "T:a"])
+    }
+
+    fn lease_left(&self) -> Duration {
+        Duration::from_millis(self.server.call(&["PTTL", "T:a"]))
+    }
+}
+
+async fn connect(url: &str) -> LockService {
+    LockService::connect(url).await.unwrap()
+}

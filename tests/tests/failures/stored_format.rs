@@ -1,0 +1,80 @@
+//! Format 1, to the letter. Processes of different releases meet in Redis, so a later release
+//! must still pass these tests as they stand.
+
+use std::time::Duration;
+
+use lock_runtime::{LockService, LockType, MutexElement};
+use lock_tests::*;
+
+use crate::Rig;
+
+const FAR: &str = "9999999999999";
+
+#[tokio::test]
+async fn what_is_written() {
+    let rig = Rig::start().await;
+    let locks = LockService::builder(rig.server.url()).namespace("shop:").build().unwrap();
+    let mutex =
+        MutexElement::parts(LockType::new("T").prefix("p_"), ["a:b", "c\\"]).desc("two\nlines");
+    let _guard = locks.lock(&mutex, NOW).await.unwrap();
+    let _waiter = enqueue(&locks, &mutex.clone().permits(3)).await;
+
+    let (lock, mut names) = (r"shop:p_a\:b:c\\", rig.server.call::<Vec<String>>(&["KEYS", "*"]));
+    names.sort();
+    assert_eq!(names, [lock, "shop:~bl:fence", &format!("shop:~bl{{5999}}:queue:{lock}")]);
+
+    let (value, queue): (String, String) = rig.server.call(&["MGET", lock, &names[2]]);
+    let pid = std::process::id().to_string();
+    let fields: Vec<_> = value.split(' ').collect();
+    let ["bl1", since, "0", "x", owner, written_pid, _host, r"two\nlines"] = fields[..] else {
+        panic!("{value}")
+    };
+    assert_eq!((since.len(), written_pid), (13, &*pid));
+    let channel = format!("shop:~bl:wake:{}", owner.split_once('.').unwrap().0);
+    assert!(rig.server.call::<Vec<String>>(&["PUBSUB", "CHANNELS"]).contains(&channel));
+
+    let fields: Vec<_> = queue.split(' ').collect();
+    let [arrived, ends, "p3", "30000", "1", _owner, _pid, _host, r"two\nlines"] = fields[..] else {
+        panic!("{queue}")
+    };
+    assert_eq!((arrived.len(), ends.len()), (16, 13));
+}
+
+#[tokio::test]
+async fn what_is_read() {
+    let rig = Rig::start().await;
+    let readers = format!(
+        "bl1 1700000000000 {FAR} s 00000000000000aa.4294967297 41 old-host first reader\n\
+         bl1 1700000000000 1700000000001 s 00000000000000aa.4294967298 41 old-host long dead"
+    );
+    rig.server.run(&["SET", "T:a", &readers]);
+    let holders = rig.locks.inspect(&key("a")).await.unwrap().holders;
+    let seen: Vec<_> =
+        holders.iter().map(|holder| (holder.description(), holder.host(), holder.pid())).collect();
+    assert_eq!(seen, [("first reader", Some("old-host"), Some(41))]);
+    assert_error!(rig.locks.lock(&key("a"), NOW).await, Busy);
+    rig.locks.lock(&key("a").shared(), NOW).await.unwrap().unlock().await.unwrap();
+
+    let entry = format!(
+        "1700000000000000 {FAR} x 30000 2 00000000000000bb.4294967297 42 old-host a writer"
+    );
+    rig.server.run(&["SET", "~bl{2450}:queue:T:a", &entry]);
+    assert_eq!(rig.locks.inspect(&key("a")).await.unwrap().waiters, 2);
+
+    let mut connection = rig.server.connection().unwrap();
+    let mut old_client = connection.as_pubsub();
+    old_client.subscribe("~bl:wake:00000000000000bb").unwrap();
+    rig.server.run(&["DEL", "T:a"]);
+    assert_error!(rig.locks.lock(&key("a"), NOW).await, Busy, "a writer");
+    let message: String = old_client.get_message().unwrap().get_payload().unwrap();
+    let token: String = rig.server.call(&["GET", "~bl:fence"]);
+    assert!(message.starts_with(&format!("4294967297 {token} ")), "{message}");
+    assert!(rig.lease_left() <= Duration::from_secs(30));
+}
+
+#[tokio::test]
+async fn a_later_format_is_respected_as_a_holder() {
+    let rig = Rig::start().await;
+    rig.server.run(&["SET", "T:a", "bl2 whatever it will be"]);
+    assert_error!(rig.locks.lock(&key("a").shared(), NOW).await, Busy);
+}

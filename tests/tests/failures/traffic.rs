@@ -1,0 +1,95 @@
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use lock_harness::Flow;
+use lock_runtime::LockService;
+use lock_tests::*;
+use tokio::time::sleep;
+
+use crate::{PROMPTLY, Rig};
+
+async fn commands_per_second(rig: &Rig) -> f64 {
+    let (began, before) = (Instant::now(), rig.server.commands());
+    sleep(ms(3000)).await;
+    (rig.server.commands() - before) as f64 / began.elapsed().as_secs_f64()
+}
+
+fn script_calls(rig: &Rig) -> u64 {
+    let stats: redis::InfoDict = rig.server.call(&["INFO", "commandstats"]);
+    let calls = |name| stats.get::<String>(name)?.split(['=', ',']).nth(1)?.parse::<u64>().ok();
+    ["cmdstat_eval", "cmdstat_evalsha"].into_iter().filter_map(calls).sum()
+}
+
+#[tokio::test]
+async fn nothing_outlives_ten_thousand_calls() {
+    let rig = Rig::start().await;
+    let locks = LockService::builder(rig.server.url()).io_timeout(PROMPTLY).build().unwrap();
+    for round in 0..50 {
+        let spawn = |index: u32| {
+            let (locks, mutex) = (locks.clone(), key((round * 200 + index) / 3).ttl(ms(3000)));
+            let body = move |_| async move {
+                match index % 40 {
+                    0 => std::panic::resume_unwind(Box::new("on purpose")),
+                    1..10 => std::future::pending().await,
+                    10..20 => Err(()),
+                    _ => Ok(()),
+                }
+            };
+            tokio::spawn(async move {
+                tokio::time::timeout(ms(index.into()) / 8, locks.run(&mutex, PROMPTLY, body)).await
+            })
+        };
+        join_all((0..200).map(spawn)).await;
+    }
+    until("no key is left", async || rig.server.lock_keys().is_empty()).await;
+    sleep(ms(500)).await;
+    let before = script_calls(&rig);
+    sleep(ms(3000)).await;
+    assert_eq!(script_calls(&rig), before);
+    assert_eq!(rig.server.call::<u32>(&["DBSIZE"]), 1);
+}
+
+#[tokio::test]
+async fn an_uncontended_lock_takes_two_round_trips() {
+    let rig = Rig::start().await;
+    for mutex in [key("a"), key("a").shared(), key("a").permits(2)] {
+        let before = script_calls(&rig);
+        rig.locks.run(&mutex, PROMPTLY, |_| sleep(ms(20))).await.unwrap();
+        assert_eq!(script_calls(&rig) - before, 2);
+    }
+}
+
+#[tokio::test]
+async fn waiters_are_nearly_idle_with_redis_up_or_down() {
+    let rig = Rig::start().await;
+    let guard = rig.rival.lock(&key("a"), NOW).await.unwrap();
+    let wait = |_| {
+        let locks = rig.locks.clone();
+        tokio::spawn(async move { locks.lock(&key("a"), Duration::MAX).await.map(drop) })
+    };
+    let waiters: Vec<_> = (0..200).map(wait).collect();
+    await_waiters(&rig.rival, &key("a"), 200).await;
+    assert!(commands_per_second(&rig).await < 20.0);
+
+    // A server that refuses every write shows how often a client retries in an outage.
+    rig.server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    assert!(commands_per_second(&rig).await < 50.0);
+    rig.server.run(&["CONFIG", "SET", "maxmemory", "0"]);
+    rig.proxy.set(Flow::Cut);
+    drop(guard);
+    sleep(ms(500)).await;
+    rig.proxy.set(Flow::Open);
+    assert!(soon(join_all(waiters)).await.into_iter().all(|result| result.unwrap().is_ok()));
+}
+
+#[tokio::test]
+async fn a_dropped_service_closes_its_connection() {
+    let rig = Rig::start().await;
+    let channels = || rig.server.call::<Vec<String>>(&["PUBSUB", "CHANNELS"]).len();
+    let guard = crate::connect(&rig.server.url()).await.lock(&key("a"), NOW).await.unwrap();
+    assert_eq!(channels(), 3);
+    guard.verify().await.unwrap();
+    drop(guard);
+    until("its subscription has gone", async || channels() == 2).await;
+    assert!(!rig.has_lock());
+}
