@@ -1,0 +1,76 @@
+//! The set-up that the examples share: settings, the lock service and SQLite.
+
+mod database;
+
+use std::env::{self, VarError};
+use std::net::{Ipv4Addr, TcpListener};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use lock_runtime::LockService;
+use tracing_subscriber::filter::LevelFilter;
+
+pub use database::Database;
+
+/// Installs a lock service, runs `example`, and lets every lock go before the process ends.
+pub async fn run(example: impl AsyncFnOnce(&LockService) -> Result<()>) -> ExitCode {
+    let outcome = async {
+        let locks = connect().await?;
+        locks.install()?;
+        tracing_subscriber::fmt()
+            .with_max_level(LevelFilter::WARN)
+            .with_writer(std::io::stderr)
+            .init();
+        let outcome = example(&locks).await;
+        locks.shutdown().await;
+        outcome
+    };
+    match outcome.await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn connect() -> Result<LockService> {
+    let Some(url) = setting("REDIS_URL")? else {
+        println!("Locks are in memory, for this process only. Set REDIS_URL to share them.");
+        return Ok(LockService::in_memory());
+    };
+    let locks = LockService::connect(url).await.context("cannot use REDIS_URL")?;
+    println!("Locks are in Redis.");
+    Ok(locks)
+}
+
+/// Completes after Ctrl-C, once the waiters have been refused and the holders have finished.
+pub async fn shut_down_on_ctrl_c(locks: LockService) {
+    tokio::signal::ctrl_c().await.expect("Ctrl-C can be handled");
+    locks.shutdown().await;
+}
+
+/// Binds `PORT` on loopback. Gives the socket and its URL.
+pub fn listen() -> Result<(TcpListener, String)> {
+    let port = match setting("PORT")? {
+        Some(text) => text
+            .parse::<u16>()
+            .with_context(|| format!("PORT must be a number from 0 to 65535, not {text:?}"))?,
+        None => 3000,
+    };
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .with_context(|| format!("cannot listen on PORT {port} (PORT=0 picks a free one)"))?;
+    listener.set_nonblocking(true)?;
+    let url = format!("http://{}", listener.local_addr()?);
+    println!("Listening on {url}");
+    Ok((listener, url))
+}
+
+/// An environment variable, trimmed, if it is set.
+pub fn setting(name: &str) -> Result<Option<String>> {
+    match env::var(name) {
+        Ok(text) => Ok(Some(text.trim().to_owned())),
+        Err(VarError::NotPresent) => Ok(None),
+        Err(VarError::NotUnicode(_)) => anyhow::bail!("{name} is not valid Unicode"),
+    }
+}
