@@ -1,0 +1,11 @@
+//! The examples, run as real processes that share a Redis and a database.
+
+mod auction;
+mod browser;
+mod flash_sale;
+mod nightly_job;
+mod password_reset;
+mod reposts;
+mod settings;
+mod support;
+mod transfer;
