@@ -71,7 +71,7 @@ async fn main() -> ExitCode {
         let (listener, url) = lock_examples::listen()?;
         println!("Open that in a browser, or send ten resets at once (employees: E1001 to E1010):");
         println!(
-            "  curl --no-progress-meter -Z --parallel-immediate \
+            "  curl --no-progress-meter -Z --parallel-immediate -o /dev/null -w '%{{http_code}}\\n' \
              -d emp_code=E1001 -d password=correct-horse '{url}/reset?[1-10]'"
         );
 
