@@ -3,6 +3,7 @@
 //! An actix-web shop with 100 items for 1,000 buyers. With `LOCK=off` it sells more than it has.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use actix_web::error::ErrorInternalServerError;
 use actix_web::web::{self, Data, Json, Path};
@@ -19,6 +20,8 @@ const SCHEMA: &str = "
     INSERT OR IGNORE INTO items VALUES (1, 100);
 ";
 const ITEM: i64 = 1;
+/// Stands for what a shop does between checking the stock and taking an item.
+const PAYMENT_TIME: Duration = Duration::from_millis(5);
 
 enum Purchase {
     Bought,
@@ -32,6 +35,7 @@ fn sell(db: &mut Connection, buyer: u32) -> Result<Purchase> {
     if stock == 0 {
         return Ok(Purchase::SoldOut);
     }
+    std::thread::sleep(PAYMENT_TIME);
     let transaction = db.transaction()?;
     transaction.execute("UPDATE items SET stock = ? WHERE id = ?", [stock - 1, ITEM])?;
     transaction.execute("INSERT INTO orders VALUES (?)", [buyer])?;
