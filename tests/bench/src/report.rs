@@ -1,0 +1,57 @@
+//! Prints a workload's results as a Markdown table.
+
+use crate::contender::Contender;
+use crate::turn::{Series, Turn};
+use crate::workload::{Pattern, Workload};
+
+/// Three significant digits, or more if they are all before the point.
+pub fn figure(value: f64) -> String {
+    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
+    format!("{value:.decimals$}")
+}
+
+pub fn print(workload: &Workload, results: &[Series]) {
+    let has_body = matches!(workload.pattern, Pattern::OneKey(body) if !body.is_zero());
+    println!("\n### {}\n", workload.title);
+    println!(
+        "| lock | calls/s (least-most) | p50 wait, ms | p99 (least-most) | max | Redis CPU, us/call | commands/call |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|--:|");
+    for series in results {
+        let median = |of: fn(&Turn) -> f64| figure(series.median(of));
+        let spread = |of: fn(&Turn) -> f64| {
+            let [least, median, most] = series.spread(of).map(figure);
+            format!("{median} ({least}-{most})")
+        };
+        let mut throughput = spread(|turn| turn.per_second);
+        if has_body {
+            throughput += &format!(", {}% in bodies", median(|turn| turn.in_bodies * 100.0));
+        }
+        let (p50, p99, max) =
+            (median(|turn| turn.p50), spread(|turn| turn.p99), median(|turn| turn.max));
+        let (cpu, commands) = (median(|turn| turn.redis_micros), median(|turn| turn.commands));
+        println!(
+            "| {} | {throughput} | {p50} | {p99} | {max} | {cpu} | {commands} |",
+            series.contender.name()
+        );
+    }
+
+    let rslock = |of: fn(&Turn) -> f64| {
+        results
+            .iter()
+            .filter(|series| series.contender.is_rslock())
+            .map(move |series| series.median(of))
+    };
+    if let Some(ours) = results.iter().find(|series| series.contender == Contender::Ours)
+        && let Some(throughput) = rslock(|turn| turn.per_second).reduce(f64::max)
+        && let Some(p99) = rslock(|turn| turn.p99).reduce(f64::min)
+    {
+        let (faster, lower) =
+            (ours.median(|turn| turn.per_second) / throughput, p99 / ours.median(|turn| turn.p99));
+        println!(
+            "\nAgainst rslock at its best: {}x the calls; its p99 wait is {}x ours.",
+            figure(faster),
+            figure(lower)
+        );
+    }
+}

@@ -1,0 +1,109 @@
+//! Whether time and memory stay flat with many held locks and many waiters.
+
+use std::time::{Duration, Instant};
+
+use lock_harness::Server;
+use lock_runtime::{LockService, LockType, MutexElement};
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
+
+use crate::report::figure;
+use crate::turn::{hold_hot_key, spawn_self};
+
+const TTL: Duration = Duration::from_secs(6);
+const BATCH: usize = 250;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Crowd {
+    Held(usize),
+    Waiting(usize),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Cost {
+    micros: f64,
+    bytes: f64,
+}
+
+pub fn run() {
+    println!("\n### Scale\n");
+    println!(
+        "| one service with | us each to start | bytes each | commands/s meanwhile | us each to end |"
+    );
+    println!("|---|--:|--:|--:|--:|");
+    for crowd in
+        [Crowd::Held(10_000), Crowd::Held(100_000), Crowd::Waiting(1000), Crowd::Waiting(10_000)]
+    {
+        let server = Server::start();
+        let _holder = hold_hot_key(&server.url());
+        let mut worker = spawn_self("--scale-worker", &(server.url(), crowd));
+        let Cost { micros, bytes } = serde_json::from_str(&worker.line()).unwrap();
+
+        let (began, before) = (Instant::now(), server.commands());
+        std::thread::sleep(TTL + TTL / 3);
+        let commands = (server.commands() - before) as f64 / began.elapsed().as_secs_f64();
+        let what = match crowd {
+            Crowd::Held(count) => {
+                // The hot key and the token counter are there too.
+                assert_eq!(server.call::<usize>(&["DBSIZE"]), count + 2, "a lock was not renewed");
+                format!("{count} locks held, all renewed")
+            }
+            Crowd::Waiting(count) => format!("{count} waiters on one key"),
+        };
+        worker.say("end");
+        let [start, bytes, commands, end] =
+            [micros, bytes, commands, worker.line().parse().unwrap()].map(figure);
+        println!("| {what} | {start} | {bytes} | {commands} | {end} |");
+    }
+}
+
+fn resident_bytes() -> f64 {
+    memory_stats::memory_stats().unwrap().physical_mem as f64
+}
+
+/// Prints the cost of starting the crowd, waits for a line, and prints the cost of ending it.
+#[tokio::main]
+pub async fn work((url, crowd): (String, Crowd)) {
+    let locks = LockService::connect(url).await.unwrap();
+    let (Crowd::Held(count) | Crowd::Waiting(count)) = crowd;
+    let spawn = |tasks: &mut JoinSet<_>, name: String| {
+        let (locks, mutex) =
+            (locks.clone(), MutexElement::new(LockType::new("BENCH"), name).ttl(TTL));
+        tasks.spawn(async move { locks.lock(&mutex, Duration::MAX).await.unwrap() });
+    };
+    // So that buffers and code, which do not grow with the count, are resident already.
+    let mut tasks = JoinSet::new();
+    (0..BATCH).for_each(|index| spawn(&mut tasks, format!("warm-up-{index}")));
+    drop(tasks.join_all().await);
+
+    let (began, before) = (Instant::now(), resident_bytes());
+    let micros_each = |since: Instant| since.elapsed().as_secs_f64() * 1e6 / count as f64;
+    let (mut guards, mut waiters) = (Vec::new(), JoinSet::new());
+    for first in (0..count).step_by(BATCH) {
+        let mut tasks = JoinSet::new();
+        for index in first..first + BATCH {
+            match crowd {
+                Crowd::Held(_) => spawn(&mut tasks, format!("order-{index}")),
+                Crowd::Waiting(_) => spawn(&mut waiters, "hot".to_owned()),
+            }
+        }
+        guards.extend(tasks.join_all().await);
+    }
+    // Tasks that are spawned from here start in order, so this one follows the waiters' first polls.
+    tokio::spawn(async {}).await.unwrap();
+    let cost =
+        Cost { micros: micros_each(began), bytes: (resident_bytes() - before) / count as f64 };
+    let hot = MutexElement::new(LockType::new("BENCH"), "hot");
+    while locks.inspect(&hot).await.unwrap().waiters < waiters.len() {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    println!("{}", serde_json::to_string(&cost).unwrap());
+    std::io::stdin().lines().next();
+
+    assert!(guards.iter().all(|guard| guard.is_held()), "a lease was lost");
+    let began = Instant::now();
+    drop(guards);
+    waiters.shutdown().await;
+    locks.shutdown().await;
+    println!("{}", micros_each(began));
+}
