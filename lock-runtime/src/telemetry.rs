@@ -25,6 +25,10 @@ pub(crate) fn notice(Notice { type_name, key, event }: &Notice) {
     meters::event(type_name, event);
 }
 
+pub(crate) fn wants_debug() -> bool {
+    tracing::level_filters::LevelFilter::current() >= tracing::Level::DEBUG
+}
+
 pub(crate) fn refused(type_name: &Text, error: &LockError) {
     tracing::debug!(lock_type = &**type_name, %error, "lock refused");
 }

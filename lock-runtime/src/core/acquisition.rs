@@ -31,6 +31,8 @@ pub(crate) struct Acquisition {
     legs: SmallVec<[Leg; 1]>,
     terms: Terms,
     nested: bool,
+    timeout: Duration,
+    /// Zero until the first poll.
     deadline: Time,
     give_up: Time,
     /// The leg that may wait. Those before it are offered, and those after it only try.
@@ -49,24 +51,25 @@ struct Leg {
 
 impl Acquisition {
     pub fn new(
-        core: &Core,
         targets: impl Iterator<Item = Target>,
         terms: Terms,
         timeout: Duration,
         nested: bool,
-        now: Time,
     ) -> Self {
-        let mut legs: SmallVec<[_; 1]> =
-            targets.map(|target| Leg { target, claim: None }).collect();
-        legs.sort_by(|a, b| a.target.key.cmp(&b.target.key));
-        legs.dedup_by(|a, b| a.target.key == b.target.key);
+        let mut legs = SmallVec::<[_; 1]>::new();
+        targets.for_each(|target| legs.push(Leg { target, claim: None }));
+        if legs.len() > 1 {
+            legs.sort_by(|a, b| a.target.key.cmp(&b.target.key));
+            legs.dedup_by(|a, b| a.target.key == b.target.key);
+        }
         Self {
             firm: legs.len() == 1,
             legs,
             terms,
             nested,
-            deadline: now + timeout,
-            give_up: now + timeout + core.settings.grace,
+            timeout,
+            deadline: Time::ZERO,
+            give_up: Time::ZERO,
             frontier: 0,
             blocked_until: Time::ZERO,
             receipts: SmallVec::new(),
@@ -83,6 +86,10 @@ impl Acquisition {
         if core.draining.is_some() && !self.nested {
             self.retreat(core, 0, now);
             return Poll::Ready(Err(LockError::ShutDown));
+        }
+        if self.deadline == Time::ZERO {
+            self.deadline = now + self.timeout;
+            self.give_up = self.deadline + core.settings.grace;
         }
         // A caller this late was not being polled, which must not pass for an outage.
         let give_up = self.give_up;
@@ -163,16 +170,25 @@ impl Acquisition {
     }
 
     fn start(&mut self, core: &mut Core, now: Time) -> SmallVec<[Grant; 1]> {
-        let granted = self.legs.drain(..).filter_map(|leg| {
-            let claim = leg.claim?.ok()?;
-            Some(Grant { key: leg.target.key, claim, fence: core.start(claim, now) })
-        });
-        granted.collect()
+        self.forget_receipts(core);
+        let mut grants = SmallVec::with_capacity(self.legs.len());
+        for Leg { target, claim } in std::mem::take(&mut self.legs) {
+            if let Some(Ok(claim)) = claim {
+                grants.push(Grant { key: target.key, claim, fence: core.start(claim, now) });
+            }
+        }
+        grants
+    }
+
+    fn forget_receipts(&mut self, core: &mut Core) {
+        while let Some(receipt) = self.receipts.pop() {
+            core.discard(receipt);
+        }
     }
 
     /// Gives back every key from `frontier` on, and waits for that one next.
     pub fn retreat(&mut self, core: &mut Core, frontier: usize, now: Time) {
-        self.receipts.drain(..).for_each(|receipt| core.discard(receipt));
+        self.forget_receipts(core);
         for leg in &mut self.legs[frontier..] {
             if let Some(Ok(claim)) = leg.claim.take() {
                 self.receipts.extend(core.close(claim, now));

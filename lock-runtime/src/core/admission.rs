@@ -15,6 +15,8 @@ const CONFIRMED_WITHIN: Duration = Duration::from_millis(10);
 /// How long a write that only tidies up may wait, in case a release makes it needless.
 pub(super) const LAZY_WRITE: Duration = Duration::from_millis(5);
 
+const LOOKAHEAD: Duration = Duration::from_micros(300);
+
 impl Core {
     /// Offers the key to every pending claim that can have it.
     pub(super) fn admit(&mut self, lane: LaneId, now: Time) {
@@ -98,7 +100,15 @@ impl Core {
         if let Stage::Holding(tenure) = &mut ticket.stage {
             tenure.place += 1;
             tenure.passed_on = true;
-            ticket.due = ticket.due.min(tenure.confirmed + LAZY_WRITE);
+            // Renewing just before the horizon or the places run out spares the line a stall.
+            let near_horizon =
+                !tenure.rivalled && self.claims[heir].arrived() + LOOKAHEAD > tenure.horizon;
+            let urgent = near_horizon || tenure.place > PLACES / 2;
+            // A renewal that is in flight will plan the next one.
+            if ticket.due != Time::NEVER {
+                ticket.due =
+                    ticket.due.min(if urgent { now } else { tenure.confirmed + LAZY_WRITE });
+            }
         }
         self.offer(heir, now);
         None

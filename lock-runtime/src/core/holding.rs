@@ -2,9 +2,11 @@
 
 use std::task::Waker;
 
+use slotmap::SlotMap;
+
 use super::admission::LAZY_WRITE;
-use super::claim::Phase;
-use super::{ClaimId, Core, Event, LaneId, Loss, Standing, Timer};
+use super::claim::{Claim, Phase};
+use super::{ClaimId, Core, Event, LaneId, Loss, Standing};
 use crate::model::{TicketId, Time};
 use crate::store::FaultKind;
 
@@ -15,7 +17,6 @@ pub(crate) struct WatchId(u64);
 impl Core {
     /// Takes up an offer, and returns the fence.
     pub(super) fn start(&mut self, id: ClaimId, now: Time) -> i64 {
-        self.set_timer(Timer::Claim(id), Time::NEVER);
         let claim = &mut self.claims[id];
         let keep_until =
             if claim.terms.min_hold.is_zero() { Time::ZERO } else { now + claim.terms.min_hold };
@@ -52,14 +53,8 @@ impl Core {
         }
     }
 
-    /// A claim and the holds that it re-enters, from the inside out.
-    fn ancestry(&self, id: ClaimId) -> impl Iterator<Item = ClaimId> {
-        let live = Some(id).filter(|id| self.claims.contains_key(*id));
-        std::iter::successors(live, |id| self.claims[*id].outer)
-    }
-
     fn root(&self, id: ClaimId) -> ClaimId {
-        self.ancestry(id).last().unwrap_or(id)
+        ancestry(&self.claims, id).last().unwrap_or(id)
     }
 
     /// Delays the release until one more [`close`](Self::close). False if it is too late.
@@ -192,14 +187,14 @@ impl Core {
 
     /// Wakes `waker` when the standing of the claim, or of a hold that it re-enters, changes.
     pub fn watch(&mut self, id: ClaimId, watch: WatchId, waker: &Waker) {
-        for id in self.ancestry(id).collect::<smallvec::SmallVec<[_; 2]>>() {
+        for id in ancestry(&self.claims, id) {
             let known = self.watchers.entry((id, watch)).or_insert_with(|| waker.clone());
             known.clone_from(waker);
         }
     }
 
     pub fn unwatch(&mut self, id: ClaimId, watch: WatchId) {
-        for id in self.ancestry(id).collect::<smallvec::SmallVec<[_; 2]>>() {
+        for id in ancestry(&self.claims, id) {
             self.watchers.remove(&(id, watch));
         }
     }
@@ -211,4 +206,9 @@ impl Core {
             self.unwatch(id, watch);
         }
     }
+}
+
+/// A claim and the holds that it re-enters, from the inside out.
+fn ancestry(claims: &SlotMap<ClaimId, Claim>, id: ClaimId) -> impl Iterator<Item = ClaimId> {
+    std::iter::successors(Some(id).filter(|id| claims.contains_key(*id)), |id| claims[*id].outer)
 }

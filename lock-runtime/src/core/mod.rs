@@ -19,9 +19,10 @@ mod request;
 #[cfg(test)]
 mod simulation;
 mod ticket;
+mod timers;
 mod waiting;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -36,6 +37,7 @@ pub(crate) use notice::{Event, Notice};
 use release::Receipt;
 pub(crate) use release::{ReceiptId, Release};
 use ticket::Ticket;
+use timers::{Timer, Timers};
 
 use crate::model::{Identity, LockError, TicketId, Time};
 use crate::store::LaneId;
@@ -56,12 +58,6 @@ pub(crate) struct Effects {
     pub notices: Vec<Notice>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Timer {
-    Claim(ClaimId),
-    Lane(LaneId),
-}
-
 pub(crate) struct Core {
     settings: Settings,
     claims: SlotMap<ClaimId, Claim>,
@@ -70,7 +66,7 @@ pub(crate) struct Core {
     lane_of: HashMap<LaneKey, LaneId>,
     receipts: SlotMap<ReceiptId, Receipt>,
     watchers: BTreeMap<(ClaimId, WatchId), Waker>,
-    timers: BTreeSet<(Time, Timer)>,
+    timers: Timers,
     /// Lanes that have a request to send.
     ready: VecDeque<LaneId>,
     /// Numbers waiters and watchers.
@@ -80,6 +76,8 @@ pub(crate) struct Core {
     /// Present once the service is shutting down: who waits for `duties` to reach zero.
     draining: Option<Vec<Waker>>,
     pub effects: Effects,
+    /// Whether anyone listens for [`Event::Waiting`], which is too frequent to make for nobody.
+    pub reports_waiting: bool,
 }
 
 impl Core {
@@ -92,37 +90,14 @@ impl Core {
             lane_of: HashMap::new(),
             receipts: SlotMap::default(),
             watchers: BTreeMap::new(),
-            timers: BTreeSet::new(),
+            timers: Timers::new(),
             ready: VecDeque::new(),
             serial: 0,
             duties: 0,
             draining: None,
             effects: Effects::default(),
+            reports_waiting: false,
         }
-    }
-
-    /// When [`tick`](Self::tick) next has something to do.
-    pub fn next_tick(&self) -> Time {
-        self.timers.first().map_or(Time::NEVER, |(at, _)| *at)
-    }
-
-    /// Fires the earliest timer that is due, and says whether there was one.
-    pub fn tick(&mut self, now: Time) -> bool {
-        if self.next_tick() > now {
-            return false;
-        }
-        match self.timers.pop_first() {
-            Some((_, Timer::Claim(id))) => {
-                self.claims[id].timer = Time::NEVER;
-                self.on_claim_timer(id, now);
-            }
-            Some((_, Timer::Lane(id))) => {
-                self.lanes[id].timer = Time::NEVER;
-                self.advance(id, now);
-            }
-            None => return false,
-        }
-        true
     }
 
     /// Refuses everyone who does not hold yet, and is ready when every hold is released.
@@ -166,7 +141,6 @@ impl Core {
         let lane = &mut self.lanes[id];
         lane.shed_unused();
         if lane.is_empty() {
-            self.set_timer(Timer::Lane(id), Time::NEVER);
             if let Some(lane) = self.lanes.remove(id) {
                 self.lane_of.remove(&lane.key);
             }
@@ -180,25 +154,7 @@ impl Core {
                 self.ready.push_back(id);
             }
         }
-        // A timer that fires early does no harm, so one is only ever moved forward.
-        let wake_at = review_at.min(send_at);
-        if wake_at < self.lanes[id].timer {
-            self.set_timer(Timer::Lane(id), wake_at);
-        }
-    }
-
-    fn set_timer(&mut self, timer: Timer, at: Time) {
-        let slot = match timer {
-            Timer::Claim(id) => &mut self.claims[id].timer,
-            Timer::Lane(id) => &mut self.lanes[id].timer,
-        };
-        let previous = std::mem::replace(slot, at);
-        if previous != Time::NEVER {
-            self.timers.remove(&(previous, timer));
-        }
-        if at != Time::NEVER {
-            self.timers.insert((at, timer));
-        }
+        self.fire_by(Timer::Lane(id), review_at.min(send_at));
     }
 
     fn wake(&mut self, id: ClaimId) {

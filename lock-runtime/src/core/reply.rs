@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
+use super::admission::LAZY_WRITE;
 use super::claim::Phase;
 use super::lane::Trouble;
 use super::ticket::{Stage, Tenure, Trace, safe_until};
@@ -23,6 +22,7 @@ struct Lease {
     sent: Time,
     length: Duration,
     horizon: Time,
+    rivalled: bool,
     full: bool,
 }
 
@@ -57,14 +57,22 @@ impl Core {
         for (step, &answer) in request.steps.iter().zip(&reply.answers) {
             match (step, answer) {
                 (&Step::Acquire { ticket, lease, .. }, Answer::Granted(token)) => {
-                    let lease = Lease { token, sent, length: lease, horizon, full: true };
+                    let rivalled = !scene.rival_wait.is_zero();
+                    let lease = Lease { token, sent, length: lease, horizon, rivalled, full: true };
                     undecided |= !self.accept(ticket, &lease, now);
                 }
                 (&Step::Acquire { ticket, waiters, .. }, Answer::Blocked) => {
                     self.on_blocked(ticket, waiters > 0, scene, now);
                 }
-                (&Step::Renew { ticket, lease, .. }, Answer::Done) => {
-                    self.on_renewed(ticket, lease, reply.scene.is_some().then_some(horizon), now);
+                (&Step::Renew { ticket, lease, .. }, Answer::Done | Answer::Granted(_)) => {
+                    self.on_renewed(ticket, lease, now);
+                    let Some(tenure) = self.tickets[ticket].tenure_mut() else { continue };
+                    if reply.scene.is_some() {
+                        (tenure.horizon, tenure.rivalled) = (horizon, !scene.rival_wait.is_zero());
+                    }
+                    if let Answer::Granted(token) = answer {
+                        (tenure.token, tenure.place) = (token, 0);
+                    }
                 }
                 (&Step::Renew { ticket, .. }, Answer::Gone) => self.on_gone(ticket, now),
                 (&Step::Release { ticket, .. }, Answer::Done | Answer::Gone) => {
@@ -93,7 +101,7 @@ impl Core {
             self.lanes[lane].trouble = None;
         }
         self.admit(lane, now);
-        for id in self.lanes[lane].trying().collect::<SmallVec<[_; 2]>>() {
+        for id in self.lanes[lane].trying().collect::<Vec<_>>() {
             let claim = &self.claims[id];
             let answered = !undecided && matches!(claim.phase, Phase::Trying { asked: true, .. });
             if answered || self.is_blocked(lane, claim.terms.mode, false) {
@@ -146,6 +154,7 @@ impl Core {
             valid_until,
             confirmed: now,
             horizon: lease.horizon,
+            rivalled: lease.rivalled,
             full,
             passed_on: false,
         });
@@ -178,7 +187,10 @@ impl Core {
                     scene.next_expiry.map_or(Time::NEVER, |left| now + left + SAME_INSTANT);
                 ticket.due = expiry.min(sent + HEARTBEAT);
                 ticket.stage = Stage::Queued { basis: sent, floor: scene.floor, early_offer };
-                if newly_queued && self.lanes[self.claims[claim].lane].holders.is_empty() {
+                if newly_queued
+                    && self.reports_waiting
+                    && self.lanes[self.claims[claim].lane].holders.is_empty()
+                {
                     self.notify(claim, Event::Waiting);
                 }
             }
@@ -188,7 +200,7 @@ impl Core {
         }
     }
 
-    fn on_renewed(&mut self, id: TicketId, lease: Duration, horizon: Option<Time>, now: Time) {
+    fn on_renewed(&mut self, id: TicketId, lease: Duration, now: Time) {
         let ticket = &mut self.tickets[id];
         let sent = self.lanes[ticket.lane].last_sent;
         let Some(claim_id) = ticket.claim else { return };
@@ -197,9 +209,15 @@ impl Core {
         let Some(tenure) = ticket.tenure_mut() else { return };
         tenure.valid_until = tenure.valid_until.max(safe_until(sent, length));
         tenure.confirmed = now;
-        tenure.horizon = horizon.unwrap_or(tenure.horizon);
         tenure.full |= lease >= claim.full_lease(now);
-        ticket.due = ticket.due.min(sent + length / 3);
+        // Some of this may have come about while the renewal was in flight.
+        let unwritten =
+            tenure.passed_on || !tenure.full && matches!(claim.phase, Phase::Started { .. });
+        ticket.due = ticket.due.min(sent + length / 3).min(if unwritten {
+            now + LAZY_WRITE
+        } else {
+            Time::NEVER
+        });
         if claim.needs_pledge() {
             self.wake(claim_id);
         }
@@ -316,8 +334,14 @@ impl Core {
         }
         let claim = &self.claims[claim];
         let horizon = claim.arrived() + lead + SAME_INSTANT;
-        let lease =
-            Lease { token, sent: *basis, length: claim.short_lease(), horizon, full: false };
+        let lease = Lease {
+            token,
+            sent: *basis,
+            length: claim.short_lease(),
+            horizon,
+            rivalled: true,
+            full: false,
+        };
         self.lanes[claim.lane].contended = true;
         self.accept(id, &lease, now);
     }

@@ -76,9 +76,13 @@ impl Core {
         })
     }
 
+    fn first_without_ticket(&self, id: LaneId) -> Option<ClaimId> {
+        self.window(id).find(|id| self.claims[*id].ticket.is_none())
+    }
+
     /// When the waiters in the window should all have tickets.
     fn window_due(&self, id: LaneId) -> Time {
-        let Some(waiter) = self.window(id).find(|id| self.claims[*id].ticket.is_none()) else {
+        let Some(waiter) = self.first_without_ticket(id) else {
             return Time::NEVER;
         };
         let arrived = self.claims[waiter].arrived();
@@ -98,43 +102,52 @@ impl Core {
 
     fn compose(&mut self, id: LaneId, now: Time) -> Request {
         if self.window_due(id) <= now {
-            for claim in self.window(id).collect::<SmallVec<[_; 2]>>() {
+            while let Some(claim) = self.first_without_ticket(id) {
                 self.issue_ticket(claim, now);
             }
         }
         self.ask_for_tries(id, now);
 
         // The last queued ticket also counts the waiters that have none.
-        let queued: SmallVec<[_; 2]> = self.window(id).filter(|id| self.is_asking(*id)).collect();
+        let queued = self.window(id).filter(|id| self.is_asking(*id));
+        let (queued, last) =
+            queued.fold((0, None), |(count, _), claim| (count + 1, self.claims[claim].ticket));
         let lane = &mut self.lanes[id];
-        let (waiters, mut steps) = (lane.waiters(), SmallVec::new());
-        let (mut pending, mut impatient) = (0, false);
+        let waiters = lane.waiters();
+        let mut request = Request {
+            key: lane.key.name.clone(),
+            steps: SmallVec::new(),
+            contended: false,
+            impatient: false,
+        };
+        let mut claims = lane.holders.len();
         if let Some(line) = &mut lane.line {
-            (pending, impatient) = (waiters + line.trying.len(), line.fail_open > 0);
-            line.reported = waiters;
-            steps.extend(
-                line.orphan.take().map(|ticket| Step::Release { ticket, keep: Duration::ZERO }),
-            );
+            claims += waiters + line.trying.len();
+            (request.impatient, line.reported) = (line.fail_open > 0, waiters);
+            if let Some(ticket) = line.orphan.take() {
+                request.steps.push(Step::Release { ticket, keep: Duration::ZERO });
+            }
         }
+        request.contended = lane.contended || lane.grouped || claims > 1;
         (lane.in_flight, lane.last_sent) = (true, now);
-        let crowd = pending + lane.holders.len() > 1;
-        let (key, contended) = (lane.key.name.clone(), lane.contended || lane.grouped || crowd);
 
         for index in 0..self.lanes[id].tickets.len() {
             let ticket = self.lanes[id].tickets[index];
-            let last = queued.last().is_some_and(|last| self.tickets[ticket].claim == Some(*last));
-            let behind = if last { waiters - queued.len() } else { 0 };
-            steps.extend(self.step_for(ticket, behind, now));
+            let behind = if last == Some(ticket) { waiters - queued } else { 0 };
+            if let Some(step) = self.step_for(ticket, behind, now) {
+                request.steps.push(step);
+            }
         }
-        Request { key, steps, contended, impatient }
+        request
     }
 
     /// One answer serves all the exclusive callers that only try: at most one of them can win.
     fn ask_for_tries(&mut self, lane: LaneId, now: Time) {
-        let Some(line) = &mut self.lanes[lane].line else { return };
+        let line = self.lanes[lane].line.as_mut();
+        let Some(line) = line.filter(|line| !line.trying.is_empty()) else { return };
         line.unasked = false;
         let mut represented = false;
-        for id in self.lanes[lane].trying().collect::<SmallVec<[_; 2]>>() {
+        for id in self.lanes[lane].trying().collect::<Vec<_>>() {
             let claim = &mut self.claims[id];
             if let Phase::Trying { asked, .. } = &mut claim.phase {
                 *asked = true;

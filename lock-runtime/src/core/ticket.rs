@@ -55,6 +55,8 @@ pub(super) struct Tenure {
     pub confirmed: Time,
     /// Local callers that arrived by then are ahead of every other client's.
     pub horizon: Time,
+    /// Another client's waiter fixes the horizon, so a renewal would not move it.
+    pub rivalled: bool,
     /// The store has the claim's full lease.
     pub full: bool,
     /// The store still describes an earlier caller.

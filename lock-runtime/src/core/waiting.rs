@@ -110,7 +110,7 @@ impl Core {
             line.unasked = true;
             self.lanes[lane].cut_backoff();
         }
-        if blocked {
+        if blocked && self.reports_waiting {
             self.notify(id, Event::Waiting);
         }
         self.arm(id);
@@ -192,9 +192,7 @@ impl Core {
             Phase::Offered => nudge_at.min(skip_at),
             _ => Time::NEVER,
         };
-        if at < claim.timer {
-            self.set_timer(Timer::Claim(id), at);
-        }
+        self.fire_by(Timer::Claim(id), at);
     }
 
     pub(super) fn on_claim_timer(&mut self, id: ClaimId, now: Time) {
@@ -202,6 +200,7 @@ impl Core {
         let Some(wait) = &claim.wait else { return };
         let (lane, attention) = (claim.lane, wait.attention);
         match (&claim.phase, attention) {
+            (Phase::Refused(_) | Phase::Skipped, _) => return,
             (Phase::Waiting(_), _) if wait.deadline <= now => self.on_deadline(id, now),
             (Phase::Trying { .. }, _) if wait.give_up <= now => self.on_silence(id, now),
             (Phase::Offered, Attention::Nudged(at)) if at + NUDGE_PATIENCE <= now => {
@@ -306,7 +305,6 @@ impl Core {
     }
 
     pub(super) fn withdraw(&mut self, id: ClaimId, now: Time) {
-        self.set_timer(Timer::Claim(id), Time::NEVER);
         if self.claims[id].is_pending() {
             self.leave_line(id);
             self.close_ticket(id, Time::ZERO, now);

@@ -80,20 +80,25 @@ impl Driver {
         let mut state = self.lock();
         // Read under the mutex, so that the core never sees time go back.
         let now = state.epoch + self.origin.elapsed();
+        state.core.reports_waiting = telemetry::wants_debug();
         let result = act(&mut state, now);
         state.serve_from_memory(now);
 
         let needed_at = if state.core.has_requests() { Time::ZERO } else { state.core.next_tick() };
         let ring = needed_at < state.alarm;
         state.alarm = state.alarm.min(needed_at);
-        let Effects { wakers, notices } = std::mem::take(&mut state.core.effects);
+        let effects = &mut state.core.effects;
+        let effects = (!effects.wakers.is_empty() || !effects.notices.is_empty())
+            .then(|| std::mem::take(effects));
         drop(state);
 
         if ring {
             self.bell.notify_one();
         }
-        notices.iter().for_each(telemetry::notice);
-        wakers.into_iter().for_each(std::task::Waker::wake);
+        if let Some(Effects { wakers, notices }) = effects {
+            wakers.into_iter().for_each(std::task::Waker::wake);
+            notices.iter().for_each(telemetry::notice);
+        }
         result
     }
 

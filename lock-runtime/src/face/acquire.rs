@@ -1,11 +1,11 @@
 //! From a [`MutexElement`] to a [`LockGuard`].
 
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::guard::OnDrop;
-use super::lease::Hold;
+use super::lease::{Hold, Lease};
 use super::session::Session;
 use super::{LockGuard, MutexElement, reentry};
 use crate::core::{Acquisition, Target};
@@ -37,81 +37,68 @@ async fn measured(
     timeout: Duration,
     on_drop: OnDrop,
 ) -> Result<LockGuard, LockError> {
-    let meter = CallMeter::start(&mutex.terms.type_name);
-    let mut attempt = Attempt { session, mutex, timeout, acquisition: None, first_key: None };
-    let result = std::future::poll_fn(|cx| attempt.poll(cx)).await;
-    meter.finish(result.as_ref().err());
-    match result {
-        Ok(hold) => Ok(LockGuard::new(hold, on_drop)),
-        Err(error) => {
-            telemetry::refused(&mutex.terms.type_name, &error);
+    let meter = CallMeter::start(&mutex.terms().type_name);
+    let result = match Attempt::new(session, mutex, timeout) {
+        Ok(mut attempt) => {
+            let result = std::future::poll_fn(|cx| attempt.poll(cx)).await;
             // All or none: the keys that it did get are free again before the caller hears.
-            if let Some(acquisition) =
-                attempt.acquisition.take().filter(|done| !done.receipts.is_empty())
-            {
-                Box::pin(Releasing::new(session.driver(), acquisition.receipts)).await;
+            if !attempt.acquisition.receipts.is_empty() {
+                Releasing::new(session.driver(), std::mem::take(&mut attempt.acquisition.receipts))
+                    .await;
             }
-            Err(error)
+            result
         }
-    }
+        Err(error) => Err(error),
+    };
+    meter.finish(result.as_ref().err());
+    let result = result.inspect_err(|error| telemetry::refused(&mutex.terms().type_name, error));
+    result.map(|lease| LockGuard::new(lease, on_drop))
 }
 
 /// Gives back its claims if it is dropped half-way.
 struct Attempt<'a> {
     session: &'a Arc<Session>,
     mutex: &'a MutexElement,
-    timeout: Duration,
-    acquisition: Option<Acquisition>,
-    first_key: Option<Arc<str>>,
+    acquisition: Acquisition,
+    decided: bool,
 }
 
-impl Attempt<'_> {
-    fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<Hold, LockError>> {
-        let Self { session, mutex, timeout, .. } = *self;
-        let (mut targets, mut nested) = (smallvec::SmallVec::<[_; 1]>::new(), false);
-        if self.acquisition.is_none() {
-            let keys = mutex.redis_keys(&session.namespace)?;
-            self.first_key = keys.first().cloned();
-            targets.extend(
-                keys.into_iter().map(|key| Target { outer: reentry::claim_on(session, &key), key }),
-            );
-            nested = reentry::is_inside(session);
-        }
-        let grants = std::task::ready!(session.driver().poll(|core, now| {
-            let acquisition = self.acquisition.get_or_insert_with(|| {
-                Acquisition::new(
-                    core,
-                    targets.drain(..),
-                    mutex.terms(session.fail_open),
-                    timeout,
-                    nested,
-                    now,
-                )
-            });
-            let result = acquisition.poll(core, now, cx.waker());
-            if let Poll::Ready(Ok(_)) = result {
-                acquisition.receipts.drain(..).for_each(|receipt| core.discard(receipt));
-            }
-            result
-        }))?;
-        self.acquisition = None;
-        let first = grants.iter().find(|grant| Some(&grant.key) == self.first_key.as_ref());
-        Poll::Ready(Ok(Hold {
-            session: session.clone(),
-            type_name: mutex.terms.type_name.clone(),
-            prefix_len: mutex.prefix_len(&session.namespace),
-            fence: first.map_or(0, |grant| grant.fence),
-            grants,
-        }))
+impl<'a> Attempt<'a> {
+    fn new(
+        session: &'a Arc<Session>,
+        mutex: &'a MutexElement,
+        timeout: Duration,
+    ) -> Result<Self, LockError> {
+        let nested = reentry::is_inside(session);
+        let target = |key: Arc<str>| Target {
+            outer: nested.then(|| reentry::claim_on(session, &key)).flatten(),
+            key,
+        };
+        let targets = mutex.redis_keys(&session.namespace)?.map(target);
+        let acquisition =
+            Acquisition::new(targets, mutex.terms_under(session.fail_open), timeout, nested);
+        Ok(Self { session, mutex, acquisition, decided: false })
+    }
+
+    fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<Lease, LockError>> {
+        let Self { session, mutex, .. } = *self;
+        let result =
+            ready!(session.driver().poll(|core, now| self.acquisition.poll(core, now, cx.waker())));
+        self.decided = true;
+        let (grants, prefix_len) = (result?, mutex.prefix_len(&session.namespace));
+        let first = grants.iter().find(|grant| Some(&grant.key[prefix_len..]) == mutex.first_key());
+        let fence = first.map_or(0, |grant| grant.fence);
+        let (session, type_name) = (session.clone(), mutex.terms().type_name.clone());
+        Poll::Ready(Ok(Lease(Arc::new(Hold { session, type_name, prefix_len, fence, grants }))))
     }
 }
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        if let Some(mut acquisition) = self.acquisition.take() {
+        if !self.decided {
             let driver = self.session.driver();
-            driver.with(|core, now| acquisition.retreat(core, 0, now));
-            drop(Releasing::new(driver, acquisition.receipts));
+            driver.with(|core, now| self.acquisition.retreat(core, 0, now));
+            drop(Releasing::new(driver, std::mem::take(&mut self.acquisition.receipts)));
         }
     }
 }

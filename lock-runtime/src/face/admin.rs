@@ -38,12 +38,12 @@ impl LockService {
     }
 
     fn only_key(&self, mutex: &MutexElement) -> Result<Arc<str>, LockError> {
-        match &mutex.redis_keys(&self.0.namespace)?[..] {
-            [key] => Ok(key.clone()),
-            keys => Err(LockError::invalid_key(format!(
-                "this takes one key at a time, not {}",
-                keys.len()
-            ))),
+        let mut keys = mutex.redis_keys(&self.0.namespace)?;
+        match (keys.len(), keys.next()) {
+            (1, Some(key)) => Ok(key),
+            (count, _) => {
+                Err(LockError::invalid_key(format!("this takes one key at a time, not {count}")))
+            }
         }
     }
 }

@@ -28,12 +28,16 @@ const MAX_LEASE: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 /// let both = MutexElement::many(SEAT, [17, 18]);               // SEAT:17 and SEAT:18
 /// ```
 #[derive(Clone, Debug)]
-pub struct MutexElement {
+pub struct MutexElement(Box<Parts>);
+
+/// Boxed, since each builder method and each future that waits for the lock would copy it.
+#[derive(Clone, Debug)]
+struct Parts {
     lock_type: LockType,
     keys: SmallVec<[String; 1]>,
     /// The first mistake that was made in building it.
     mistake: Option<Box<LockError>>,
-    pub(super) terms: Terms,
+    terms: Terms,
     fail_open: Option<bool>,
 }
 
@@ -62,42 +66,42 @@ impl MutexElement {
         let mut text = String::new();
         // What it wrote before it failed still describes something.
         let _ = write!(text, "{desc}");
-        self.terms.desc = Text::Shared(clip_desc(&text).into());
+        self.0.terms.desc = Text::Shared(clip_desc(&text).into());
         self
     }
 
     /// The lease: how long a dead holder blocks others. At least 100 ms.
     #[must_use]
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.terms.ttl = ttl;
+        self.0.terms.ttl = ttl;
         self
     }
 
     /// Keeps the key taken until this long after it was acquired.
     #[must_use]
     pub fn min_hold(mut self, min_hold: Duration) -> Self {
-        self.terms.min_hold = min_hold;
+        self.0.terms.min_hold = min_hold;
         self
     }
 
     /// Counts the lease as lost after this long.
     #[must_use]
     pub fn max_hold(mut self, max_hold: Duration) -> Self {
-        self.terms.max_hold = max_hold;
+        self.0.terms.max_hold = max_hold;
         self
     }
 
     /// Refuses the caller at once if this many callers of its service already wait for the key.
     #[must_use]
     pub fn max_waiters(mut self, max_waiters: usize) -> Self {
-        self.terms.max_waiters = max_waiters.try_into().unwrap_or(u32::MAX);
+        self.0.terms.max_waiters = max_waiters.try_into().unwrap_or(u32::MAX);
         self
     }
 
     /// Whether to go ahead when Redis cannot be reached. By default the service decides.
     #[must_use]
     pub fn fail_open(mut self, fail_open: bool) -> Self {
-        self.fail_open = Some(fail_open);
+        self.0.fail_open = Some(fail_open);
         self
     }
 
@@ -114,7 +118,7 @@ impl MutexElement {
     }
 
     fn mode(mut self, mode: Mode) -> Self {
-        let earlier = std::mem::replace(&mut self.terms.mode, mode);
+        let earlier = std::mem::replace(&mut self.0.terms.mode, mode);
         if earlier != Mode::Exclusive && !earlier.mixes_with(mode) {
             self.note(LockError::config("a lock cannot be both `shared` and have `permits`"));
         }
@@ -132,7 +136,13 @@ impl MutexElement {
             max_waiters: u32::MAX,
             fail_open: false,
         };
-        Self { lock_type, keys: SmallVec::new(), mistake: None, terms, fail_open: None }
+        Self(Box::new(Parts {
+            lock_type,
+            keys: SmallVec::new(),
+            mistake: None,
+            terms,
+            fail_open: None,
+        }))
     }
 
     pub(super) fn keys(self, keys: impl IntoIterator<Item: Display>) -> Self {
@@ -141,12 +151,12 @@ impl MutexElement {
 
     pub(super) fn key(mut self, key: &dyn Display) -> Self {
         let key = self.render(key);
-        self.keys.push(key);
+        self.0.keys.push(key);
         self
     }
 
     pub(super) fn begin_key(mut self) -> Self {
-        self.keys.push(String::new());
+        self.0.keys.push(String::new());
         self
     }
 
@@ -156,7 +166,7 @@ impl MutexElement {
         if part.is_empty() {
             self.note(LockError::invalid_key("a part of the key is empty"));
         }
-        if let Some(key) = self.keys.last_mut() {
+        if let Some(key) = self.0.keys.last_mut() {
             key.extend((!key.is_empty()).then_some(':'));
             for c in part.chars() {
                 key.extend(matches!(c, ':' | '\\').then_some('\\'));
@@ -175,43 +185,54 @@ impl MutexElement {
     }
 
     fn note(&mut self, mistake: LockError) {
-        self.mistake.get_or_insert_with(|| Box::new(mistake));
+        self.0.mistake.get_or_insert_with(|| Box::new(mistake));
+    }
+
+    pub(super) fn set_static_desc(&mut self, desc: &'static str) {
+        self.0.terms.desc = Text::Static(clip_desc(desc));
+    }
+
+    pub(super) fn first_key(&self) -> Option<&str> {
+        self.0.keys.first().map(String::as_str)
+    }
+
+    pub(super) fn terms(&self) -> &Terms {
+        &self.0.terms
     }
 
     /// The terms under a service whose default is `fail_open`.
-    pub(super) fn terms(&self, fail_open: bool) -> Terms {
-        Terms { fail_open: self.fail_open.unwrap_or(fail_open), ..self.terms.clone() }
+    pub(super) fn terms_under(&self, fail_open: bool) -> Terms {
+        Terms { fail_open: self.0.fail_open.unwrap_or(fail_open), ..self.0.terms.clone() }
     }
 
     /// How many bytes of a Redis key come before the caller's own.
     pub(super) fn prefix_len(&self, namespace: &str) -> usize {
-        namespace.len() + self.lock_type.key_prefix().map(str::len).iter().sum::<usize>()
+        namespace.len() + self.0.lock_type.key_prefix().map(str::len).iter().sum::<usize>()
     }
 
     /// The keys as Redis has them, if everything about this element is valid.
-    pub(super) fn redis_keys(&self, namespace: &str) -> Result<SmallVec<[Arc<str>; 1]>, LockError> {
+    pub(super) fn redis_keys(
+        &self,
+        namespace: &str,
+    ) -> Result<impl ExactSizeIterator<Item = Arc<str>>, LockError> {
         self.validate()?;
-        let [prefix, separator] = self.lock_type.key_prefix();
-        Ok(self
-            .keys
-            .iter()
-            .map(|key| [namespace, prefix, separator, key].concat().into())
-            .collect())
+        let [prefix, separator] = self.0.lock_type.key_prefix();
+        Ok(self.0.keys.iter().map(move |key| [namespace, prefix, separator, key].concat().into()))
     }
 
     fn validate(&self) -> Result<(), LockError> {
-        self.lock_type.validate()?;
-        let Terms { mode, ttl, min_hold, max_hold, .. } = self.terms;
-        let longest = self.keys.iter().map(String::len).max().unwrap_or(0);
-        Err(if let Some(mistake) = &self.mistake {
+        self.0.lock_type.validate()?;
+        let Terms { mode, ttl, min_hold, max_hold, .. } = self.0.terms;
+        let longest = self.0.keys.iter().map(String::len).max().unwrap_or(0);
+        Err(if let Some(mistake) = &self.0.mistake {
             (**mistake).clone()
-        } else if self.keys.iter().any(String::is_empty) {
+        } else if self.0.keys.iter().any(String::is_empty) {
             LockError::invalid_key("the key is empty")
         } else if longest > MAX_KEY_BYTES {
             LockError::invalid_key(format!(
                 "the key has {longest} bytes, and the limit is {MAX_KEY_BYTES}"
             ))
-        } else if self.keys.len() > MAX_KEYS {
+        } else if self.0.keys.len() > MAX_KEYS {
             LockError::invalid_key(format!("there are more than {MAX_KEYS} keys"))
         } else if ttl < MIN_TTL {
             LockError::config(format!("ttl is {ttl:?}, and must be at least {MIN_TTL:?}"))
@@ -227,6 +248,6 @@ impl MutexElement {
     }
 }
 
-pub(super) fn clip_desc(desc: &str) -> &str {
+fn clip_desc(desc: &str) -> &str {
     &desc[..desc.floor_char_boundary(MAX_DESC_BYTES)]
 }

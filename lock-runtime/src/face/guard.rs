@@ -1,8 +1,9 @@
 use std::fmt;
 use std::ops::Deref;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+
+use smallvec::SmallVec;
 
 use super::lease::{Hold, Lease};
 use crate::core::{Event, Grant, Loss, Notice, Release, Standing};
@@ -29,8 +30,8 @@ pub(super) enum OnDrop {
 }
 
 impl LockGuard {
-    pub(super) fn new(hold: Hold, on_drop: OnDrop) -> Self {
-        Self { lease: Lease(Arc::new(hold)), on_drop }
+    pub(super) fn new(lease: Lease, on_drop: OnDrop) -> Self {
+        Self { lease, on_drop }
     }
 
     /// A view of this lock that can be cloned and sent elsewhere.
@@ -60,14 +61,13 @@ impl LockGuard {
         let owns = std::mem::replace(&mut self.on_drop, OnDrop::Nothing) != OnDrop::Nothing;
         let (lost, receipts) = hold.session.driver().with(|core, now| {
             let lost = hold.check(core, now).err().map(Box::new);
-            (
-                lost,
-                hold.grants
-                    .iter()
-                    .filter(|_| owns)
-                    .filter_map(|grant| core.close(grant.claim, now))
-                    .collect(),
-            )
+            let mut receipts = SmallVec::new();
+            for grant in hold.grants.iter().filter(|_| owns) {
+                if let Some(receipt) = core.close(grant.claim, now) {
+                    receipts.push(receipt);
+                }
+            }
+            (lost, receipts)
         });
         Unlocking {
             releasing: Releasing::new(hold.session.driver(), receipts),

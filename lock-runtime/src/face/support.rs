@@ -13,9 +13,8 @@ pub use std::result::Result::{Err, Ok};
 
 use super::acquire::{acquire, acquire_blocking};
 pub use super::body::{Guarded, OnLost, Section};
-use super::element::clip_desc;
 use super::{LockGuard, LockService, LockType, MutexElement};
-use crate::model::{LockError, Text};
+use crate::model::LockError;
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a lock key, because it does not implement `Display`",
@@ -70,7 +69,7 @@ pub fn keys(element: MutexElement, keys: impl Keys) -> MutexElement {
 }
 
 pub fn static_desc(mut element: MutexElement, desc: &'static str) -> MutexElement {
-    element.terms.desc = Text::Static(clip_desc(desc));
+    element.set_static_desc(desc);
     element
 }
 

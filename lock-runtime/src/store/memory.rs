@@ -164,6 +164,7 @@ impl Settlement<'_> {
                 holder.until = holder.until.max(now + *lease);
                 if let Some(desc) = desc {
                     (holder.desc, holder.since) = (desc.clone(), now);
+                    return Answer::Granted(self.next_token());
                 }
             }
             (Step::Release { keep, .. }, Some(held)) if !keep.is_zero() => {

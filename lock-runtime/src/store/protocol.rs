@@ -48,7 +48,8 @@ pub(crate) enum Step {
         waiters: usize,
         desc: Text,
     },
-    /// Lengthens a lease, and never shortens one. `desc` names a new caller under the ticket.
+    /// Lengthens a lease, and never shortens one. `desc` names a new caller under the ticket,
+    /// and then the answer is a new token for the callers after it.
     Renew {
         ticket: TicketId,
         lease: Duration,

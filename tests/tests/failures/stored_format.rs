@@ -21,7 +21,7 @@ async fn what_is_written() {
 
     let (lock, mut names) = (r"shop:p_a\:b:c\\", rig.server.call::<Vec<String>>(&["KEYS", "*"]));
     names.sort();
-    assert_eq!(names, [lock, "shop:~bl:fence", &format!("shop:~bl{{5999}}:queue:{lock}")]);
+    assert_eq!(names, [lock, "shop:~bl:fence", &format!("shop:~bl:queue:{lock}")]);
 
     let (value, queue): (String, String) = rig.server.call(&["MGET", lock, &names[2]]);
     let pid = std::process::id().to_string();
@@ -58,7 +58,7 @@ async fn what_is_read() {
     let entry = format!(
         "1700000000000000 {FAR} x 30000 2 00000000000000bb.4294967297 42 old-host a writer"
     );
-    rig.server.run(&["SET", "~bl{2450}:queue:T:a", &entry]);
+    rig.server.run(&["SET", "~bl:queue:T:a", &entry]);
     assert_eq!(rig.locks.inspect(&key("a")).await.unwrap().waiters, 2);
 
     let mut connection = rig.server.connection().unwrap();

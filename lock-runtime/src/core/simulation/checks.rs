@@ -183,6 +183,10 @@ impl World {
         }
         // Only a crash or a late request may leave a key to expire.
         let linger = if self.weather == Weather::Calm { LONGEST_MIN_HOLD } else { LONGEST_TTL };
-        assert_eq!(self.store.live_keys(self.now + linger), 0, "the store has something left");
+        assert_eq!(
+            self.store.live_keys(self.last_served + linger),
+            0,
+            "the store has something left"
+        );
     }
 }

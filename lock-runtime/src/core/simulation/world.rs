@@ -70,6 +70,7 @@ pub struct World {
     storm_ends: Time,
     pub weather: Weather,
     pub now: Time,
+    pub last_served: Time,
     pub store: MemoryStore,
     pub clients: Vec<Client>,
     pub calls: Vec<Call>,
@@ -101,6 +102,7 @@ impl World {
             },
             weather,
             now,
+            last_served: now,
             store: MemoryStore::default(),
             calls: Vec::new(),
             history: HashMap::new(),
@@ -275,6 +277,7 @@ impl World {
     }
 
     fn serve(&mut self, client: usize, request: Request, reply_to: Option<(LaneId, Time)>) {
+        self.last_served = self.now;
         let mut pushes = Vec::new();
         let reply = self.store.apply(
             self.now,
@@ -307,9 +310,8 @@ impl World {
             return;
         }
         let targets = call.keys.iter().map(|key| Target { key: key.clone(), outer: outer(key) });
-        let (core, nested) = (&self.clients[call.client].core, call.parent.is_some());
         let acquisition =
-            Acquisition::new(core, targets, call.terms.clone(), call.timeout, nested, self.now);
+            Acquisition::new(targets, call.terms.clone(), call.timeout, call.parent.is_some());
         (self.calls[index].state, self.calls[index].arrived) =
             (State::Acquiring(Box::new(acquisition)), self.now);
         if self.rng.u32(..6) == 0 {

@@ -43,6 +43,9 @@ pub(super) fn millis(duration: Duration) -> u64 {
 
 /// Holders are stored one to a line, so a description must not break its line.
 pub(super) fn write_desc(desc: &str, out: &mut Vec<u8>) {
+    if !desc.bytes().fold(false, |special, byte| special | matches!(byte, b'\n' | b'\\')) {
+        return out.extend_from_slice(desc.as_bytes());
+    }
     for byte in desc.bytes() {
         match byte {
             b'\n' => out.extend_from_slice(br"\n"),

@@ -29,7 +29,9 @@ impl Layout {
                 "a `{` in the namespace must open a whole hash tag, as in `{shop}:`",
             ));
         }
-        LazyLock::force(&SLOT_TAGS);
+        if cluster {
+            LazyLock::force(&SLOT_TAGS);
+        }
         Ok(Self { prefix: format!("{namespace}~bl"), cluster })
     }
 
@@ -39,17 +41,13 @@ impl Layout {
     }
 
     pub fn queue(&self, key: &str, name: &mut Vec<u8>) {
-        self.tagged(key, name);
+        self.beside(key, name);
         name.extend_from_slice(b":queue:");
         name.extend_from_slice(key.as_bytes());
     }
 
     pub fn counter(&self, key: &str, name: &mut Vec<u8>) {
-        if self.cluster {
-            self.tagged(key, name);
-        } else {
-            name.extend_from_slice(self.prefix.as_bytes());
-        }
+        self.beside(key, name);
         name.extend_from_slice(b":fence");
     }
 
@@ -63,12 +61,15 @@ impl Layout {
         format!("{}:probe", self.prefix)
     }
 
-    fn tagged(&self, key: &str, name: &mut Vec<u8>) {
-        let tag = SLOT_TAGS[usize::from(slot_of(key))];
+    /// The start of a name that is in the same slot as `key`.
+    fn beside(&self, key: &str, name: &mut Vec<u8>) {
         name.extend_from_slice(self.prefix.as_bytes());
-        name.push(b'{');
-        name.extend_from_slice(itoa::Buffer::new().format(tag).as_bytes());
-        name.push(b'}');
+        if self.cluster {
+            let tag = SLOT_TAGS[usize::from(slot_of(key))];
+            name.push(b'{');
+            name.extend_from_slice(itoa::Buffer::new().format(tag).as_bytes());
+            name.push(b'}');
+        }
     }
 }
 
@@ -90,6 +91,18 @@ mod tests {
         for slot in 0..SLOTS {
             assert_eq!(slot_of(&SLOT_TAGS[usize::from(slot)].to_string()), slot);
         }
+    }
+
+    #[test]
+    fn cluster_names_are_those_of_format_1() {
+        let (layout, mut queue, mut counter) =
+            (Layout::new("n:", true).unwrap(), Vec::new(), Vec::new());
+        layout.queue("n:T:a", &mut queue);
+        layout.counter("n:T:a", &mut counter);
+        assert_eq!(
+            [queue, counter],
+            ["n:~bl{12984}:queue:n:T:a".as_bytes(), b"n:~bl{12984}:fence"]
+        );
     }
 
     #[test]

@@ -89,8 +89,11 @@ function verbs.renew(step)
   local holder = holder_of[client .. '.' .. ticket]
   if not holder then return GONE end
   holder.ends, changed = math.max(holder.ends, now + lease), true
-  if renamed ~= '' then holder.card, holder.since = process .. ' ' .. desc, now end
-  return DONE
+  if renamed == '' then return DONE end
+  holder.card, holder.since = process .. ' ' .. desc, now
+  if not counter_key then return DONE end
+  token = token + 1
+  return token
 end
 
 function verbs.release(step)
