@@ -1,3 +1,7 @@
+use std::collections::BTreeMap;
+
+use redis::Value;
+
 use crate::{Server, eventually};
 
 const PRIMARIES: usize = 3;
@@ -68,10 +72,17 @@ impl Cluster {
             info.contains("cluster_state:ok")
                 && info.contains("cluster_slots_ok:16384")
                 && nodes.matches("slave").count() == replicas
-                && !nodes.contains("fail,")
-                && !nodes.contains("fail ")
+                && !["fail,", "fail ", "fail?"].iter().any(|flag| nodes.contains(flag))
                 && (replicas == 0 || server.is_synced_replica() || server.is_replicated(1))
         })
+    }
+
+    /// Waits until the cluster is whole, and every node has the same primary for each slot.
+    pub fn settle(&self) {
+        eventually("the nodes agree", || {
+            let maps: Vec<_> = self.servers.iter().map(slot_map).collect();
+            maps.iter().all(|map| map.is_some() && *map == maps[0]) && self.is_whole()
+        });
     }
 
     pub fn url(&self) -> String {
@@ -124,6 +135,13 @@ impl Migration<'_> {
             server.run(&["CLUSTER", "SETSLOT", &self.slot, "NODE", &node_id(self.to)]);
         }
     }
+}
+
+/// The first slot of each range, and the port of its primary.
+fn slot_map(server: &Server) -> Option<BTreeMap<u16, u16>> {
+    let ranges: Vec<Vec<Value>> = server.try_call(&["CLUSTER", "SLOTS"]).ok()?;
+    let number = |value| redis::from_redis_value_ref(value).ok();
+    ranges.iter().map(|range| number(&range[0]).zip(number(&range[2].as_sequence()?[1]))).collect()
 }
 
 fn node_id(server: &Server) -> String {

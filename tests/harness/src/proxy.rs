@@ -1,7 +1,10 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::time::{Duration, Instant};
+
+const HOST: &str = "127.0.0.1";
 
 /// What a [`Proxy`] does with traffic. Bytes that are held back go on, in order, afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +28,44 @@ pub struct Proxy {
 struct Shared {
     state: Mutex<State>,
     changed: Condvar,
+    aliases: Vec<Alias>,
+}
+
+/// A server's address as a reply spells it, and its proxy's.
+#[derive(Clone)]
+struct Alias {
+    server: String,
+    proxy: String,
+}
+
+impl Alias {
+    /// As in a redirection, in `CLUSTER SLOTS`, and in a sentinel's answer.
+    fn all(server: u16, proxy: u16) -> [Self; 3] {
+        assert_eq!(server.ilog10(), proxy.ilog10(), "a reply must keep its length");
+        [":", "\r\n:", "\r\n$5\r\n"].map(|between| Self {
+            server: format!("{HOST}{between}{server}"),
+            proxy: format!("{HOST}{between}{proxy}"),
+        })
+    }
+}
+
+/// Replies that name servers are short text, and so arrive in one chunk.
+fn translate(chunk: &[u8], aliases: &[Alias]) -> Vec<u8> {
+    match str::from_utf8(chunk) {
+        Ok(text) if text.contains(HOST) => {
+            let rename = |text: String, alias: &Alias| text.replace(&alias.server, &alias.proxy);
+            aliases.iter().fold(text.to_owned(), rename).into_bytes()
+        }
+        _ => chunk.to_vec(),
+    }
+}
+
+fn listen() -> TcpListener {
+    TcpListener::bind((HOST, 0)).unwrap()
+}
+
+fn port_of(listener: &TcpListener) -> u16 {
+    listener.local_addr().unwrap().port()
 }
 
 struct State {
@@ -41,10 +82,25 @@ enum Direction {
 
 impl Proxy {
     pub fn to(target: u16) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::serve(listen(), target, Vec::new())
+    }
+
+    /// A proxy for each of the ports of one deployment. Where a reply names one of those servers,
+    /// it names the proxy instead, so a Sentinel or Cluster client never gets round them.
+    pub fn to_all(targets: &[u16]) -> Vec<Self> {
+        let listeners: Vec<_> = targets.iter().map(|&target| (listen(), target)).collect();
+        let aliases: Vec<_> = listeners
+            .iter()
+            .flat_map(|(listener, target)| Alias::all(*target, port_of(listener)))
+            .collect();
+        let serve = |(listener, target)| Self::serve(listener, target, aliases.clone());
+        listeners.into_iter().map(serve).collect()
+    }
+
+    fn serve(listener: TcpListener, target: u16, aliases: Vec<Alias>) -> Self {
         let state = Mutex::new(State { flow: Flow::Open, stopped: false, sockets: Vec::new() });
-        let shared = Arc::new(Shared { state, changed: Condvar::new() });
-        let proxy = Self { port: listener.local_addr().unwrap().port(), shared: shared.clone() };
+        let shared = Arc::new(Shared { state, changed: Condvar::new(), aliases });
+        let proxy = Self { port: port_of(&listener), shared: shared.clone() };
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let mut state = shared.state.lock().unwrap();
@@ -52,7 +108,7 @@ impl Proxy {
                     return;
                 }
                 if state.flow != Flow::Cut
-                    && let Ok(server) = TcpStream::connect(("127.0.0.1", target))
+                    && let Ok(server) = TcpStream::connect((HOST, target))
                 {
                     let [client, server] = [client, server].map(Arc::new);
                     state.sockets.retain(|socket| socket.strong_count() > 0);
@@ -89,19 +145,37 @@ impl Drop for Proxy {
     fn drop(&mut self) {
         self.set(Flow::Cut);
         self.shared.state.lock().unwrap().stopped = true;
-        let _ = TcpStream::connect(("127.0.0.1", self.port));
+        let _ = TcpStream::connect((HOST, self.port));
     }
 }
 
-/// One thread reads and another writes, so that a delay does not add up over a pipeline.
+/// One thread reads and another writes, so that a delay does not add up over a pipeline. While
+/// nothing is held back the reader writes too, which saves a thread switch for each chunk.
 fn relay(shared: Arc<Shared>, from: Arc<TcpStream>, to: Arc<TcpStream>, direction: Direction) {
     let _ = to.set_nodelay(true);
     let (sender, chunks) = mpsc::channel();
-    std::thread::spawn(move || {
-        let mut buffer = [0; 16 * 1024];
-        while let Ok(length @ 1..) = (&*from).read(&mut buffer)
-            && sender.send((Instant::now(), buffer[..length].to_vec())).is_ok()
-        {}
+    let backlog = Arc::new(AtomicUsize::new(0));
+    std::thread::spawn({
+        let (shared, to, backlog) = (shared.clone(), to.clone(), backlog.clone());
+        move || {
+            let mut buffer = [0; 16 * 1024];
+            while let Ok(length @ 1..) = (&*from).read(&mut buffer) {
+                let chunk = match direction {
+                    Direction::Replies => translate(&buffer[..length], &shared.aliases),
+                    Direction::Requests => buffer[..length].to_vec(),
+                };
+                let is_open = shared.state.lock().unwrap().flow == Flow::Open;
+                let passed = if is_open && backlog.load(Ordering::SeqCst) == 0 {
+                    (&*to).write_all(&chunk).is_ok()
+                } else {
+                    backlog.fetch_add(1, Ordering::SeqCst);
+                    sender.send((Instant::now(), chunk)).is_ok()
+                };
+                if !passed {
+                    break;
+                }
+            }
+        }
     });
     std::thread::spawn(move || {
         for (read_at, chunk) in chunks {
@@ -117,6 +191,7 @@ fn relay(shared: Arc<Shared>, from: Arc<TcpStream>, to: Arc<TcpStream>, directio
             if (&*to).write_all(&chunk).is_err() {
                 break;
             }
+            backlog.fetch_sub(1, Ordering::SeqCst);
         }
         let _ = to.shutdown(Shutdown::Write);
     });

@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+
 use crate::{Server, eventually};
 
 /// A primary, its replicas, and three sentinels that know it as `main`.
@@ -57,12 +59,45 @@ impl Sentinels {
         self.servers.iter().position(|server| server.port() == port).unwrap()
     }
 
+    /// Waits until the sentinels agree on a primary that every other server follows. It demotes a
+    /// former primary itself, which the sentinels would do only after some ten seconds.
+    pub fn settle(&self) {
+        eventually("the servers follow one primary", || {
+            let Some(primary) = self.undisputed_primary() else { return false };
+            let port = primary.port().to_string();
+            let follows = |server: &Server| {
+                if server.info("master_port").as_ref() != Some(&port) {
+                    let _ = server.try_call::<()>(&["REPLICAOF", "127.0.0.1", &port]);
+                }
+                server.is_synced_replica()
+            };
+            self.servers.iter().filter(|server| server.port() != primary.port()).all(follows)
+                && primary.is_replicated(self.servers.len() as u32 - 1)
+        });
+    }
+
+    /// The primary, unless a sentinel doubts it, names another, or is replacing it.
+    fn undisputed_primary(&self) -> Option<&Server> {
+        let opinion = |sentinel: &Server| {
+            let state: HashMap<String, String> =
+                sentinel.try_call(&["SENTINEL", "MASTER", "main"]).ok()?;
+            state["port"].parse::<u16>().ok().filter(|_| state["flags"] == "master")
+        };
+        let opinions: Vec<_> = self.sentinels.iter().map(opinion).collect();
+        let is_named = |server: &&Server| opinions.iter().all(|&port| port == Some(server.port()));
+        self.servers.iter().find(is_named).filter(|server| server.is_primary())
+    }
+
     /// Promotes a replica while the primary still runs.
     pub fn force_failover(&self) {
         let old = self.primary();
-        eventually("a failover begins", || {
-            self.sentinels[0].try_call::<()>(&["SENTINEL", "FAILOVER", "main"]).is_ok()
+        // A sentinel refuses while a failover is under way, and abandons one that is slow.
+        eventually("another server is the primary", || {
+            let replaced = self.primary() != old;
+            if !replaced && self.undisputed_primary().is_some() && self.primary() == old {
+                let _ = self.sentinels[0].try_call::<()>(&["SENTINEL", "FAILOVER", "main"]);
+            }
+            replaced
         });
-        eventually("another server is the primary", || self.primary() != old);
     }
 }
