@@ -1,0 +1,68 @@
+//! A short fault run on each deployment, and the evidence that a run can fail.
+
+use std::process::Command;
+
+use lock_harness::{Cluster, Flow, Proxy, Sentinels, Server, eventually};
+use lock_runtime::{LockError, LockService, LockType, MutexElement};
+
+/// Whether it passed, and what it printed.
+fn fault_run(arguments: &str) -> (bool, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_fault-run"));
+    let output = command.args(arguments.split(' ')).output().unwrap();
+    let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.success(), printed)
+}
+
+#[test]
+fn the_promises_hold_under_every_kind_of_fault() {
+    let (passed, printed) = fault_run("--faults 10 --acquisitions 1000");
+    assert!(passed, "{printed}");
+    let kinds = "worker-killed worker-frozen worker-cut-off server-cut-off server-frozen \
+                 server-killed server-wiped replica-killed sentinel-killed primary-killed \
+                 primary-frozen failover-forced slot-migrated";
+    for kind in kinds.split(' ') {
+        assert!(printed.contains(kind), "no {kind} in\n{printed}");
+    }
+}
+
+#[test]
+fn the_run_fails_without_the_lock() {
+    let (passed, printed) = fault_run(
+        "--without-lock --deployments standalone --faults 1 --acquisitions 5000 --seed 7",
+    );
+    assert!(!passed, "{printed}");
+    for finding in ["LostUpdate", "Overlap", "TooManyPermits", "FAILED with seed 7"] {
+        assert!(printed.contains(finding), "no {finding} in\n{printed}");
+    }
+}
+
+/// The client starts from the last server, and has to be told of the others.
+fn assert_discovered_servers_can_be_cut_off(servers: &[&Server], url: impl Fn(u16) -> String) {
+    let ports: Vec<_> = servers.iter().map(|server| server.port()).collect();
+    let proxies = Proxy::to_all(&ports);
+    let (seed, discovered) = proxies.split_last().unwrap();
+    let locks = LockService::builder(url(seed.port())).build().unwrap();
+    // In a Cluster, this key belongs to the first node.
+    let mutex = MutexElement::new(LockType::new("T").prefix(""), "b");
+    let lock = || locks.lock_blocking(&mutex, std::time::Duration::ZERO);
+
+    eventually("a lock is granted", || lock().is_ok());
+    discovered.iter().for_each(|proxy| proxy.set(Flow::Cut));
+    assert!(matches!(lock(), Err(LockError::Unavailable { .. })));
+}
+
+#[test]
+fn a_cluster_client_cannot_get_round_its_proxies() {
+    let cluster = Cluster::start();
+    assert_discovered_servers_can_be_cut_off(&Vec::from_iter(&cluster.servers), |port| {
+        format!("redis+cluster://127.0.0.1:{port}")
+    });
+}
+
+#[test]
+fn a_sentinel_client_cannot_get_round_its_proxies() {
+    let Sentinels { servers, sentinels } = &Sentinels::start(0);
+    assert_discovered_servers_can_be_cut_off(&[&servers[0], &sentinels[0]], |port| {
+        format!("redis+sentinel://127.0.0.1:{port}/main")
+    });
+}
