@@ -16,7 +16,7 @@ const DENIALS: [&str; 7] = [
     "protected mode",
     "received fatal alert",
 ];
-const OUTAGES: [&str; 11] = [
+const OUTAGES: [&str; 12] = [
     "LOADING",
     "READONLY",
     "OOM",
@@ -28,6 +28,7 @@ const OUTAGES: [&str; 11] = [
     "UNBLOCKED",
     "max number of clients",
     "cluster is down",
+    "WAIT cannot be used with replica",
 ];
 const MISTAKES: [&str; 3] = ["invalid peer certificate", "corrupt message", "DB index"];
 
