@@ -79,6 +79,6 @@ pub fn schedule(topology: Topology, mut rng: Rng) -> impl Iterator<Item = Blow> 
         key: Key(rng.u16(..Key::LONG.end)),
         flow: flows[rng.usize(..flows.len())],
         length: Duration::from_millis(rng.u64(50..800)),
-        calm: Duration::from_millis(rng.u64(200..600)),
+        calm: Duration::from_millis(rng.u64(..300)),
     })
 }

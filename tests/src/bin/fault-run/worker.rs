@@ -120,7 +120,7 @@ impl Call {
             keys,
             stay,
             min_hold: sometimes(50, 10..40),
-            cancel_after: sometimes(12, 0..stay.as_millis() as u64 + 5),
+            cancel_after: sometimes(10, 0..stay.as_millis() as u64 + 15),
             timeout: if rng.u8(..8) == 0 {
                 Duration::ZERO
             } else {
