@@ -15,7 +15,7 @@ fn fault_run(arguments: &str) -> (bool, String) {
 
 #[test]
 fn the_promises_hold_under_every_kind_of_fault() {
-    let (passed, printed) = fault_run("--faults 10 --acquisitions 1000");
+    let (passed, printed) = fault_run("--faults 10 --acquisitions 1000 --spread-callers 1");
     assert!(passed, "{printed}");
     let kinds = "worker-killed worker-frozen worker-cut-off server-cut-off server-frozen \
                  server-killed server-wiped replica-killed sentinel-killed primary-killed \
@@ -28,7 +28,7 @@ fn the_promises_hold_under_every_kind_of_fault() {
 #[test]
 fn the_run_fails_without_the_lock() {
     let (passed, printed) = fault_run(
-        "--without-lock --deployments standalone --faults 1 --acquisitions 5000 --seed 7",
+        "--without-lock --deployments standalone --faults 1 --spread-callers 0 --acquisitions 5000 --seed 7",
     );
     assert!(!passed, "{printed}");
     for finding in ["LostUpdate", "Overlap", "TooManyPermits", "FAILED with seed 7"] {

@@ -8,6 +8,7 @@ use tempfile::NamedTempFile;
 
 use crate::deployment::Deployment;
 use crate::history::{History, JournalReader, WORKERS};
+use crate::worker::Workload;
 
 pub struct Crew {
     pub members: Vec<Member>,
@@ -34,7 +35,7 @@ struct Recipe {
     url: String,
     replica_acks: u32,
     ledger_url: String,
-    without_lock: bool,
+    workload: Workload,
 }
 
 impl Recipe {
@@ -43,7 +44,7 @@ impl Recipe {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.arg("worker").arg(self.index.to_string()).arg(self.seeds.u64(..).to_string());
         command.arg(&self.url).arg(self.replica_acks.to_string()).arg(&self.ledger_url);
-        command.arg(file.path()).args(self.without_lock.then_some("--without-lock"));
+        command.arg(file.path()).args(self.workload.arguments());
         let journal = JournalReader::open(file.path());
         Life { process: Process::spawn(&mut command), journal, _file: file }
     }
@@ -53,7 +54,7 @@ impl Crew {
     pub fn start(
         deployment: &Deployment,
         ledger_url: &str,
-        without_lock: bool,
+        workload: Workload,
         rng: &mut Rng,
     ) -> Self {
         let member = |index| {
@@ -64,7 +65,7 @@ impl Crew {
                 url: deployment.url_through(&proxies),
                 replica_acks: deployment.replica_acks(),
                 ledger_url: ledger_url.to_owned(),
-                without_lock,
+                workload,
             };
             Member { proxies, life: recipe.spawn(), recipe }
         };

@@ -12,6 +12,7 @@ use crate::deployment::{Deployment, Topology};
 use crate::faults::inflict;
 use crate::history::Moment;
 use crate::schedule::schedule;
+use crate::worker::Workload;
 use crate::{ledger, name};
 
 /// Far longer than a lease or a place in a queue lasts, even on a busy machine.
@@ -30,16 +31,15 @@ pub struct Plan {
     /// Decides the faults and each worker's calls, but not their timing
     #[arg(long, default_value_t = fastrand::u64(..), hide_default_value = true)]
     pub seed: u64,
-    /// Runs the workers with no lock and no fence, to show that the checks can fail
-    #[arg(long)]
-    without_lock: bool,
+    #[command(flatten)]
+    workload: Workload,
 }
 
 pub fn run(topology: Topology, plan: &Plan) -> Verdict {
     let mut rng = Rng::with_seed(plan.seed.wrapping_add(topology as u64));
     let ledger = Server::start();
     let mut deployment = Deployment::start(topology);
-    let mut crew = Crew::start(&deployment, &ledger.url(), plan.without_lock, &mut rng);
+    let mut crew = Crew::start(&deployment, &ledger.url(), plan.workload, &mut rng);
     assert!(progresses(&mut crew, Moment::now()), "the workers get no locks before any fault");
 
     // This ends, because each turn either adds acquisitions or is the last.

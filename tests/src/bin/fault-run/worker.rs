@@ -19,7 +19,7 @@ use crate::ledger::Ledger;
 
 const TTL: Duration = Duration::from_millis(400);
 const IO_TIMEOUT: Duration = Duration::from_millis(250);
-const CALLERS: [(Pace, usize); 3] = [(Pace::Hot, 4), (Pace::Long, 1), (Pace::Spread, 12)];
+const HOT_CALLERS: usize = 4;
 const CONFIRM_INTERVAL: Duration = Duration::from_millis(5);
 const PAUSE_AFTER_MISS: Duration = Duration::from_millis(5);
 
@@ -31,8 +31,25 @@ pub struct Orders {
     replica_acks: u32,
     ledger_url: String,
     journal: PathBuf,
+    #[command(flatten)]
+    workload: Workload,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Workload {
+    /// Callers in each worker, besides those on contended keys, that spread over hundreds of keys
+    #[arg(long, default_value_t = 12)]
+    spread_callers: u8,
+    /// Runs the workers with no lock and no fence, to show that the checks can fail
     #[arg(long)]
     without_lock: bool,
+}
+
+impl Workload {
+    pub fn arguments(self) -> impl Iterator<Item = String> {
+        let without_lock = self.without_lock.then(|| "--without-lock".to_owned());
+        without_lock.into_iter().chain([format!("--spread-callers={}", self.spread_callers)])
+    }
 }
 
 struct Worker {
@@ -72,13 +89,18 @@ pub async fn work(orders: Orders) {
         LockService::builder(&orders.url).io_timeout(IO_TIMEOUT).replica_acks(orders.replica_acks);
     let worker = Arc::new(Worker {
         index: orders.index,
-        locks: (!orders.without_lock).then(|| builder.build().unwrap()),
+        locks: (!orders.workload.without_lock).then(|| builder.build().unwrap()),
         ledger: Ledger::connect(&orders.ledger_url).await,
         journal: Journal::open(&orders.journal),
         resting: AtomicBool::new(false),
     });
     let mut rng = Rng::with_seed(orders.seed);
-    let paces = CALLERS.into_iter().flat_map(|(pace, count)| std::iter::repeat_n(pace, count));
+    let counts = [
+        (Pace::Hot, HOT_CALLERS),
+        (Pace::Long, 1),
+        (Pace::Spread, orders.workload.spread_callers.into()),
+    ];
+    let paces = counts.into_iter().flat_map(|(pace, count)| std::iter::repeat_n(pace, count));
     let callers: JoinSet<()> =
         paces.map(|pace| worker.clone().keep_calling(pace, rng.fork())).collect();
 
