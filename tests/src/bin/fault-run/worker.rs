@@ -38,6 +38,8 @@ pub struct Orders {
 #[derive(Clone, Copy, clap::Args)]
 pub struct Workload {
     /// Callers in each worker, besides those on contended keys, that spread over hundreds of keys
+    ///
+    /// With more than the machine can serve, replies outlast the I/O timeout and progress stops.
     #[arg(long, default_value_t = 12)]
     spread_callers: u8,
     /// Runs the workers with no lock and no fence, to show that the checks can fail
