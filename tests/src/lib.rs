@@ -1,6 +1,8 @@
 //! What the black-box suites share.
 
 mod backend;
+#[cfg(doctest)]
+mod manual;
 
 use std::time::{Duration, Instant};
 
