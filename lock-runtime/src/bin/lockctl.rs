@@ -1,1 +1,5 @@
-fn main() {}
+//! Looks at locks, breaks them, and runs commands under them.
+
+fn main() -> std::process::ExitCode {
+    lock_runtime::cli::main()
+}

@@ -37,15 +37,16 @@ impl fmt::Debug for Text {
 /// Displays text with whatever could steer a terminal or forge a log line escaped.
 pub(crate) struct Plain<'a>(pub &'a str);
 
+impl Plain<'_> {
+    pub fn escapes(c: char) -> bool {
+        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    }
+}
+
 impl fmt::Display for Plain<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|c| {
-            let moves_text = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-            if c.is_control() || moves_text {
-                write!(f, "{}", c.escape_default())
-            } else {
-                f.write_char(c)
-            }
+            if Self::escapes(c) { write!(f, "{}", c.escape_default()) } else { f.write_char(c) }
         })
     }
 }

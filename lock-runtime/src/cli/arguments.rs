@@ -1,0 +1,108 @@
+//! The command line.
+
+use clap::{Args, Parser, Subcommand};
+
+use super::exit::Exit;
+use super::output::{self, Format};
+use super::release::Release;
+use crate::LockType;
+
+const EXIT_STATUSES: &str = "\
+Exit status:
+    0  done
+    1  release did not release, or doctor found a fault
+   75  run: the lock is busy
+   76  run: the lease was lost, and the command was stopped
+  125  lockctl failed: bad arguments, or Redis cannot be used
+  126  run: the command cannot be started
+  127  run: the command was not found
+Otherwise run exits as its command did, or with 128+N if signal N ended it.";
+
+/// Looks at business locks in Redis, breaks them, and runs commands under them
+#[derive(Parser)]
+#[command(name = "lockctl", version, after_help = EXIT_STATUSES)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub options: Options,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Options {
+    /// Required: redis://host:port, redis+cluster://host:port,.. or redis+sentinel://host:port,../name
+    #[arg(long, global = true, env = "REDIS_URL", hide_env_values = true)]
+    pub url: Option<String>,
+    /// The service's namespace, which goes before every key
+    #[arg(long, global = true)]
+    pub namespace: Option<String>,
+    /// The lock type's key prefix, if it is not "TYPE:"
+    #[arg(long, global = true)]
+    pub prefix: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Log waiting, connection trouble and losses to standard error
+    #[arg(long, short, global = true)]
+    pub verbose: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the held locks of a type
+    List {
+        /// The lock type's name
+        #[arg(value_name = "TYPE")]
+        lock_type: LockType,
+    },
+    /// Show who holds a lock, and how many wait for it
+    Show(Lock),
+    /// Take a lock from its holders, after showing them and asking
+    Release(Release),
+    /// Run a command under a lock, with the fencing token in $LOCK_FENCE
+    #[cfg(unix)]
+    #[command(after_help = EXIT_STATUSES)]
+    Run(super::run::Run),
+    /// Check that Redis is fit for locks, and say how to fix what is not
+    Doctor,
+}
+
+#[derive(Args, Clone)]
+pub struct Lock {
+    /// The lock type's name
+    #[arg(value_name = "TYPE")]
+    pub lock_type: LockType,
+    /// The key, without the namespace and the prefix
+    #[arg(allow_negative_numbers = true)]
+    pub key: String,
+}
+
+impl Arguments {
+    /// Prints the help or the mistake if there is nothing to do.
+    pub fn read() -> Result<Self, Exit> {
+        Self::try_parse().map_err(|error| {
+            if error.use_stderr() {
+                output::to_stderr(&without_urls(error.to_string()));
+                return Exit::Failed;
+            }
+            output::print(&error.to_string()).map_or(Exit::Failed, |()| Exit::Done)
+        })
+    }
+}
+
+/// clap quotes a misplaced argument, and a URL may hold a password.
+fn without_urls(message: String) -> String {
+    std::env::args_os().fold(message, |message, argument| {
+        match argument.to_string_lossy().split_once("://") {
+            Some((_, rest)) => message.replace(&format!("://{rest}"), "://..."),
+            None => message,
+        }
+    })
+}
+
+impl Options {
+    pub fn format(&self) -> Format {
+        if self.json { Format::Json } else { Format::Text }
+    }
+}

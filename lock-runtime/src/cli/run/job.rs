@@ -1,0 +1,114 @@
+//! The command, in a process group of its own so that a signal reaches its children too.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+
+use super::signals::Signals;
+use super::terminal::Terminal;
+use crate::cli::exit::{Exit, Failure};
+
+/// No signal says that a group has emptied, or that `lockctl` has come to the foreground.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+pub struct Job {
+    /// The command's process id, and so its group's.
+    leader: Pid,
+    changes: Signals,
+    terminal: Option<Terminal>,
+    wants_terminal: bool,
+    exit: Option<Exit>,
+}
+
+impl Job {
+    pub fn start(command: &[OsString], fence: i64) -> Result<Self, Failure> {
+        let mut changes = Signals::default();
+        changes.catch(&[Signal::SIGCHLD])?;
+        let spawned = Command::new(&command[0])
+            .args(&command[1..])
+            .env("LOCK_FENCE", fence.to_string())
+            .process_group(0)
+            .spawn();
+        let child = spawned.map_err(|error| {
+            let missing = error.kind() == io::ErrorKind::NotFound;
+            let exit = if missing { Exit::NotFound } else { Exit::CannotStart };
+            Failure::new(exit, format!("cannot run {}: {error}", command[0].display()))
+        })?;
+        Ok(Self {
+            leader: Pid::from_raw(child.id().cast_signed()),
+            changes,
+            terminal: Terminal::open(),
+            // In a pipeline a pager may need it, so there the command gets it only by using it.
+            wants_terminal: io::stdin().is_terminal() && io::stdout().is_terminal(),
+            exit: None,
+        })
+    }
+
+    /// Waits until the command itself has ended. It is cancel-safe.
+    pub async fn wait(&mut self) -> Result<Exit, Failure> {
+        loop {
+            if let Some(exit) = self.exit {
+                return Ok(exit);
+            }
+            let flags = WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED;
+            let status = waitpid(self.leader, Some(flags)).map_err(|error| {
+                Failure::new(Exit::Failed, format!("cannot read the command's status: {error}"))
+            })?;
+            match status {
+                WaitStatus::Exited(_, status) => self.exit = Some(Exit::Command(status as u8)),
+                WaitStatus::Signaled(_, signal, _) => self.exit = Some(Exit::Signal(signal as u8)),
+                // Ctrl-Z would leave the lock held for a command that does nothing.
+                WaitStatus::Stopped(_, Signal::SIGTSTP) => self.signal(Signal::SIGCONT),
+                WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU) => {
+                    self.wants_terminal = true
+                }
+                _ => self.await_change().await,
+            }
+        }
+    }
+
+    async fn await_change(&mut self) {
+        if self.wants_terminal && self.terminal.as_mut().is_some_and(|tty| tty.lend(self.leader)) {
+            self.wants_terminal = false;
+            self.signal(Signal::SIGCONT);
+        }
+        tokio::select! {
+            _ = self.changes.next() => {}
+            () = tokio::time::sleep(POLL_INTERVAL), if self.wants_terminal => {}
+        }
+    }
+
+    pub fn pass_on(&self, signal: Signal) {
+        self.signal(signal);
+        // A suspended process acts on a signal only once it runs again.
+        self.signal(Signal::SIGCONT);
+    }
+
+    /// Ends the whole group: with TERM, and with KILL if any of it is left after `patience`.
+    pub async fn stop(&mut self, patience: Duration) -> Result<(), Failure> {
+        self.pass_on(Signal::SIGTERM);
+        let all_ended = async {
+            self.wait().await?;
+            while killpg(self.leader, None).is_ok() {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+            Ok::<_, Failure>(())
+        };
+        if let Ok(Ok(())) = tokio::time::timeout(patience, all_ended).await {
+            return Ok(());
+        }
+        self.signal(Signal::SIGKILL);
+        self.wait().await.map(drop)
+    }
+
+    fn signal(&self, signal: Signal) {
+        // The group may have just ended, and `wait` reports that.
+        let _ = killpg(self.leader, signal);
+    }
+}

@@ -1,0 +1,124 @@
+//! `lockctl run`.
+
+mod job;
+mod signals;
+mod terminal;
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use super::arguments::Lock;
+use super::exit::{Exit, Failure};
+use super::output;
+use super::target::Target;
+use crate::{Lease, MutexElement};
+use job::Job;
+use signals::Signals;
+
+/// While the command runs, these go to it. Before that, they end the wait for the lock.
+const PASSED_ON: [Signal; 5] =
+    [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGUSR2];
+
+/// These would suspend `lockctl`, whose lease would then run out under the command.
+const SUSPENDING: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
+
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    lock: Lock,
+    /// How long to wait for the lock: 5 (seconds), 250ms, "1m 30s" or forever; 0 tries once
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "0")]
+    timeout: Duration,
+    /// The lease: how long a dead lockctl blocks others
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "30s")]
+    ttl: Duration,
+    /// Keep the key taken until this long after it was acquired
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    min_hold: Option<Duration>,
+    /// Count the lease as lost after this long
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    max_hold: Option<Duration>,
+    /// Once the lease is lost, how long the command has between TERM and KILL
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5s")]
+    kill_after: Duration,
+    /// Run beside other shared holders only
+    #[arg(long, conflicts_with = "permits")]
+    shared: bool,
+    /// Run as one of at most N holders
+    #[arg(long, value_name = "N")]
+    permits: Option<usize>,
+    /// What others are told about this holder [default: the program's name]
+    #[arg(long, value_name = "TEXT")]
+    desc: Option<String>,
+    /// The program and its arguments. No shell reads them
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    match text.parse::<f64>() {
+        _ if text == "forever" => Ok(Duration::MAX),
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
+        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
+    }
+}
+
+impl Run {
+    fn mutex(&self, target: &Target) -> MutexElement {
+        // Anyone who is refused sees the description, and arguments may hold secrets.
+        let program = || format!("lockctl run {}", self.command[0].display());
+        let mutex = target
+            .mutex(self.lock.clone())
+            .desc(self.desc.clone().unwrap_or_else(program))
+            .ttl(self.ttl)
+            .min_hold(self.min_hold.unwrap_or_default())
+            .max_hold(self.max_hold.unwrap_or(Duration::MAX));
+        match self.permits {
+            Some(permits) => mutex.permits(permits),
+            None if self.shared => mutex.shared(),
+            None => mutex,
+        }
+    }
+}
+
+pub async fn run(target: &Target, run: Run) -> Result<Exit, Failure> {
+    let (mutex, mut signals) = (run.mutex(target), Signals::default());
+    signals.catch(&PASSED_ON)?;
+    let guard = tokio::select! {
+        biased;
+        signal = signals.next() => return Ok(Exit::Signal(signal as u8)),
+        guard = target.service.lock(&mutex, run.timeout) => guard?,
+    };
+    let outcome = supervise(&run, &guard, signals).await;
+    match (outcome, guard.unlock().await) {
+        (Ok(Exit::Lost), Err(loss)) => {
+            Err(Failure::new(Exit::Lost, format!("{loss}; the command was stopped")))
+        }
+        // A command that ran to its end keeps its status, as an annotated function does.
+        (outcome, unlocked) => {
+            unlocked.unwrap_or_else(output::note);
+            outcome
+        }
+    }
+}
+
+/// Returns once the command has ended.
+async fn supervise(run: &Run, lease: &Lease, mut signals: Signals) -> Result<Exit, Failure> {
+    // A signal stays caught after its listener has gone.
+    Signals::default().catch(&SUSPENDING)?;
+    let mut job = Job::start(&run.command, lease.fence())?;
+    // Only now, so that under `nohup` the command inherits that HUP is ignored.
+    signals.catch(&[Signal::SIGHUP])?;
+    loop {
+        tokio::select! {
+            biased;
+            exit = job.wait() => return exit,
+            () = lease.lost() => break,
+            signal = signals.next() => job.pass_on(signal),
+        }
+    }
+    job.stop(run.kill_after).await?;
+    Ok(Exit::Lost)
+}

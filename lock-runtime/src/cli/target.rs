@@ -1,0 +1,76 @@
+//! The Redis that the options name, and the keys in it.
+
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+
+use super::arguments::{Lock, Options};
+use super::exit::{Exit, Failure};
+use crate::{LockError, LockService, LockType, MutexElement};
+
+/// Longer than a service's: an operator may be far from Redis, and would rather wait than fail.
+const IO_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Target {
+    pub service: LockService,
+    prefix: Option<String>,
+}
+
+pub struct Primary {
+    pub address: String,
+    pub connection: MultiplexedConnection,
+}
+
+impl Target {
+    pub fn new(options: &Options) -> Result<Self, Failure> {
+        let url = options.url.as_deref().filter(|url| !url.is_empty()).ok_or_else(|| {
+            Failure::new(Exit::Failed, "no Redis is named: give --url, or set REDIS_URL")
+        })?;
+        let service = LockService::builder(url)
+            .namespace(options.namespace.clone().unwrap_or_default())
+            .io_timeout(IO_TIMEOUT)
+            .build()?;
+        Ok(Self { service, prefix: options.prefix.clone() })
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.service.0.namespace
+    }
+
+    pub fn mutex(&self, Lock { lock_type, key }: Lock) -> MutexElement {
+        MutexElement::new(self.prefixed(lock_type), key)
+    }
+
+    /// What every Redis key of the type starts with.
+    pub fn stem(&self, lock_type: LockType) -> String {
+        format!("{}{}", self.namespace(), self.prefixed(lock_type).key_prefix().concat())
+    }
+
+    fn prefixed(&self, lock_type: LockType) -> LockType {
+        self.prefix.iter().fold(lock_type, LockType::with_prefix)
+    }
+
+    /// The service knows its primaries only once a request has had its answer.
+    pub async fn primaries(&self) -> Result<Vec<Primary>, LockError> {
+        let router = self.service.0.handle.router.as_ref().expect("a URL always names a Redis");
+        let opened = router.open_primaries().await.map_err(|fault| fault.to_error())?;
+        Ok(opened
+            .into_iter()
+            .map(|(address, connection)| Primary { address, connection })
+            .collect())
+    }
+}
+
+/// Makes `text` match only itself in a Redis pattern.
+pub fn escape_glob(text: &str) -> String {
+    let escape = |c| matches!(c, '*' | '?' | '[' | ']' | '\\').then_some('\\');
+    text.chars().flat_map(|c| escape(c).into_iter().chain([c])).collect()
+}
+
+/// An error reply as Redis worded it.
+pub fn reason(error: &redis::RedisError) -> String {
+    match (error.code(), error.detail()) {
+        (Some(code), Some(detail)) => format!("{code} {detail}"),
+        _ => error.to_string(),
+    }
+}

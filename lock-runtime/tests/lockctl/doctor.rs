@@ -1,0 +1,107 @@
+use lock_harness::{Port, Server, eventually};
+use serde_json::Value;
+
+use crate::support::*;
+
+/// What the manual says that a service needs.
+const LEAST_RIGHTS: &str = "+hello +ping +select +subscribe +eval +evalsha +time +mget +set +pttl \
+                            +pexpire +del +publish ~shop:* &shop:~bl:wake:*";
+
+#[track_caller]
+fn check(url: &str, status: i32, name: &str) -> Value {
+    let report = lockctl(url, "doctor --json --namespace shop:").exits(status).json();
+    report["checks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|check| check["check"] == name)
+        .unwrap()
+        .clone()
+}
+
+fn set_user(server: &Server, rules: &str) {
+    let command = format!("ACL SETUSER app {rules}");
+    server.run(&command.split_whitespace().collect::<Vec<_>>());
+}
+
+/// The URL of a user with the least rights, changed by `rules`.
+fn user(server: &Server, rules: &str) -> String {
+    set_user(server, &format!("reset resetchannels on >secret {LEAST_RIGHTS} {rules}"));
+    format!("redis://app:secret@{}", server.address())
+}
+
+#[test]
+fn a_plain_server_passes_and_keeps_no_probe() {
+    let server = Server::start();
+    for name in ["connection", "version", "acl", "pubsub", "eviction"] {
+        assert_eq!(check(&server.url(), 0, name)["verdict"], "ok", "{name}");
+    }
+    assert_has(
+        &lockctl(&server.url(), "doctor").exits(0).out,
+        "fix: if that matters, add a replica",
+    );
+    assert!(server.lock_keys().is_empty());
+}
+
+#[test]
+fn a_closed_port_and_a_missing_password_have_different_fixes() {
+    let (closed, server) = (Port::reserve(), Server::with_config("requirepass secret"));
+    let fix = |url: &str| check(url, 1, "connection")["fix"].to_string();
+    assert_has(&fix(&format!("redis://127.0.0.1:{}", closed.number)), "host and port");
+    assert_has(&fix(&server.url()), "password");
+}
+
+#[test]
+fn the_least_rights_pass_without_info_or_config() {
+    let server = Server::start();
+    let url = user(&server, "");
+    for (name, verdict) in [
+        ("version", "ok"),
+        ("acl", "ok"),
+        ("pubsub", "ok"),
+        ("eviction", "unknown"),
+        ("replicas", "unknown"),
+    ] {
+        assert_eq!(check(&url, 0, name)["verdict"], verdict, "{name}");
+    }
+    assert_eq!(check(&user(&server, "+config"), 0, "eviction")["verdict"], "ok");
+}
+
+#[test]
+fn each_missing_right_is_found_and_the_printed_fix_works() {
+    let for_locks =
+        ["-eval", "-evalsha", "-time", "-mget", "-set", "-pttl", "-pexpire", "-del", "resetkeys"];
+    let for_waking = ["-subscribe", "-publish", "resetchannels"];
+    for (rules, name, status) in [(&for_locks[..], "acl", 1), (&for_waking, "pubsub", 0)] {
+        for rule in rules {
+            let server = Server::start();
+            let url = user(&server, rule);
+            let fix = check(&url, status, name)["fix"].clone();
+            set_user(
+                &server,
+                fix.as_str().expect(rule).strip_prefix("ACL SETUSER <user>").expect(rule),
+            );
+            assert_eq!(check(&url, 0, name)["verdict"], "ok", "{rule}");
+        }
+    }
+}
+
+#[test]
+fn an_evicting_policy_fails_once_there_is_a_limit() {
+    let server = Server::with_config("maxmemory-policy volatile-lru");
+    assert_eq!(check(&server.url(), 0, "eviction")["verdict"], "warn");
+    server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
+    assert_has(&check(&server.url(), 1, "eviction")["fix"].to_string(), "noeviction");
+}
+
+#[test]
+fn replicas_must_acknowledge() {
+    let primary = Server::start();
+    let mut replica = Server::with_config(&format!("replicaof 127.0.0.1 {}", primary.port()));
+    eventually("the replica follows", || primary.is_replicated(1));
+    assert_eq!(check(&primary.url(), 0, "replicas")["verdict"], "ok");
+    assert_has(&check(&user(&primary, "+info"), 0, "replicas")["fix"].to_string(), "+wait");
+    assert_has(&check(&replica.url(), 1, "connection")["detail"].to_string(), "replica");
+    replica.process.freeze();
+    assert_has(&check(&primary.url(), 0, "replicas")["detail"].to_string(), "0 of 1");
+}

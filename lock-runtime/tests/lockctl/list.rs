@@ -1,0 +1,102 @@
+//! `list` and `show`.
+
+use lock_harness::{PATIENCE, Server, eventually};
+use lock_runtime::LockService;
+
+use crate::support::*;
+
+#[test]
+fn holders_and_waiters_are_shown_and_side_keys_are_not() {
+    let server = Server::start();
+    let url = server.url();
+    let guard = hold(&service(&url), &job("a"));
+    let rival = service(&url);
+    let waiter = std::thread::spawn(move || rival.lock_blocking(&job("a"), PATIENCE).map(drop));
+    eventually("the waiter shows", || shown(&url)["waiters"] == 1);
+
+    let holder = &shown(&url)["holders"][0];
+    assert_eq!(holder["description"], "nightly report");
+    assert_eq!(holder["pid"], std::process::id());
+    assert!((1..=30_000).contains(&holder["lease_left_ms"].as_u64().unwrap()));
+    for words in ["list JOB", "show JOB a"] {
+        let out = lockctl(&url, words).exits(0).out;
+        assert_has(&out, "nightly report");
+        assert_has(&out, &format!("pid {} on ", std::process::id()));
+    }
+    assert!(server.call::<usize>(&["DBSIZE"]) > 1);
+    assert_eq!(listed_keys(&url, "--prefix="), ["JOB:a"]);
+
+    drop(guard);
+    waiter.join().unwrap().unwrap();
+    assert_has(&lockctl(&url, "list JOB").exits(0).err, "no lock is held");
+    assert!(listed_keys(&url, "").is_empty());
+}
+
+#[test]
+fn glob_characters_stay_text() {
+    let server = Server::start();
+    let stems = ["a*", "a?", "[ab]", r"a\", "ab", "a"];
+    let _guards = stems.map(|stem| {
+        server.run(&["SET", &format!("p{stem}/{stem}"), "java"]);
+        hold(&LockService::builder(server.url()).namespace(stem).build().unwrap(), &job(stem))
+    });
+    for stem in stems {
+        assert_eq!(listed_keys(&server.url(), &format!("--namespace {stem}")), [stem]);
+        assert_eq!(listed_keys(&server.url(), &format!("--prefix p{stem}/")), [stem]);
+    }
+}
+
+#[test]
+fn what_other_clients_wrote_does_not_break_it() {
+    let server = Server::start();
+    server.run(&["SET", "JOB:a", "java"]);
+    server.run(&["HSET", "JOB:hash", "field", "value"]);
+    server.run(&["SET", "JOB:huge", &"é".repeat(100_000)]);
+    let binary: [(&[u8], &[u8]); 2] = [(b"JOB:\xff", b"x"), (b"JOB:bytes", b"\xac\xed\0")];
+    redis::cmd("MSET").arg(&binary).exec(&mut server.connection().unwrap()).unwrap();
+
+    assert_eq!(listed_keys(&server.url(), ""), ["a", "bytes", "hash", "huge"]);
+    let Printed { out, err } = lockctl(&server.url(), "list JOB").exits(0);
+    assert_has(&out, "no expiry");
+    assert_has(&out, "not a string");
+    assert!(out.len() < 5000);
+    assert_has(&err, "not UTF-8: 1");
+    assert_eq!(shown(&server.url())["holders"][0]["foreign"], true);
+}
+
+#[test]
+fn text_from_redis_cannot_steer_the_terminal() {
+    let server = Server::start();
+    let text = "x\u{1b}[2J\u{9b}\u{7f}\u{202e}\r\nforged";
+    server.run(&["SET", &format!("JOB:{text}"), text]);
+    server.run(&["SET", "JOB:a", text]);
+    for (words, status) in [
+        ("list JOB", 0),
+        ("list JOB --json", 0),
+        ("show JOB a", 0),
+        ("release JOB a", 1),
+        ("run JOB a -- true", 75),
+        ("release JOB a --yes", 0),
+    ] {
+        let Printed { out, err } = lockctl(&server.url(), words).exits(status);
+        let all = out + &err;
+        assert_has(&all, r"\r\nforged");
+        assert!(all.chars().all(|c| c.is_ascii_graphic() || " \n".contains(c)), "{all:?}");
+    }
+    assert_eq!(listed_keys(&server.url(), ""), [text]);
+}
+
+#[test]
+fn a_list_spans_many_scans() {
+    let server = Server::start();
+    let locks: Vec<_> = (0..2500).map(|number| (format!("JOB:{number}"), "java")).collect();
+    redis::cmd("MSET").arg(&locks).exec(&mut server.connection().unwrap()).unwrap();
+    assert_eq!(listed_keys(&server.url(), "").len(), locks.len());
+}
+
+#[test]
+fn a_user_who_may_not_scan_is_told() {
+    let server = Server::start();
+    server.run(&["ACL", "SETUSER", "default", "-scan"]);
+    assert_has(&lockctl(&server.url(), "list JOB").exits(125).err, "cannot SCAN");
+}

@@ -1,0 +1,77 @@
+use std::process::{Command, Output};
+use std::time::Duration;
+
+use lock_runtime::{LockGuard, LockService, LockType, MutexElement};
+use serde_json::Value;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_lockctl");
+
+/// `words` are split at spaces.
+pub fn lockctl(url: &str, words: &str) -> Command {
+    let mut command = Command::new(BINARY);
+    command.env("REDIS_URL", url).args(words.split_whitespace());
+    command
+}
+
+/// Runs a shell script under the lock `JOB:a`.
+pub fn run_script(url: &str, options: &str, script: &str) -> Command {
+    let mut command = lockctl(url, &format!("run JOB a {options} -- sh -c"));
+    command.arg(script);
+    command
+}
+
+pub struct Printed {
+    pub out: String,
+    pub err: String,
+}
+
+impl Printed {
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.out).unwrap()
+    }
+}
+
+pub trait Exits {
+    fn exits(&mut self, status: i32) -> Printed;
+}
+
+impl Exits for Command {
+    #[track_caller]
+    fn exits(&mut self, expected: i32) -> Printed {
+        let Output { status, stdout, stderr } = self.output().unwrap();
+        let [out, err] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(status.code(), Some(expected), "{self:?}\n{out}\n{err}");
+        Printed { out, err }
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+pub fn job(key: impl std::fmt::Display) -> MutexElement {
+    MutexElement::new(LockType::new("JOB"), key).desc("nightly report")
+}
+
+pub fn service(url: &str) -> LockService {
+    LockService::builder(url).io_timeout(Duration::from_secs(10)).build().unwrap()
+}
+
+#[track_caller]
+pub fn hold(service: &LockService, mutex: &MutexElement) -> LockGuard {
+    service.lock_blocking(mutex, Duration::ZERO).unwrap()
+}
+
+#[track_caller]
+pub fn listed_keys(url: &str, options: &str) -> Vec<String> {
+    let locks = lockctl(url, &format!("list JOB --json {options}")).exits(0).json();
+    locks.as_array().unwrap().iter().map(|lock| lock["key"].as_str().unwrap().into()).collect()
+}
+
+/// What `show` says of `JOB:a`.
+#[track_caller]
+pub fn shown(url: &str) -> Value {
+    lockctl(url, "show JOB a --json").exits(0).json()
+}
