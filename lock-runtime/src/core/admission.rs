@@ -121,7 +121,11 @@ impl Core {
         let heir = &self.claims[heir_id];
         let plain =
             |claim: &Claim| claim.terms.mode == Mode::Exclusive && claim.terms.min_hold.is_zero();
-        let inherits = plain(holder)
+        // The store learns of the heir a little late, so a holder that an operator may be looking
+        // at goes through the store instead.
+        let brief =
+            !matches!(holder.phase, Phase::Started { since, .. } if now - since > CONFIRMED_WITHIN);
+        let inherits = self.settings.passes_on && brief && plain(holder)
             && plain(heir)
             && heir.is_firm()
             && heir.terms.ttl == holder.terms.ttl
@@ -175,6 +179,7 @@ impl Core {
         let client = me.client;
         Holder::new(HolderFacts {
             owner: claim.ticket.map_or(Owner::Unknown, |ticket| Owner::Ticket { client, ticket }),
+            since: None,
             mode: claim.terms.mode,
             desc: claim.terms.desc.clone(),
             process: Some((me.host.clone(), me.pid)),

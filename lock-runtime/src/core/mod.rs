@@ -49,6 +49,8 @@ pub(crate) struct Settings {
     pub grace: Duration,
     /// A lease counts only after this client's own write, so a pushed offer is just a hint.
     pub confirm_offers: bool,
+    /// Whether a holder may pass its ticket to the next local waiter, to save a round trip.
+    pub passes_on: bool,
 }
 
 /// What must happen once the core is unlocked, because it runs other people's code.

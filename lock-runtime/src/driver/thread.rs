@@ -44,6 +44,7 @@ impl Handle {
             // Timers fire a little late, and a call must still end within `io_timeout`.
             grace: io_timeout - io_timeout / 20,
             confirm_offers: redis.as_ref().is_some_and(|redis| redis.replica_acks > 0),
+            passes_on: redis.is_some(),
         };
         let memory = redis.is_none().then(|| Memory::new(identity.clone()));
         let driver = Driver::new(settings, memory, io_timeout);
@@ -71,6 +72,13 @@ impl Handle {
             .spawn(run)
             .map_err(|error| failed(&error))?;
         started.recv().map_err(|error| failed(&error))?.map_err(|error| failed(&error))
+    }
+
+    /// Waits for the store to catch up with what other services have done in memory.
+    pub async fn allow_for_lag(&self, lag: Duration) {
+        if self.router.is_some() && !lag.is_zero() {
+            drop(self.runtime.spawn(async move { tokio::time::sleep(lag).await }).await);
+        }
     }
 
     /// Sends a request that is not the core's, and waits for at most `io_timeout`.

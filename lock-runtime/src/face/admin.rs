@@ -1,10 +1,14 @@
 //! Looking at locks, and breaking them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{LockService, MutexElement};
 use crate::model::{Holder, LockError, LockStatus};
 use crate::store::{Answer, Request, Step};
+
+/// A holder this new may have passed its ticket to a successor that Redis does not name yet.
+const PASS_ON_LAG: Duration = Duration::from_millis(100);
 
 impl LockService {
     /// Checks that Redis answers and lets this service run its scripts. It takes no lock. On
@@ -27,7 +31,14 @@ impl LockService {
         mutex: &MutexElement,
         holder: &Holder,
     ) -> Result<bool, LockError> {
-        let request = Request::single(self.only_key(mutex)?, Step::Evict(holder.0.owner.clone()));
+        let request = Request::single(self.only_key(mutex)?, Step::Evict(holder.clone()));
+        if holder.0.since.is_none() && !holder.is_foreign() {
+            return Err(LockError::config("force_release takes a holder from `inspect`"));
+        }
+        self.0
+            .handle
+            .allow_for_lag(PASS_ON_LAG.saturating_sub(holder.held_for().unwrap_or(PASS_ON_LAG)))
+            .await;
         Ok(self.0.handle.ask(request).await?.answers[..] == [Answer::Done])
     }
 

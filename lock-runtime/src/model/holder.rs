@@ -37,6 +37,9 @@ pub(crate) enum Owner {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct HolderFacts {
     pub owner: Owner,
+    /// When the store first named this caller, in microseconds on the store's clock. It tells
+    /// apart the callers that hold under one ticket.
+    pub since: Option<u64>,
     pub mode: Mode,
     pub desc: Text,
     pub process: Option<(Arc<str>, u32)>,

@@ -133,7 +133,7 @@ impl Settlement<'_> {
             Step::Acquire { ticket, .. }
             | Step::Renew { ticket, .. }
             | Step::Release { ticket, .. } => Owner::Ticket { client, ticket },
-            Step::Evict(ref owner) => owner.clone(),
+            Step::Evict(ref holder) => holder.0.owner.clone(),
             Step::Look => return Answer::Done,
         };
         let Record { holders, queue } = &mut self.record;
@@ -175,11 +175,13 @@ impl Settlement<'_> {
                 queue.retain(|entry| entry.party.owner() != owner);
                 return Answer::Gone;
             }
-            (Step::Evict(_), Some(held)) => {
+            (Step::Evict(seen), Some(held))
+                if seen.0.since == Some(micros(holders[held].since)) =>
+            {
                 let Party { who, ticket, kept, .. } = holders.remove(held);
                 self.pushes.extend((!kept).then_some((who.client, Push::Evicted { ticket })));
             }
-            (Step::Renew { .. } | Step::Evict(_), None) | (Step::Look, _) => return Answer::Gone,
+            (Step::Renew { .. }, None) | (Step::Evict(_) | Step::Look, _) => return Answer::Gone,
         }
         Answer::Done
     }
@@ -216,8 +218,7 @@ impl Settlement<'_> {
     }
 
     fn floor(&self) -> Token {
-        let micros = (self.now - Time::ZERO).as_micros() as i64;
-        Token(self.counter.0.max(micros - 1))
+        Token(self.counter.0.max(micros(self.now) as i64 - 1))
     }
 
     fn next_token(&mut self) -> Token {
@@ -235,6 +236,7 @@ impl Settlement<'_> {
         let describe = |holder: &Party| {
             Holder::new(HolderFacts {
                 owner: holder.owner(),
+                since: Some(micros(holder.since)),
                 mode: holder.mode,
                 desc: holder.desc.clone(),
                 process: Some((holder.who.host.clone(), holder.who.pid)),
@@ -252,4 +254,8 @@ impl Settlement<'_> {
             holders: holders.iter().take(shown).map(describe).collect(),
         }
     }
+}
+
+fn micros(time: Time) -> u64 {
+    (time - Time::ZERO).as_micros() as u64
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::model::{Holder, LockError, Mode, Owner, Text, TicketId};
+use crate::model::{Holder, LockError, Mode, Text, TicketId};
 
 /// How long a queue entry outlives its last [`Step::Acquire`]. A lease that is handed to the
 /// entry ends then too, so any number of dead waiters cost this much once. Part of format 1.
@@ -60,7 +60,7 @@ pub(crate) enum Step {
         ticket: TicketId,
         keep: Duration,
     },
-    Evict(Owner),
+    Evict(Holder),
     /// Asks for every holder in the [`Scene`].
     Look,
 }

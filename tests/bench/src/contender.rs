@@ -64,6 +64,7 @@ pub enum Patience {
 }
 
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "a box would slow only one contender")]
 pub enum Client {
     Ours,
     Rslock(rslock::LockManager),

@@ -153,7 +153,7 @@ async fn any_text_is_a_key_of_its_own(backend: &Backend) {
 async fn bad_keys_and_options_run_nothing(backend: &Backend) {
     let locks = backend.client().await;
     let run = async |mutex: MutexElement| {
-        locks.run(&mutex, NOW, |_| async { panic!("the body ran") }).await.map(|()| ())
+        locks.run::<std::future::Ready<()>>(&mutex, NOW, |_| panic!("the body ran")).await
     };
     assert_error!(run(key("")).await, InvalidKey, "empty");
     assert_error!(run(keys(["a", ""])).await, InvalidKey, "empty");

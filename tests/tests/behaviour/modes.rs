@@ -47,15 +47,15 @@ async fn a_long_run_of_readers_is_admitted_together(backend: &Backend) {
     let readers = try_join_all(
         clients.iter().cycle().take(300).map(|locks| locks.lock(&reader, Duration::MAX)),
     );
-    let (readers, next_writer) = tokio::join!(readers, async {
+    let mut next_writer = None;
+    let (readers, ()) = tokio::join!(readers, async {
         await_waiters(&clients[0], &reader, 300).await;
-        let next_writer = enqueue(&clients[1], &key("a")).await;
+        next_writer = Some(enqueue(&clients[1], &key("a")).await);
         drop(writer);
-        next_writer
     });
     assert_eq!(clients[0].inspect(&reader).await.unwrap().holders.len(), 300);
     drop(readers.unwrap());
-    drop(next_writer.await.unwrap().unwrap());
+    drop(next_writer.unwrap().await.unwrap().unwrap());
 }
 
 async fn permits_bound_the_holders(backend: &Backend) {

@@ -28,7 +28,8 @@ async fn a_panic_or_an_abort_releases(backend: &Backend) {
     let (ours, theirs) = backend.pair().await;
     let locks = ours.clone();
     let panicked = tokio::spawn(async move {
-        locks.run(&key("a"), NOW, |_| async { panic!("on purpose") }).await.map(|()| ())
+        let body = async |_| -> () { panic!("on purpose") };
+        locks.run(&key("a"), NOW, body).await
     });
     assert!(panicked.await.unwrap_err().is_panic());
     theirs.lock(&key("a"), NOW).await.unwrap().unlock().await.unwrap();

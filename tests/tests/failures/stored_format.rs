@@ -29,7 +29,7 @@ async fn what_is_written() {
     let ["bl1", since, "0", "x", owner, written_pid, _host, r"two\nlines"] = fields[..] else {
         panic!("{value}")
     };
-    assert_eq!((since.len(), written_pid), (13, &*pid));
+    assert_eq!((since.len(), written_pid), (16, &*pid));
     let channel = format!("shop:~bl:wake:{}", owner.split_once('.').unwrap().0);
     assert!(rig.server.call::<Vec<String>>(&["PUBSUB", "CHANNELS"]).contains(&channel));
 
@@ -44,8 +44,8 @@ async fn what_is_written() {
 async fn what_is_read() {
     let rig = Rig::start().await;
     let readers = format!(
-        "bl1 1700000000000 {FAR} s 00000000000000aa.4294967297 41 old-host first reader\n\
-         bl1 1700000000000 1700000000001 s 00000000000000aa.4294967298 41 old-host long dead"
+        "bl1 1700000000000000 {FAR} s 00000000000000aa.4294967297 41 old-host first reader\n\
+         bl1 1700000000000000 1700000000001 s 00000000000000aa.4294967298 41 old-host long dead"
     );
     rig.server.run(&["SET", "T:a", &readers]);
     let holders = rig.locks.inspect(&key("a")).await.unwrap().holders;

@@ -85,7 +85,8 @@ impl World {
         let confirm_offers = rng.u32(..5) == 0;
         let client = |client| {
             let identity = Identity { client, host: "host".into(), pid: 1 };
-            let core = Core::new(Settings { identity, grace: GRACE, confirm_offers });
+            let core =
+                Core::new(Settings { identity, grace: GRACE, confirm_offers, passes_on: true });
             Client { core, crashed: false, resumes: now, rejoins: now }
         };
         let span = millis(&mut rng, &[5, 40, 600, 4000]);

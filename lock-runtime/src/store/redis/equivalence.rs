@@ -11,7 +11,7 @@ use slotmap::KeyData;
 use super::call::{Encoder, Errand, QuickReply, Reach, Script, read_settle_reply};
 use super::format::read_push;
 use super::layout::Layout;
-use crate::model::{Identity, Mode, Owner, Text, Time};
+use crate::model::{Holder, Identity, Mode, Text, Time};
 use crate::store::memory::MemoryStore;
 use crate::store::{Answer, Push, Reply, Request, Step};
 
@@ -46,8 +46,8 @@ struct Pair {
     connection: redis::Connection,
     memory: MemoryStore,
     millis: u64,
-    /// The owners of the last look, to evict one of.
-    seen: Vec<Owner>,
+    /// Holders that replies have shown, to evict one of.
+    seen: Vec<Holder>,
 }
 
 impl Pair {
@@ -86,9 +86,7 @@ impl Pair {
         let mut expected = self.memory.apply(now, identity, request, &mut pushes);
         let (reply, published) = self.ask_redis(&encoder, request);
         match &reply.scene {
-            Some(scene) => {
-                self.seen.extend(scene.holders.iter().map(|holder| holder.0.owner.clone()))
-            }
+            Some(scene) => self.seen.extend(scene.holders.iter().cloned()),
             None => expected.scene = None,
         }
         assert_eq!((&reply, &published), (&expected, &pushes), "seed {seed}: {request:?}");
@@ -126,7 +124,7 @@ impl Pair {
                 ticket,
                 keep: Duration::from_millis(rng.choice([0, 0, 0, 400]).unwrap()),
             },
-            _ => Step::Evict(self.seen.pop().unwrap_or(Owner::Unknown)),
+            _ => self.seen.pop().map_or(Step::Look, Step::Evict),
         }
     }
 }

@@ -84,14 +84,19 @@ pub(super) fn write_step(step: &Step, out: &mut Vec<u8>) -> std::io::Result<()> 
         Step::Release { ticket, keep } => {
             write!(out, "release {} {}", number(ticket), millis(*keep))?
         }
-        Step::Evict(Owner::Ticket { client, ticket }) => {
-            write!(out, "evict {client:016x}.{}", number(ticket))?
+        Step::Evict(holder) => {
+            let since = holder.0.since.unwrap_or(0);
+            match &holder.0.owner {
+                Owner::Ticket { client, ticket } => {
+                    write!(out, "evict {since} {client:016x}.{}", number(ticket))?
+                }
+                Owner::Kept { client, ticket } => {
+                    write!(out, "evict {since} {client:016x}.{}+", number(ticket))?
+                }
+                Owner::Foreign(value) => out.extend(b"evict_foreign ".iter().chain(value)),
+                Owner::Unknown => out.extend_from_slice(b"evict 0 "),
+            }
         }
-        Step::Evict(Owner::Kept { client, ticket }) => {
-            write!(out, "evict {client:016x}.{}+", number(ticket))?
-        }
-        Step::Evict(Owner::Foreign(value)) => out.extend(b"evict_foreign ".iter().chain(value)),
-        Step::Evict(Owner::Unknown) => out.extend_from_slice(b"evict "),
         Step::Look => out.extend_from_slice(b"look "),
     }
     Ok(())
@@ -120,10 +125,11 @@ pub(super) fn read_holder(line: &str, now: u64, key_expiry: Duration) -> Option<
     let pid = fields.next()?.parse().ok()?;
     Some(Holder::new(HolderFacts {
         owner,
+        since: Some(since),
         mode,
         process: Some((Arc::from(fields.next()?), pid)),
         desc: Text::Shared(read_desc(fields.next()?).into()),
-        held_for: Some(Duration::from_millis(now.saturating_sub(since))),
+        held_for: Some(Duration::from_millis(now.saturating_sub(since / 1000))),
         lease_left: Some(if ends == 0 {
             key_expiry
         } else {
@@ -137,6 +143,7 @@ pub(super) fn foreign_holder(value: Option<&[u8]>, lease_left: Option<Duration>)
     let not_a_string = Text::Static("a key that is not a string");
     Holder::new(HolderFacts {
         owner: value.map_or(Owner::Unknown, |value| Owner::Foreign(value.to_vec())),
+        since: None,
         mode: Mode::Exclusive,
         desc: value
             .map_or(not_a_string, |value| Text::Shared(String::from_utf8_lossy(value).into())),

@@ -46,7 +46,7 @@ for n = 1, takes do
     local time = call('TIME')
     reply[1] = math.max((tonumber(stored[#KEYS]) or 0) + 1, time[1] * 1000000 + time[2])
     call('SET', KEYS[#KEYS], string.format('%.0f', reply[1]))
-    head = 'bl1 ' .. time[1] .. string.format('%03d', time[2] / 1000) .. ' 0 x '
+    head = 'bl1 ' .. time[1] .. string.format('%06d', time[2]) .. ' 0 x '
   end
   -- MGET does not show a key that is not a string, but NX respects it.
   if not (free and call('SET', KEYS[n], head .. ARGV[3 + 2 * n], 'NX', 'PX', ARGV[2 + 2 * n])) then

@@ -90,7 +90,7 @@ function verbs.renew(step)
   if not holder then return GONE end
   holder.ends, changed = math.max(holder.ends, now + lease), true
   if renamed == '' then return DONE end
-  holder.card, holder.since = process .. ' ' .. desc, now
+  holder.card, holder.since = process .. ' ' .. desc, now_us
   if not counter_key then return DONE end
   token = token + 1
   return token
@@ -110,9 +110,10 @@ function verbs.release(step)
   return DONE
 end
 
-function verbs.evict(owner)
+function verbs.evict(step)
+  local since, owner = match(step, '^(%d+) (.*)')
   local holder = holder_of[owner]
-  if not holder then return GONE end
+  if not holder or holder.since ~= tonumber(since) then return GONE end
   holder_of[owner], holder.ends, changed = nil, now, true
   local whose, ticket = match(owner, '^(%x+)%.(%x+)$')
   if whose then messages[#messages + 1] = { whose, ticket } end
@@ -163,7 +164,7 @@ while queue[1] and fits(queue[1].mode) do
       entry.token, entry.ends = token, math.min(entry.ends, now + entry.lease)
       offers[#offers + 1] = entry
     end
-    entry.since = now
+    entry.since = now_us
     add_holder(entry)
   else
     reply[entry.slot] = LATER
