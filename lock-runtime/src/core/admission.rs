@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::claim::{Claim, Phase};
+use super::lane::Lane;
 use super::ticket::{PLACES, Stage};
 use super::{ClaimId, Core, Event, LaneId, Standing};
 use crate::model::{BusyReason, Holder, HolderFacts, LockError, Mode, Owner, TicketId, Time};
@@ -137,6 +138,24 @@ impl Core {
             // A grant of its own means that the store no longer agrees with this one.
             && self.tenure_of(heir_id).is_none();
         inherits.then_some(heir_id)
+    }
+
+    /// Whether the lane's one ticket is going from caller to caller, with a renewal in flight or
+    /// on the timer. That is at most [`LAZY_WRITE`] away, and nothing needs planning before it.
+    pub(super) fn is_passing_on(&self, lane: &Lane, now: Time) -> bool {
+        let (&[ticket], &[holder], Some(line)) = (&lane.tickets[..], &lane.holders[..], &lane.line)
+        else {
+            return false;
+        };
+        let (ticket, holder) = (&self.tickets[ticket], &self.claims[holder]);
+        ticket.tenure().is_some_and(|tenure| {
+            tenure.passed_on && lane.timer <= tenure.valid_until.min(ticket.due)
+        }) && now < lane.timer
+            && holder.standing == Standing::Held
+            && holder.terms.max_hold == Duration::MAX
+            && line.trying.is_empty()
+            && !line.waiting.is_empty()
+            && lane.trouble.is_none()
     }
 
     fn live_holders(&self, lane: LaneId) -> impl Iterator<Item = ClaimId> {

@@ -32,7 +32,7 @@ pub(crate) use acquisition::{Acquisition, Grant, Target};
 use claim::{Claim, Phase};
 pub(crate) use claim::{ClaimId, Loss, Standing};
 pub(crate) use holding::WatchId;
-use lane::{Lane, LaneKey};
+use lane::{Lane, LaneKey, Line};
 pub(crate) use notice::{Event, Notice};
 use release::Receipt;
 pub(crate) use release::{ReceiptId, Release};
@@ -41,6 +41,8 @@ use timers::{Timer, Timers};
 
 use crate::model::{Identity, LockError, TicketId, Time};
 use crate::store::LaneId;
+
+const SPARE_LINES: usize = 512;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -71,6 +73,9 @@ pub(crate) struct Core {
     timers: Timers,
     /// Lanes that have a request to send.
     ready: VecDeque<LaneId>,
+    /// Every uncontended call needs a line for a moment, and a used one has its maps allocated.
+    #[allow(clippy::vec_box, reason = "the boxes are what is reused")]
+    spare_lines: Vec<Box<Line>>,
     /// Numbers waiters and watchers.
     serial: u64,
     /// Started claims, plus releases that have neither finished nor failed.
@@ -94,6 +99,7 @@ impl Core {
             watchers: BTreeMap::new(),
             timers: Timers::new(),
             ready: VecDeque::new(),
+            spare_lines: Vec::new(),
             serial: 0,
             duties: 0,
             draining: None,
@@ -132,16 +138,24 @@ impl Core {
         self.lanes.is_empty()
     }
 
+    pub fn serves_one_caller(&self) -> bool {
+        self.claims.len() <= 1 && self.lanes.len() <= 1
+    }
+
     /// Brings a lane up to date after any change, and plans its next request and timer.
     fn advance(&mut self, id: LaneId, now: Time) {
-        if !self.lanes.contains_key(id) {
+        if self.lanes.get(id).is_none_or(|lane| self.is_passing_on(lane, now)) {
             return;
         }
         let review_at = self.review_holders(id, now).min(self.review_tickets(id, now));
         self.admit(id, now);
 
         let lane = &mut self.lanes[id];
-        lane.shed_unused();
+        if let Some(mut line) = lane.shed_unused().filter(|_| self.spare_lines.len() < SPARE_LINES)
+        {
+            *line = Line { waiting: line.waiting, trying: line.trying, ..Line::default() };
+            self.spare_lines.push(line);
+        }
         if lane.is_empty() {
             if let Some(lane) = self.lanes.remove(id) {
                 self.lane_of.remove(&lane.key);

@@ -99,7 +99,8 @@ impl Core {
             timer: Time::NEVER,
         });
         self.lanes[lane].grouped |= mode != Mode::Exclusive;
-        let line = self.lanes[lane].line.get_or_insert_default();
+        let line =
+            self.lanes[lane].line.get_or_insert_with(|| self.spare_lines.pop().unwrap_or_default());
         line.fail_open += usize::from(wish.terms.fail_open);
         line.blocked_until = line.blocked_until.max(wish.blocked_until);
         if waits {

@@ -5,6 +5,7 @@
 //! goes on while the application's runtime is blocked, and `Drop` needs no runtime at all.
 
 mod memory;
+mod pacer;
 mod releasing;
 mod thread;
 
@@ -125,6 +126,8 @@ impl Inbox for Driver {
                 }
             }
         });
+        // The thread paces itself by when replies come.
+        self.bell.notify_one();
         direct.into_iter().for_each(|(caller, result)| drop(caller.send(result)));
     }
 

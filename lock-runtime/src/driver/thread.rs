@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::runtime;
 use tokio::sync::oneshot;
 
+use super::pacer::{Awaiting, Pacer};
 use super::{Driver, Memory};
 use crate::core::Settings;
 use crate::model::{Identity, LockError, Time};
@@ -119,13 +120,16 @@ impl Drop for Handle {
 
 async fn drive(driver: Arc<Driver>, router: Option<Arc<Router>>) {
     let mut sleep = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
+    let mut pacer = Pacer::default();
     loop {
-        let mut jobs = Vec::new();
+        let (mut jobs, mut alone) = (Vec::new(), false);
         let pause = driver.with_state(|state, now| {
             (0..TURN).take_while(|_| state.core.tick(now)).for_each(drop);
             state.serve_from_memory(now);
             let requests = std::iter::from_fn(|| state.core.next_request(now)).take(TURN);
             jobs.extend(requests.map(|(lane, request)| Job::new(request, ReplyTo::Lane(lane))));
+
+            alone = router.is_some() && state.core.serves_one_caller();
 
             // An alarm that is still to come is kept even if its timer has gone: the next caller
             // will want a similar one, and then need not ring.
@@ -138,6 +142,7 @@ async fn drive(driver: Arc<Driver>, router: Option<Arc<Router>>) {
             let limit = if state.abandoned { LINGER_STEP } else { LONGEST_SLEEP };
             (!state.abandoned || !state.core.is_idle()).then(|| limit.min(state.alarm - now))
         });
+        let awaiting = if jobs.is_empty() { Awaiting::Caller } else { Awaiting::Reply };
         if let Some(router) = router.as_ref().filter(|_| !jobs.is_empty()) {
             router.submit(jobs);
         }
@@ -146,11 +151,14 @@ async fn drive(driver: Arc<Driver>, router: Option<Arc<Router>>) {
             Some(Duration::ZERO) => tokio::task::yield_now().await,
             Some(pause) => {
                 sleep.as_mut().reset(tokio::time::Instant::now() + pause);
-                tokio::select! {
-                    biased;
-                    () = driver.bell.notified() => {}
-                    () = &mut sleep => {}
-                }
+                let event = async {
+                    tokio::select! {
+                        biased;
+                        () = driver.bell.notified() => {}
+                        () = &mut sleep => {}
+                    }
+                };
+                pacer.wait(alone.then_some(awaiting), event).await;
             }
         }
     }

@@ -6,6 +6,7 @@ use lock_tests::*;
 
 on_every_store!(
     a_blocked_runtime_does_not_starve_renewal,
+    calls_in_one_batch_keep_their_own_terms,
     a_revoked_lease_aborts_its_body,
     a_finishing_body_is_told_and_keeps_its_result,
     a_stale_holder_leaves_its_successor_alone,
@@ -101,4 +102,22 @@ async fn min_hold_outlasts_the_body(backend: &Backend) {
 
     drop(theirs.lock(&key("job"), Duration::MAX).await.unwrap());
     assert!(began.elapsed() >= ms(2000));
+}
+
+async fn calls_in_one_batch_keep_their_own_terms(backend: &Backend) {
+    let locks = backend.client().await;
+    let ttl = |index: u64| ms([900, 900, 60_000, 600_000][index as usize % 4]);
+    let call = async |index: u64| {
+        // Later takes travel with the first ones' renewals and releases.
+        tokio::time::sleep(ms(index / 20 * 300)).await;
+        let mutex = key(index).ttl(ttl(index)).desc(index / 3);
+        let guard = locks.lock(&mutex, NOW).await.unwrap();
+        tokio::time::sleep(ms(600)).await;
+        let holder = locks.inspect(&mutex).await.unwrap().holders.remove(0);
+        assert_eq!(holder.description(), (index / 3).to_string());
+        let left = holder.lease_left().unwrap();
+        assert!(left <= ttl(index) + ms(5) && left + ms(30_000) > ttl(index), "{index}: {left:?}");
+        guard.unlock().await.unwrap();
+    };
+    futures_util::future::join_all((0..80).map(call)).await;
 }

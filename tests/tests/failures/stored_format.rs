@@ -26,7 +26,7 @@ async fn what_is_written() {
     let (value, queue): (String, String) = rig.server.call(&["MGET", lock, &names[2]]);
     let pid = std::process::id().to_string();
     let fields: Vec<_> = value.split(' ').collect();
-    let ["bl1", since, "0", "x", owner, written_pid, _host, r"two\nlines"] = fields[..] else {
+    let ["bl1", since, "1", "x", owner, written_pid, _host, r"two\nlines"] = fields[..] else {
         panic!("{value}")
     };
     assert_eq!((since.len(), written_pid), (16, &*pid));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use redis::{Cmd, Value};
 use smallvec::smallvec;
 
-use super::format::{self, Signature, millis, write_number};
+use super::format::{self, Signature, millis};
 use super::layout::Layout;
 use crate::model::{Identity, Mode};
 use crate::store::{Answer, Reply, Request, Scene, Step, Token};
@@ -115,38 +115,44 @@ impl Encoder {
         let count =
             |errand| requests.clone().filter(|request| Errand::of(request) == Some(errand)).count();
         let [takes, releases, renewals] = [Errand::Take, Errand::Release, Errand::Renew].map(count);
-        cmd.arg(2 * (takes + releases) + renewals + takes.min(1));
+        cmd.arg(2 * takes + releases + renewals + takes.min(1));
         let mut args = Args { cmd, buffer: Vec::with_capacity(128) };
         for request in requests.clone() {
             args.cmd.arg(&*request.key);
         }
-        for request in requests.clone().take(takes + releases) {
+        for request in requests.clone().take(takes) {
             args.add(|name| self.layout.queue(&request.key, name));
         }
         for request in requests.clone().take(takes.min(1)) {
             args.add(|name| self.layout.counter(&request.key, name));
         }
         args.cmd.arg(takes).arg(releases).arg(renewals);
-        for step in requests.flat_map(|request| &request.steps) {
-            match step {
-                Step::Acquire { ticket, lease, desc, .. } => {
-                    args.add(|out| write_number(millis(*lease), out));
-                    args.add(|out| {
-                        self.signature.write_owner(*ticket, out);
-                        out.push(b' ');
-                        out.extend_from_slice(self.signature.process.as_bytes());
-                        out.push(b' ');
-                        format::write_desc(desc, out);
-                    });
-                }
-                Step::Release { ticket, .. } => {
-                    args.add(|out| self.signature.write_owner(*ticket, out))
-                }
-                Step::Renew { ticket, lease, .. } => {
-                    args.add(|out| self.signature.write_owner(*ticket, out));
-                    args.add(|out| write_number(millis(*lease), out));
-                }
-                Step::Evict(_) | Step::Look => {}
+        args.add(|out| out.extend(self.signature.client.bytes().chain([b'.'])));
+        let steps = requests.flat_map(|request| &request.steps);
+        for step in steps.clone() {
+            if let Step::Acquire { ticket, .. }
+            | Step::Release { ticket, .. }
+            | Step::Renew { ticket, .. } = step
+            {
+                args.add(|out| format::write_ticket(*ticket, out));
+            }
+        }
+        // The script comes to the renewals first. Neighbours with the same terms share them.
+        let numbered = (1_usize..).zip(steps);
+        let mut previous = None;
+        for (position, step) in numbered.clone().skip(takes + releases).chain(numbered.take(takes))
+        {
+            let terms = match step {
+                Step::Acquire { lease, desc, .. } => (*lease, Some(desc)),
+                Step::Renew { lease, .. } => (*lease, None),
+                _ => continue,
+            };
+            if previous.replace(terms) != Some(terms) {
+                args.cmd.arg(position).arg(millis(terms.0));
+                args.add(|out| {
+                    out.extend_from_slice(self.signature.process.as_bytes());
+                    format::write_desc(terms.1.map_or("", |desc| desc), out);
+                });
             }
         }
     }

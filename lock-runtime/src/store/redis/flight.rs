@@ -50,7 +50,6 @@ struct Call {
 }
 
 /// The fruit of one round trip.
-#[derive(Default)]
 struct Round {
     results: Vec<(Job, Result<Reply, Fault>)>,
     again: Vec<Call>,
@@ -70,7 +69,8 @@ impl Session {
     pub async fn fly(&self, jobs: Vec<Job>) {
         let mut calls = self.plan(jobs);
         while !calls.is_empty() {
-            let mut round = Round::default();
+            let results = Vec::with_capacity(calls.iter().map(|call| call.jobs.len()).sum());
+            let mut round = Round { results, again: Vec::new() };
             match self.exchange(&calls).await {
                 Ok(values) => {
                     for (call, value) in calls.into_iter().zip(values) {

@@ -12,7 +12,7 @@ use crate::store::{Offer, Push, Step, Token};
 /// A client as the scripts name it.
 pub(super) struct Signature {
     pub client: String,
-    /// "pid host".
+    /// "pid host ", which a description completes.
     pub process: String,
 }
 
@@ -21,19 +21,15 @@ impl Signature {
         let host = identity.host.replace(char::is_whitespace, "_");
         Self {
             client: format!("{:016x}", identity.client),
-            process: format!("{} {host}", identity.pid),
+            process: format!("{} {host} ", identity.pid),
         }
-    }
-
-    pub fn write_owner(&self, ticket: TicketId, out: &mut Vec<u8>) {
-        out.extend_from_slice(self.client.as_bytes());
-        out.push(b'.');
-        write_number(ticket.data().as_ffi(), out);
     }
 }
 
-pub(super) fn write_number(number: impl itoa::Integer, out: &mut Vec<u8>) {
-    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+/// A ticket as `quick.lua` takes it.
+pub(super) fn write_ticket(ticket: TicketId, out: &mut Vec<u8>) {
+    out.extend_from_slice(itoa::Buffer::new().format(ticket.data().as_ffi()).as_bytes());
+    out.push(b' ');
 }
 
 /// Rounded up, since a lease may be longer than was asked but never shorter.
@@ -88,13 +84,13 @@ pub(super) fn write_step(step: &Step, out: &mut Vec<u8>) -> std::io::Result<()> 
             let since = holder.0.since.unwrap_or(0);
             match &holder.0.owner {
                 Owner::Ticket { client, ticket } => {
-                    write!(out, "evict {since} {client:016x}.{}", number(ticket))?
+                    write!(out, "evict {client:016x}.{} {since}", number(ticket))?
                 }
                 Owner::Kept { client, ticket } => {
-                    write!(out, "evict {since} {client:016x}.{}+", number(ticket))?
+                    write!(out, "evict {client:016x}.{}+ {since}", number(ticket))?
                 }
-                Owner::Foreign(value) => out.extend(b"evict_foreign ".iter().chain(value)),
-                Owner::Unknown => out.extend_from_slice(b"evict 0 "),
+                Owner::Foreign(value) => out.extend(b"evict_foreign - ".iter().chain(value)),
+                Owner::Unknown => out.extend_from_slice(b"evict - 0"),
             }
         }
         Step::Look => out.extend_from_slice(b"look "),
@@ -130,7 +126,7 @@ pub(super) fn read_holder(line: &str, now: u64, key_expiry: Duration) -> Option<
         process: Some((Arc::from(fields.next()?), pid)),
         desc: Text::Shared(read_desc(fields.next()?).into()),
         held_for: Some(Duration::from_millis(now.saturating_sub(since / 1000))),
-        lease_left: Some(if ends == 0 {
+        lease_left: Some(if mode == Mode::Exclusive {
             key_expiry
         } else {
             Duration::from_millis(ends.saturating_sub(now))

@@ -1,56 +1,58 @@
 -- Takes, releases and renews many exclusive locks that nobody else wants. Whatever it cannot do
 -- it leaves untouched for settle.lua.
 --
--- KEYS  the locks to take, to release and to renew; the queues of the first two kinds; and the
---       token counter if there is anything to take.
--- ARGV  how many of each kind; then for each take its lease and "owner pid host desc", for each
---       release its owner, and for each renewal its owner and lease.
--- Returns the token of the takes, then the positions in KEYS of the locks that were left.
-local call, match = redis.call, string.match
+-- KEYS  the locks to take, to release and to renew; and if there is anything to take,
+--       the queues of those locks and the token counter.
+-- ARGV  how many of each kind; "client."; "ticket " for each lock; then the terms of the renewals
+--       and of the takes, in threes: the position from which they apply, the lease, "pid host desc".
+-- Returns the token of the takes, then the positions of the locks that were left.
+local call, find, KEYS, ARGV = redis.call, string.find, KEYS, ARGV
 local takes, releases, renewals = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
-local locks = takes + releases + renewals
-local OWNER = '^bl1 %d+ 0 x (%S+)'
-
--- The queue of KEYS[n] is KEYS[locks + n].
-local stored = call('MGET', unpack(KEYS))
+local locks, client = takes + releases + renewals, ARGV[4]
 local reply = { 0 }
 
--- Renewals and releases go first: a script that starts with them still runs when memory is full.
-local arg = 4 + 2 * takes + releases
-for n = takes + releases + 1, locks do
-  if stored[n] and match(stored[n], OWNER) == ARGV[arg] then
-    local left, lease = call('PTTL', KEYS[n]), ARGV[arg + 1]
-    call('PEXPIRE', KEYS[n], left > tonumber(lease) and string.format('%.0f', left) or lease)
-  else
-    reply[#reply + 1] = n
-  end
-  arg = arg + 2
+-- stored[n - takes] is the value of KEYS[n], and stored[queues + n] that of its queue.
+local stored, queues = call('MGET', unpack(KEYS, takes + 1)), locks - takes
+
+local terms, next_terms, lease, card = 5 + locks, tonumber(ARGV[5 + locks]), nil, nil
+local function read_terms()
+  lease, card, terms = ARGV[terms + 1], ARGV[terms + 2], terms + 3
+  next_terms = tonumber(ARGV[terms])
 end
 
-if releases > 0 then
+-- Releases and renewals go first: a script that starts with them still runs when memory is full.
+if takes < locks then
   local freed = {}
-  for n = takes + 1, takes + releases do
-    if stored[n] and not stored[locks + n] and match(stored[n], OWNER) == ARGV[3 + takes + n] then
+  local ours = '^bl1 %d+ ([01]) x ' .. string.sub(client, 1, -2) .. '%.'
+  for n = takes + 1, locks do
+    if n == next_terms then read_terms() end
+    local value, ticket, releasing = stored[n - takes], ARGV[4 + n], n <= takes + releases
+    local _, at, wanted = find(value or '', ours)
+    if not at or find(value, ticket, at + 1, true) ~= at + 1 or releasing and wanted == '1' then
+      reply[#reply + 1] = n
+    elseif releasing then
       freed[#freed + 1] = KEYS[n]
     else
-      reply[#reply + 1] = n
+      local left = call('PTTL', KEYS[n])
+      call('PEXPIRE', KEYS[n], left > tonumber(lease) and string.format('%.0f', left) or lease)
     end
   end
   if freed[1] then call('DEL', unpack(freed)) end
 end
 
-local head
-for n = 1, takes do
-  local free = not stored[n] and not stored[locks + n]
-  if free and not head then
-    local time = call('TIME')
-    reply[1] = math.max((tonumber(stored[#KEYS]) or 0) + 1, time[1] * 1000000 + time[2])
-    call('SET', KEYS[#KEYS], string.format('%.0f', reply[1]))
-    head = 'bl1 ' .. time[1] .. string.format('%06d', time[2]) .. ' 0 x '
+if takes > 0 then
+  local time = call('TIME')
+  local now = time[1] * 1000000 + time[2]
+  local head, left = string.format('bl1 %.0f 0 x ', now) .. client, #reply
+  for n = 1, takes do
+    if n == next_terms then read_terms() end
+    if stored[queues + n] or not call('SET', KEYS[n], head .. ARGV[4 + n] .. card, 'NX', 'PX', lease) then
+      reply[#reply + 1] = n
+    end
   end
-  -- MGET does not show a key that is not a string, but NX respects it.
-  if not (free and call('SET', KEYS[n], head .. ARGV[3 + 2 * n], 'NX', 'PX', ARGV[2 + 2 * n])) then
-    reply[#reply + 1] = n
+  if #reply - left < takes then
+    reply[1] = math.max((tonumber(stored[#KEYS - takes]) or 0) + 1, now)
+    call('SET', KEYS[#KEYS], string.format('%.0f', reply[1]))
   end
 end
 return reply

@@ -3,232 +3,198 @@
 --
 -- KEYS  the lock, its queue, the token counter. While a Cluster slot migrates, only the lock:
 --       then the queue is left alone and nothing is granted.
--- ARGV  the channel prefix, the client, its "pid host", and a string for each step.
+-- ARGV  the channel prefix, the client, its "pid host ", and a string for each step.
+--
+-- Every hand-over runs this, and Lua's time goes on making strings, tables and closures. So a
+-- line is taken apart only as far as is needed, and is written back as it was read if unchanged.
 local DONE, BLOCKED, GONE, LATER = 0, -1, -2, -3
-local QUEUE_LIFE, FOREVER = 2000, 2 ^ 40
-local format, match = string.format, string.match
+local QUEUE_LIFE, FOREVER, FIELDS = '2000', 2 ^ 40, 8
+local call, format, match, max, tonumber = redis.call, string.format, string.match, math.max, tonumber
 local lock, queue_key, counter_key = KEYS[1], KEYS[2], KEYS[3]
 local client, process = ARGV[2], ARGV[3]
 
-local time = redis.call('TIME')
+local time = call('TIME')
 local now_us = time[1] * 1000000 + time[2]
 local now = math.floor(now_us / 1000)
-local stored = redis.call('MGET', unpack(KEYS))
-local value, left = stored[1], redis.call('PTTL', lock)
-local floor = math.max(tonumber(stored[3]) or 0, now_us - 1)
+local stored = call('MGET', unpack(KEYS))
+local value, left = stored[1], call('PTTL', lock)
+local floor = max(tonumber(stored[3]) or 0, now_us - 1)
 local token = floor
 
 -- Read the holders. Anything that is not in our format is one foreign, exclusive holder.
-local holders, holder_of, foreign = {}, {}, false
-local function add_holder(holder)
-  holders[#holders + 1] = holder
-  holder_of[holder.owner] = holder
-end
+local holders, holder_of, foreign = {}, {}, left ~= -2
 if value and match(value, '^bl1 %d+ %d+ %S+ %S+ ') then
+  foreign = false
   for since, ends, mode, owner, card in string.gmatch(value, 'bl1 (%d+) (%d+) (%S+) (%S+) ([^\n]*)') do
     ends = mode == 'x' and now + (left < 0 and FOREVER or left) or tonumber(ends)
     if ends > now then
-      add_holder({ since = tonumber(since), ends = ends, mode = mode, owner = owner, card = card })
+      local holder = { since = since, ends = ends, mode = mode, owner = owner, card = card }
+      holders[#holders + 1], holder_of[owner] = holder, holder
     end
   end
-elseif left ~= -2 then
-  foreign = true
 end
 
 local queue = {}
-for arrived, ends, mode, lease, waiters, owner, card in
-  string.gmatch(stored[2] or '', '(%d+) (%d+) (%S+) (%d+) (%d+) (%S+) ([^\n]*)')
-do
-  if tonumber(ends) > now then
-    queue[#queue + 1] = {
-      arrived = tonumber(arrived), ends = tonumber(ends), mode = mode, lease = tonumber(lease),
-      waiters = tonumber(waiters), owner = owner, card = card,
-    }
-  end
-end
-
-local function queue_place(owner)
-  for place, entry in ipairs(queue) do
-    if entry.owner == owner then return place end
+if stored[2] then
+  for line, arrived, ends, waiters, whose, ticket in
+    string.gmatch(stored[2], '((%d+) (%d+) %S+ %d+ (%d+) (%x+)%.(%d+)[^\n]*)')
+  do
+    if tonumber(ends) > now then
+      -- `mine` is the ticket if it is the caller's, and `slot` is where its answer goes.
+      queue[#queue + 1] = { line = line, arrived = tonumber(arrived), waiters = tonumber(waiters),
+        whose = whose, mine = whose == client and ticket, slot = false }
+    end
   end
 end
 
 -- Apply the steps.
-local reply, messages = { 0, 0, 0, 0, 0, 0, 0, '' }, {}
-local FIELDS = #reply
+local reply, messages = { 0, 0, 0, 0, 0, 0, 0, '', DONE, DONE }, {}
 local changed, looking = false, false
-local verbs = {}
-
-function verbs.acquire(step, slot)
-  local ticket, mode, lease, age, waiters, desc = match(step, '^(%S+) (%S+) (%d+) (%d+) (%d+) (.*)')
-  local owner = client .. '.' .. ticket
-  local holder = holder_of[owner]
-  if holder then
-    if not counter_key then return LATER end
-    holder.ends, token, changed = math.max(holder.ends, now + lease), token + 1, true
-    return token
-  end
-  local entry = {
-    arrived = now_us - age, ends = now + QUEUE_LIFE, mode = mode, lease = tonumber(lease),
-    waiters = tonumber(waiters), owner = owner, card = process .. ' ' .. desc, slot = slot,
-  }
-  local place = queue_place(owner)
-  if place then
-    entry.arrived = queue[place].arrived
-    queue[place] = entry
-  else
-    place = #queue + 1
-    while place > 1 and queue[place - 1].arrived > entry.arrived do place = place - 1 end
-    table.insert(queue, place, entry)
-  end
-  return BLOCKED
-end
-
-function verbs.renew(step)
-  local ticket, lease, renamed, desc = match(step, '^(%S+) (%d+)( ?)(.*)')
-  local holder = holder_of[client .. '.' .. ticket]
-  if not holder then return GONE end
-  holder.ends, changed = math.max(holder.ends, now + lease), true
-  if renamed == '' then return DONE end
-  holder.card, holder.since = process .. ' ' .. desc, now_us
-  if not counter_key then return DONE end
-  token = token + 1
-  return token
-end
-
-function verbs.release(step)
-  local ticket, keep = match(step, '^(%S+) (%d+)')
-  local owner = client .. '.' .. ticket
-  local holder = holder_of[owner]
-  if not holder then
-    local place = queue_place(owner)
-    if place then table.remove(queue, place) end
-    return GONE
-  end
-  -- Under a new name, no late step can find what min_hold leaves behind.
-  holder_of[owner], holder.owner, holder.ends, changed = nil, owner .. '+', now + keep, true
-  return DONE
-end
-
-function verbs.evict(step)
-  local since, owner = match(step, '^(%d+) (.*)')
-  local holder = holder_of[owner]
-  if not holder or holder.since ~= tonumber(since) then return GONE end
-  holder_of[owner], holder.ends, changed = nil, now, true
-  local whose, ticket = match(owner, '^(%x+)%.(%x+)$')
-  if whose then messages[#messages + 1] = { whose, ticket } end
-  return DONE
-end
-
-function verbs.evict_foreign(expected)
-  if not foreign or value ~= expected then return GONE end
-  foreign, changed = false, true
-  return DONE
-end
-
-function verbs.look()
-  looking = true
-  return DONE
-end
-
 for index = 4, #ARGV do
-  local verb, step = match(ARGV[index], '^(%S+) (.*)')
-  local slot = FIELDS + index - 3
-  reply[slot] = verbs[verb](step, slot)
-end
+  local verb, subject, rest = match(ARGV[index], '^(%S+) (%S*) ?(.*)')
+  local slot, answer = FIELDS + index - 3, DONE
+  local owner = verb == 'evict' and subject or client .. '.' .. subject
+  local holder, place = holder_of[owner], nil
+  for n = 1, holder and 0 or #queue do
+    if queue[n].mine == subject then place = n end
+  end
 
-local remaining = {}
-for _, holder in ipairs(holders) do
-  if holder.ends > now then remaining[#remaining + 1] = holder end
+  if verb == 'acquire' then
+    local mode, lease, age, waiters, desc = match(rest, '^(%S+) (%d+) (%d+) (%d+) (.*)')
+    if holder and counter_key then
+      holder.ends, token, changed = max(holder.ends, now + lease), token + 1, true
+      answer = token
+    elseif holder then
+      answer = LATER
+    else
+      local arrived = place and queue[place].arrived or now_us - age
+      local entry = { arrived = arrived, waiters = tonumber(waiters), whose = client, mine = subject, slot = slot,
+        line = format('%.0f %.0f ', arrived, now + QUEUE_LIFE) .. mode .. ' ' .. lease .. ' ' .. waiters
+          .. ' ' .. owner .. ' ' .. process .. desc }
+      if not place then
+        place = #queue + 1
+        while place > 1 and queue[place - 1].arrived > arrived do
+          queue[place], place = queue[place - 1], place - 1
+        end
+      end
+      queue[place], answer = entry, BLOCKED
+    end
+  elseif verb == 'look' then
+    looking = true
+  elseif verb == 'evict_foreign' then
+    if foreign and value == rest then foreign = false else answer = GONE end
+  elseif not holder or verb == 'evict' and holder.since ~= rest then
+    if verb == 'release' and place then table.remove(queue, place) end
+    answer = GONE
+  elseif verb == 'renew' then
+    local lease, renamed, desc = match(rest, '^(%d+)( ?)(.*)')
+    holder.ends, changed = max(holder.ends, now + lease), true
+    if renamed ~= '' then
+      holder.card, holder.since = process .. desc, format('%.0f', now_us)
+      if counter_key then token, answer = token + 1, token + 1 end
+    end
+  elseif verb == 'release' then
+    holder_of[owner], holder.ends, changed = nil, now + rest, true
+    -- Under a new name, no late step can find what min_hold leaves behind.
+    if rest ~= '0' then holder.owner = owner .. '+' end
+  else
+    holder_of[owner], holder.ends, changed = nil, now, true
+    local whose, ticket = match(owner, '^(%x+)%.(%d+)$')
+    if whose then messages[#messages + 1] = { whose = whose, text = ticket } end
+  end
+  reply[slot] = answer
 end
-holders = remaining
+reply[FIELDS + #ARGV - 2] = nil
+
+local count = 0
+for n = 1, #holders do
+  local holder = holders[n]
+  holders[n] = nil
+  if holder.ends > now then count, holders[count + 1] = count + 1, holder end
+end
 
 -- Grant the lock to the head of the queue for as long as the head fits. Holders are all of a kind.
-local function fits(mode)
-  if foreign then return false end
-  if #holders == 0 then return true end
-  if mode == 's' then return holders[1].mode == 's' end
-  local permits = match(mode, '^p(%d+)')
-  return permits and match(holders[1].mode, '^p') and #holders < tonumber(permits)
-end
-
-local offers = {}
-while queue[1] and fits(queue[1].mode) do
-  local entry = table.remove(queue, 1)
+local head = 1
+while queue[head] and not foreign and (count == 0 or holders[1].mode ~= 'x') do
+  local entry = queue[head]
+  local ends, mode, lease, owner, card = match(entry.line, '^%d+ (%d+) (%S+) (%d+) %d+ (%S+) (.*)')
+  if count > 0 then
+    local permits, readers = tonumber(match(mode, '^p(%d+)')), holders[1].mode == 's'
+    if not (readers and mode == 's' or not readers and permits and count < permits) then break end
+  end
   if counter_key then
-    token = token + 1
+    token, count = token + 1, count + 1
     if entry.slot then
-      reply[entry.slot], entry.ends = token, now + entry.lease
+      reply[entry.slot], ends = token, now + lease
     else
       -- Its client may be dead, so the lease is no longer than the entry would have lived.
-      entry.token, entry.ends = token, math.min(entry.ends, now + entry.lease)
-      offers[#offers + 1] = entry
+      ends = math.min(tonumber(ends), now + lease)
+      messages[#messages + 1] = { whose = entry.whose, text = match(owner, '%d+$'), token = token, arrived = entry.arrived }
     end
-    entry.since = now_us
-    add_holder(entry)
+    holders[count] = { since = format('%.0f', now_us), ends = ends, mode = mode, owner = owner, card = card }
   else
     reply[entry.slot] = LATER
   end
+  head = head + 1
 end
 
-local queue_lines, waiting, blocked = {}, 0, false
-for _, entry in ipairs(queue) do
+-- What stays in the queue. The first rival of a client is `first`, or else `second`.
+local lines, waiting, blocked, first, second = {}, 0, false, nil, nil
+for n = head, #queue do
+  local entry = queue[n]
   blocked = blocked or entry.slot
   if entry.waiters > 0 then
-    waiting = waiting + entry.waiters
-    queue_lines[#queue_lines + 1] = format('%.0f %.0f %s %.0f %.0f ', entry.arrived, entry.ends, entry.mode,
-      entry.lease, entry.waiters) .. entry.owner .. ' ' .. entry.card
+    lines[#lines + 1], waiting, first = entry.line, waiting + entry.waiters, first or entry
+    second = second or entry.whose ~= first.whose and entry
   end
 end
-
-local function first_rival(whose)
-  for _, entry in ipairs(queue) do
-    if entry.waiters > 0 and match(entry.owner, '^%x+') ~= whose then return entry.arrived end
-  end
-  return now_us
+local new_queue = table.concat(lines, '\n')
+local function rival_arrival(whose)
+  local rival = first and (first.whose ~= whose and first or second)
+  return rival and rival.arrived or now_us
 end
 
-for _, entry in ipairs(offers) do
-  local whose, ticket = match(entry.owner, '^(%x+)%.(%x+)')
-  local lead = math.max(first_rival(whose) - entry.arrived, 0)
-  messages[#messages + 1] = { whose, format('%s %.0f %.0f', ticket, entry.token, lead) }
+-- An exclusive holder's line says whether anyone waits, so that quick.lua need not look.
+local wanted = (new_queue ~= '' or not queue_key) and ' 1 ' or ' 0 '
+local first_end, last_end = math.huge, now
+for n = 1, count do
+  local holder = holders[n]
+  first_end, last_end = math.min(first_end, holder.ends), max(last_end, holder.ends)
+  lines[n] = 'bl1 ' .. holder.since .. (holder.mode == 'x' and wanted or format(' %.0f ', holder.ends))
+    .. holder.mode .. ' ' .. holder.owner .. ' ' .. holder.card
 end
-
-local holder_lines, first_end, last_end = {}, math.huge, now
-for index, holder in ipairs(holders) do
-  first_end, last_end = math.min(first_end, holder.ends), math.max(last_end, holder.ends)
-  holder_lines[index] = format('bl1 %.0f %.0f %s ', holder.since, holder.mode == 'x' and 0 or holder.ends,
-    holder.mode) .. holder.owner .. ' ' .. holder.card
-end
+local new_value = count == 1 and lines[1] or table.concat(lines, '\n', 1, count)
 
 -- Write. A failed script keeps its earlier writes, so the counter precedes the grant. A script
 -- that starts with PEXPIRE may go on when memory is full, which keeps release and renewal working.
-local new_value, new_queue = table.concat(holder_lines, '\n'), table.concat(queue_lines, '\n')
-local lease = format('%.0f', last_end - now)
 local granted = token > floor
-if changed and #holders > 0 and left ~= -2 then redis.call('PEXPIRE', lock, lease) end
-if granted then redis.call('SET', counter_key, format('%.0f', token)) end
-if #holders > 0 and (changed and new_value ~= value or granted) then
-  redis.call('SET', lock, new_value, 'PX', lease)
+if count > 0 and (changed or granted or new_queue ~= '' and new_value ~= value) then
+  local lease = format('%.0f', last_end - now)
+  if changed then call('PEXPIRE', lock, lease) end
+  if granted then call('SET', counter_key, format('%.0f', token)) end
+  if granted or new_value ~= value then call('SET', lock, new_value, 'PX', lease) end
 end
 if queue_key and new_queue ~= '' and new_queue ~= stored[2] then
-  redis.call('SET', queue_key, new_queue, 'PX', format('%.0f', QUEUE_LIFE))
+  call('SET', queue_key, new_queue, 'PX', QUEUE_LIFE)
 end
-if #holders == 0 and not foreign and left ~= -2 then redis.call('DEL', lock) end
-if new_queue == '' and stored[2] then redis.call('DEL', queue_key) end
-for _, message in ipairs(messages) do
-  redis.pcall('PUBLISH', ARGV[1] .. message[1], message[2])
+if count == 0 and not foreign and left ~= -2 then call('DEL', lock) end
+if new_queue == '' and stored[2] then call('DEL', queue_key) end
+for n = 1, #messages do
+  local message = messages[n]
+  local text = message.token and format('%s %.0f %.0f', message.text, message.token,
+    max(rival_arrival(message.whose) - message.arrived, 0))
+  redis.pcall('PUBLISH', ARGV[1] .. message.whose, text or message.text)
 end
 
 -- Without the counter, nothing can be said of which grants are earlier.
 reply[1] = counter_key and token or 2 ^ 53
-reply[2] = math.max(now_us - first_rival(client), 0)
-reply[3] = foreign and left or #holders > 0 and first_end - now or -1
+reply[2] = max(now_us - rival_arrival(client), 0)
+reply[3] = foreign and left or count > 0 and first_end - now or -1
 reply[4] = foreign and left or last_end - now
 reply[5], reply[6] = waiting, now
 if foreign and (looking or blocked) then
   reply[7], reply[8] = 1, value and (looking and value or string.sub(value, 1, 1024))
 elseif looking or blocked then
-  reply[8] = looking and new_value or holder_lines[1]
+  reply[8] = looking and new_value or lines[1]
 end
 return reply
