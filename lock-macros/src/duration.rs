@@ -27,7 +27,8 @@ impl DurationArg {
             Lit::Int(number)
                 if number.suffix().is_empty() || number.suffix().starts_with(['u', 'i']) =>
             {
-                Duration::from_secs(number.base10_parse()?)
+                let too_long = |_| fail("this is too long; for no limit, write `Duration::MAX`");
+                Duration::from_secs(number.base10_parse().map_err(too_long)?)
             }
             Lit::Str(text) if text.value().trim_start().starts_with('-') => return Err(negative()),
             Lit::Str(text) => humantime::parse_duration(&text.value())

@@ -64,8 +64,12 @@ pub fn expand(Function { mut item, locks }: Function) -> TokenStream {
 
 impl Wrapper<'_> {
     fn wrap(&self, block: &mut Block, arguments: &Arguments) {
-        let statements = &block.stmts;
-        let mut body = quote!(#(#statements)*);
+        // Braces round a lone expression would draw `unused_braces`.
+        if let [Stmt::Expr(_, None) | Stmt::Macro(_)] = block.stmts[..] {
+            block.stmts.insert(0, parse_quote_spanned!(Span::mixed_site()=> let () = ();));
+        }
+        // The braces carry the user's edition, which decides when a block's temporaries drop.
+        let mut body = block.to_token_stream();
         // `self` cannot be rebound under its own name.
         if self.style == Style::Inline && arguments.has("self") {
             body = receiver::rename(body);
@@ -115,10 +119,11 @@ impl Wrapper<'_> {
                 quote_spanned! {Span::mixed_site()=>
                     let __body = async move {
                         if let #support::Some(__never) = __output.never() {
+                            #[allow(unreachable_code)]
                             return __never;
                         }
                         #capture
-                        { #body }
+                        #body
                     };
                     match #support::Guarded::new(__guard, #support::OnLost::#on_lost, __body).await {
                         #support::Ok(__result) => __result,
@@ -127,58 +132,63 @@ impl Wrapper<'_> {
                 }
             }
             Style::Closure => {
-                quote_spanned!(Span::mixed_site()=> __output.call(move || { #capture { #body } }))
+                quote_spanned!(Span::mixed_site()=> __output.call(move || { #capture #body }))
             }
-            // As a statement, the body drops its temporaries before the guard in every edition.
             Style::Inline => {
                 let rebind = innermost.then(|| arguments.rebind());
-                quote_spanned!(Span::mixed_site()=> #rebind return { #body };)
+                quote_spanned!(Span::mixed_site()=> #rebind #body)
             }
         };
-        let future_check = self.future_check(lock, &support);
-        quote_spanned! {Span::mixed_site()=>
-            let (__exit, __output) = #exit;
-            #future_check
+        // These braces are of edition 2024, so the body's temporaries drop before the guard.
+        quote_spanned! {Span::mixed_site()=> {
+            #exit
             let __request = #request;
+            #[allow(clippy::diverging_sub_expression)]
             let __guard = match __request.#acquire {
                 #support::Ok(__guard) => __guard,
+                #[allow(unreachable_code)]
                 #support::Err(__error) => return __exit.fail(__error),
             };
             #(#lease)*
             #run
-        }
+        }}
     }
 
     fn exit(&self, lock: &Options, support: &TokenStream) -> TokenStream {
         let mut output = self.output.clone();
-        InferUnnameable.visit_type_mut(&mut output);
-        match &lock.exit {
-            Exit::From => quote!(#support::exit::<#output>()),
-            Exit::MapErr(map) => quote!(#support::map_err::<#output, _>(#map)),
-            Exit::OrElse(fallback) => quote!(#support::or_else::<#output, _>(#fallback)),
-        }
-    }
-
-    /// Only `or_else` lets a plain function return something that might be a future.
-    fn future_check(&self, lock: &Options, support: &TokenStream) -> Option<TokenStream> {
-        let named = !matches!(self.output, Type::ImplTrait(_) | Type::Never(_));
-        (self.style != Style::Async && named && matches!(lock.exit, Exit::OrElse(_))).then(|| {
-            quote_spanned!(at(&self.output)=> {
+        let mut unnameable = InferUnnameable::default();
+        unnameable.visit_type_mut(&mut output);
+        let exit = match &lock.exit {
+            Exit::From => quote!(exit::<#output>()),
+            Exit::MapErr(map) => quote_spanned!(at(&output)=> map_err::<#output, _>(#map)),
+            Exit::OrElse(fallback) => quote!(or_else::<#output, _>(#fallback)),
+        };
+        // Only `or_else` lets a plain function return a future. The compiler can be asked whether
+        // a type is one, unless it has yet to infer a part of it.
+        let may_be_future = self.style != Style::Async && matches!(lock.exit, Exit::OrElse(_));
+        let refuse_future = (may_be_future && !unnameable.found).then(|| {
+            quote_spanned!(at(&output)=> {
                 use #support::{IfFuture as _, Otherwise as _};
                 #support::refuse_future(__output.kind());
             })
-        })
+        });
+        quote_spanned!(Span::mixed_site()=> let (__exit, __output) = #support::#exit; #refuse_future)
     }
 }
 
 /// Replaces with `_` the types that can be written only in a signature.
-struct InferUnnameable;
+#[derive(Default)]
+struct InferUnnameable {
+    found: bool,
+}
 
 impl VisitMut for InferUnnameable {
     fn visit_type_mut(&mut self, ty: &mut Type) {
-        match ty {
-            Type::ImplTrait(_) | Type::Never(_) => *ty = parse_quote_spanned!(at(ty)=> _),
-            _ => visit_mut::visit_type_mut(self, ty),
+        if matches!(ty, Type::ImplTrait(_) | Type::Never(_)) {
+            *ty = parse_quote_spanned!(at(ty)=> _);
+            self.found = true;
+        } else {
+            visit_mut::visit_type_mut(self, ty);
         }
     }
 }

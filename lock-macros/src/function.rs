@@ -1,7 +1,6 @@
 //! Checks that the item can be locked, and gathers its attributes.
 
 use proc_macro2::{Span, TokenStream};
-use quote::ToTokens;
 use syn::spanned::Spanned;
 use syn::{
     Attribute, Error, GenericArgument, ItemFn, Meta, PathArguments, Result, ReturnType,
@@ -18,23 +17,11 @@ pub struct Function {
 }
 
 impl Function {
-    /// Takes the function's other `business_lock` attributes out of `tokens`. Left there, each
-    /// would wrap this one's work, and they would lock from the bottom up.
-    pub fn parse(arguments: TokenStream, tokens: &mut TokenStream) -> Result<Self> {
+    pub fn parse(arguments: TokenStream, tokens: &TokenStream) -> Result<Self> {
         let mut item = parse_item(tokens)?;
-        let is_lock = |attribute: &mut Attribute| {
-            attribute.path().segments.last().is_some_and(|last| last.ident == "business_lock")
-        };
-        let stacked: Vec<_> = item.attrs.extract_if(.., is_lock).collect();
-        *tokens = item.to_token_stream();
-
         let mut locks = vec![Options::parse(arguments, Span::call_site())?];
-        for attribute in stacked {
-            let arguments = match &attribute.meta {
-                Meta::List(list) => list.tokens.clone(),
-                _ => TokenStream::new(),
-            };
-            locks.push(Options::parse(arguments, attribute.path().span())?);
+        for (arguments, span) in take_stacked(&mut item) {
+            locks.push(Options::parse(arguments, span)?);
         }
         if let Some(constness) = item.sig.constness {
             return Err(Error::new_spanned(
@@ -47,6 +34,19 @@ impl Function {
         }
         Ok(Self { item, locks })
     }
+}
+
+/// Removes the function's other `business_lock` attributes, and gives their arguments. Left there,
+/// each would wrap this one's work, and they would lock from the bottom up.
+pub fn take_stacked(item: &mut ItemFn) -> Vec<(TokenStream, Span)> {
+    let is_lock = |attribute: &mut Attribute| {
+        attribute.path().segments.last().is_some_and(|last| last.ident == "business_lock")
+    };
+    let arguments = |attribute: Attribute| match attribute.meta {
+        Meta::List(list) => (list.tokens, list.path.span()),
+        other => (TokenStream::new(), other.path().span()),
+    };
+    item.attrs.extract_if(.., is_lock).map(arguments).collect()
 }
 
 fn parse_item(tokens: &TokenStream) -> Result<ItemFn> {

@@ -125,8 +125,8 @@ impl Given {
                 (_, true) => input.parse()?,
             };
             given.insert(name, value);
-            if !input.is_empty() {
-                input.parse::<Token![,]>()?;
+            if !input.is_empty() && input.parse::<Option<Token![,]>>()?.is_none() {
+                return Err(input.error("expected `,` between options"));
             }
         }
         Ok(Self(given))
@@ -175,10 +175,7 @@ impl Options {
         })?;
         let keys = match (given.take("key"), given.take("keys")) {
             (Some(key), _) => Keys::Listed(vec![parse_key(key)?]),
-            (_, Some(Expr::Array(list))) => {
-                Keys::Listed(list.elems.into_iter().map(parse_key).collect::<Result<_>>()?)
-            }
-            (_, Some(keys)) => Keys::Iterated(Box::new(keys)),
+            (_, Some(keys)) => parse_keys(keys)?,
             _ => {
                 return Err(missing(
                     "missing `key`; say which one is locked, as in `key = order.id` or `keys = [from, to]`",
@@ -249,6 +246,20 @@ fn parse_type(expr: Expr) -> Result<TypeArg> {
     Ok(TypeArg::Name(literal.clone()))
 }
 
+const LIST_OR_PARTS: &str =
+    "write `keys = [a, b]` for several locks, or `key = (a, b)` for one key of several parts";
+
+fn parse_keys(expr: Expr) -> Result<Keys> {
+    match expr {
+        Expr::Array(list) => {
+            list.elems.into_iter().map(parse_key).collect::<Result<_>>().map(Keys::Listed)
+        }
+        Expr::Reference(list) if matches!(*list.expr, Expr::Array(_)) => parse_keys(*list.expr),
+        Expr::Tuple(parts) => Err(Error::new_spanned(parts, LIST_OR_PARTS)),
+        iterable => Ok(Keys::Iterated(Box::new(iterable))),
+    }
+}
+
 fn parse_key(expr: Expr) -> Result<Key> {
     let empty = |at: &dyn quote::ToTokens| {
         Error::new_spanned(
@@ -267,10 +278,7 @@ fn parse_key(expr: Expr) -> Result<Key> {
         Expr::Tuple(parts) => {
             parts.elems.into_iter().map(filled).collect::<Result<_>>().map(Key::Parts)
         }
-        list @ Expr::Array(_) => Err(Error::new_spanned(
-            list,
-            "write `keys = [a, b]` for several locks, or `key = (a, b)` for one key of several parts",
-        )),
+        list @ Expr::Array(_) => Err(Error::new_spanned(list, LIST_OR_PARTS)),
         whole => filled(whole).map(Box::new).map(Key::Whole),
     }
 }

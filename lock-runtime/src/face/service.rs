@@ -60,9 +60,9 @@ impl LockService {
         SCOPED.sync_scope(self.clone(), body)
     }
 
-    pub(super) fn current() -> Result<Self, LockError> {
+    pub(super) fn current() -> Option<Self> {
         let scoped = SCOPED.try_with(Self::clone).ok();
-        scoped.or_else(|| INSTALLED.get().cloned()).ok_or(LockError::NotConfigured)
+        scoped.or_else(|| INSTALLED.get().cloned())
     }
 
     /// Takes a lock, waiting for up to `timeout`. Zero tries once, and `Duration::MAX` waits for ever.

@@ -73,34 +73,58 @@ pub fn static_desc(mut element: MutexElement, desc: &'static str) -> MutexElemen
     element
 }
 
-/// Lets `permits` and `max_waiters` be of any integer type. A negative one counts as zero.
-pub fn count<N: TryInto<usize> + PartialOrd + Default>(count: N) -> usize {
-    if count < N::default() { 0 } else { count.try_into().unwrap_or(usize::MAX) }
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a count",
+    label = "not an integer",
+    note = "`permits` and `max_waiters` take any integer type"
+)]
+pub trait Count {
+    fn to_count(self) -> usize;
+}
+
+#[diagnostic::do_not_recommend]
+impl<N: TryInto<usize> + PartialOrd + Default> Count for N {
+    fn to_count(self) -> usize {
+        if self < N::default() { 0 } else { self.try_into().unwrap_or(usize::MAX) }
+    }
+}
+
+pub fn count(count: impl Count) -> usize {
+    count.to_count()
 }
 
 /// A call's arguments, owned, so that nothing that was borrowed to make them crosses an await.
 pub struct Request {
     mutex: MutexElement,
     timeout: Duration,
-    service: Result<LockService, LockError>,
+    service: Option<LockService>,
 }
 
 impl Request {
-    pub fn new(mutex: MutexElement, timeout: Duration) -> Box<Self> {
-        Box::new(Self { mutex, timeout, service: LockService::current() })
+    pub fn new(mutex: MutexElement, timeout: Duration) -> Self {
+        Self { mutex, timeout, service: LockService::current() }
     }
 
-    pub fn on(mutex: MutexElement, timeout: Duration, service: &LockService) -> Box<Self> {
-        Box::new(Self { mutex, timeout, service: Ok(service.clone()) })
+    pub fn on(mutex: MutexElement, timeout: Duration, service: &LockService) -> Self {
+        Self { mutex, timeout, service: Some(service.clone()) }
     }
 
-    pub async fn lock(self: Box<Self>) -> Result<LockGuard, LockError> {
-        acquire(&self.service.as_ref().map_err(LockError::clone)?.0, &self.mutex, self.timeout)
-            .await
+    pub async fn lock(self) -> Result<LockGuard, LockError> {
+        acquire(
+            &self.service.as_ref().ok_or(LockError::NotConfigured)?.0,
+            &self.mutex,
+            self.timeout,
+        )
+        .await
     }
 
-    pub fn enter(self: Box<Self>) -> Result<Section, LockError> {
-        acquire_blocking(&self.service?.0, &self.mutex, self.timeout).map(Section::enter)
+    pub fn enter(self) -> Result<Section, LockError> {
+        acquire_blocking(
+            &self.service.ok_or(LockError::NotConfigured)?.0,
+            &self.mutex,
+            self.timeout,
+        )
+        .map(Section::enter)
     }
 }
 
@@ -108,7 +132,8 @@ impl Request {
     message = "`{Self}` cannot carry a `LockError`",
     label = "a locked function must be able to say that it did not get its lock",
     note = "return `Result<T, E>` with `E: From<LockError>`, or convert the error with `map_err = ..`, \
-            or give `or_else = |error| ..` to return any other type"
+            or give `or_else = |error| ..` to return any other type",
+    note = "if it returns a future, make it an `async fn`"
 )]
 pub trait CarriesLockError {
     fn carry(error: LockError) -> Self;
