@@ -35,8 +35,8 @@ pub(crate) struct Acquisition {
     /// Zero until the first poll.
     deadline: Time,
     give_up: Time,
-    /// The leg that may wait. Those before it are offered, and those after it only try.
-    frontier: usize,
+    /// The leg that may wait. Those before it are offered, and the others only try.
+    frontier: Option<usize>,
     /// Until when the holder that made it the frontier may have its lease.
     blocked_until: Time,
     firm: bool,
@@ -70,7 +70,7 @@ impl Acquisition {
             timeout,
             deadline: Time::ZERO,
             give_up: Time::ZERO,
-            frontier: 0,
+            frontier: Some(0),
             blocked_until: Time::ZERO,
             receipts: SmallVec::new(),
         }
@@ -98,6 +98,7 @@ impl Acquisition {
         }
         loop {
             match self.first_obstacle(core, now, waker) {
+                None if self.legs.len() > 1 && self.drop_stale_offers(core, now) => {}
                 None if self.firm || self.terms.min_hold.is_zero() => {
                     return Poll::Ready(Ok(self.start(core, now)));
                 }
@@ -111,13 +112,17 @@ impl Acquisition {
                 Some((index, Progress::Refused(error))) => {
                     let curable =
                         matches!(error, LockError::Busy { .. } | LockError::Unavailable { .. });
-                    if index <= self.frontier || now >= self.deadline || !curable || self.firm {
+                    if Some(index) == self.frontier || now >= self.deadline || !curable || self.firm
+                    {
                         self.retreat(core, 0, now);
                         self.receipts.iter().for_each(|id| core.hasten(*id, give_up, now));
                         return Poll::Ready(Err(error));
                     }
                     self.retreat(core, index, now);
-                    if let LockError::Busy { holder: Some(holder), .. } = error {
+                    // This service's own holders are accounted for as they come and go.
+                    if let LockError::Busy { holder: Some(holder), .. } = error
+                        && holder.is_from_store()
+                    {
                         self.blocked_until = now + holder.lease_left().unwrap_or(Duration::MAX);
                     }
                 }
@@ -134,7 +139,7 @@ impl Acquisition {
     ) -> Option<(usize, Progress)> {
         let mut obstacle = None;
         for (index, leg) in self.legs.iter_mut().enumerate() {
-            let waits = index == self.frontier;
+            let waits = Some(index) == self.frontier;
             let claim = leg.claim.get_or_insert_with(|| {
                 let wish = Wish {
                     key: &leg.target.key,
@@ -154,7 +159,7 @@ impl Acquisition {
             };
             let ends_round = match progress {
                 Progress::Offered => continue,
-                Progress::Pending => index <= self.frontier,
+                Progress::Pending => waits,
                 Progress::Skipped | Progress::Refused(_) => true,
             };
             obstacle.get_or_insert((index, progress));
@@ -163,6 +168,19 @@ impl Acquisition {
             }
         }
         obstacle
+    }
+
+    /// Arranges to try again for the keys that `fail_open` let through a while ago.
+    fn drop_stale_offers(&mut self, core: &mut Core, now: Time) -> bool {
+        let mut dropped = false;
+        for leg in &mut self.legs {
+            let stale = |claim: &mut Result<_, _>| matches!(claim, Ok(id) if core.has_stale_offer(*id, now));
+            if let Some(Ok(claim)) = leg.claim.take_if(stale) {
+                self.receipts.extend(core.close(claim, now));
+                (dropped, self.frontier, self.firm) = (true, None, false);
+            }
+        }
+        dropped
     }
 
     fn claims(&self) -> impl Iterator<Item = ClaimId> {
@@ -194,9 +212,9 @@ impl Acquisition {
                 self.receipts.extend(core.close(claim, now));
             }
         }
-        if frontier != self.frontier {
+        if Some(frontier) != self.frontier {
             self.blocked_until = Time::ZERO;
         }
-        (self.frontier, self.firm) = (frontier, self.legs.len() == 1);
+        (self.frontier, self.firm) = (Some(frontier), self.legs.len() == 1);
     }
 }

@@ -48,7 +48,11 @@ impl Core {
         }
     }
 
-    fn first_pending(&self, lane: LaneId, wanted: impl Fn(&Claim) -> bool) -> Option<ClaimId> {
+    pub(super) fn first_pending(
+        &self,
+        lane: LaneId,
+        wanted: impl Fn(&Claim) -> bool,
+    ) -> Option<ClaimId> {
         let lane = &self.lanes[lane];
         lane.waiting().chain(lane.trying()).find(|id| wanted(&self.claims[*id]))
     }
@@ -81,6 +85,7 @@ impl Core {
             self.offer(id, now);
         }
         (self.claims[id].standing, self.claims[id].fence) = (Standing::Degraded, 0);
+        self.claims[id].wait.iter_mut().for_each(|wait| wait.degraded = now);
         self.notify(id, Event::Degraded);
         self.nudge(id, now);
     }

@@ -39,6 +39,8 @@ pub(super) struct Wait {
     /// The caller needs no other key, so it will start as soon as it is offered this one.
     pub firm: bool,
     pub attention: Attention,
+    /// When it was let through for want of the store.
+    pub degraded: Time,
     pub waker: Option<Waker>,
 }
 

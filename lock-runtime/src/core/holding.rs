@@ -21,7 +21,7 @@ impl Core {
         let keep_until =
             if claim.terms.min_hold.is_zero() { Time::ZERO } else { now + claim.terms.min_hold };
         claim.phase = Phase::Started { since: now, keep_until, keepers: 1, reported_long: false };
-        claim.wait = None;
+        self.effects.retired.extend(claim.wait.take().and_then(|wait| wait.waker));
         let (lane, fence) = (claim.lane, claim.fence);
         self.duties += 1;
         #[cfg(feature = "metrics")]
@@ -189,13 +189,15 @@ impl Core {
     pub fn watch(&mut self, id: ClaimId, watch: WatchId, waker: &Waker) {
         for id in ancestry(&self.claims, id) {
             let known = self.watchers.entry((id, watch)).or_insert_with(|| waker.clone());
-            known.clone_from(waker);
+            if !known.will_wake(waker) {
+                self.effects.retired.push(std::mem::replace(known, waker.clone()));
+            }
         }
     }
 
     pub fn unwatch(&mut self, id: ClaimId, watch: WatchId) {
         for id in ancestry(&self.claims, id) {
-            self.watchers.remove(&(id, watch));
+            self.effects.retired.extend(self.watchers.remove(&(id, watch)));
         }
     }
 

@@ -105,14 +105,8 @@ impl Lane {
         }
     }
 
-    /// Returns the line if it has emptied.
-    pub fn shed_unused(&mut self) -> Option<Box<Line>> {
-        let line = self.line.take_if(|line| line.waiting.is_empty() && line.trying.is_empty());
-        // With nothing to retry, no success would ever clear it.
-        if self.line.is_none() && self.tickets.is_empty() {
-            self.trouble = None;
-        }
-        line
+    pub fn take_empty_line(&mut self) -> Option<Box<Line>> {
+        self.line.take_if(|line| line.waiting.is_empty() && line.trying.is_empty())
     }
 
     pub fn is_empty(&self) -> bool {

@@ -60,6 +60,14 @@ pub(crate) struct Settings {
 pub(crate) struct Effects {
     pub wakers: smallvec::SmallVec<[Waker; 2]>,
     pub notices: Vec<Notice>,
+    /// Dropping a waker may drop its task, and a guard with it.
+    pub retired: Vec<Waker>,
+}
+
+impl Effects {
+    pub fn is_empty(&self) -> bool {
+        self.wakers.is_empty() && self.notices.is_empty() && self.retired.is_empty()
+    }
 }
 
 pub(crate) struct Core {
@@ -151,7 +159,8 @@ impl Core {
         self.admit(id, now);
 
         let lane = &mut self.lanes[id];
-        if let Some(mut line) = lane.shed_unused().filter(|_| self.spare_lines.len() < SPARE_LINES)
+        if let Some(mut line) =
+            lane.take_empty_line().filter(|_| self.spare_lines.len() < SPARE_LINES)
         {
             *line = Line { waiting: line.waiting, trying: line.trying, ..Line::default() };
             self.spare_lines.push(line);
@@ -164,6 +173,10 @@ impl Core {
         }
 
         let mut send_at = self.next_send(id, now);
+        // With nothing to retry no success would clear it, and it would outlive the outage.
+        if send_at == Time::NEVER && !self.lanes[id].in_flight {
+            self.lanes[id].trouble = None;
+        }
         if send_at <= now {
             send_at = Time::NEVER;
             if !std::mem::replace(&mut self.lanes[id].ready, true) {

@@ -45,7 +45,9 @@ impl Core {
             _ => {
                 let ticket = claim.ticket;
                 self.withdraw(id, now);
-                self.claims.remove(id);
+                self.effects
+                    .retired
+                    .extend(self.claims.remove(id).and_then(|claim| claim.wait?.waker));
                 ticket
             }
         };
@@ -105,12 +107,14 @@ impl Core {
         if let Some(outcome) = receipt.outcome {
             return Poll::Ready(outcome);
         }
-        receipt.waker = Some(waker.clone());
+        if !receipt.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
+            self.effects.retired.extend(receipt.waker.replace(waker.clone()));
+        }
         Poll::Pending
     }
 
     pub fn discard(&mut self, id: ReceiptId) {
-        self.receipts.remove(id);
+        self.effects.retired.extend(self.receipts.remove(id).and_then(|receipt| receipt.waker));
     }
 
     /// Lets go of whoever waits for a closing ticket, once.

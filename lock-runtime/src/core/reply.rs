@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::admission::LAZY_WRITE;
 use super::claim::Phase;
 use super::lane::Trouble;
-use super::ticket::{Stage, Tenure, Trace, safe_until};
+use super::ticket::{RELEASE_PERSISTENCE, Stage, Tenure, Trace, safe_until};
 use super::{Core, Event, LaneId, Loss, Release, Standing};
 use crate::model::{Mode, Owner, TicketId, Time};
 use crate::store::{Answer, Fault, FaultKind, Offer, Push, Reply, Request, Scene, Step, Token};
@@ -79,9 +79,10 @@ impl Core {
                     if self.tickets.contains_key(ticket) {
                         // After a failure, this release may itself be why the ticket is gone.
                         let lost = answer == Answer::Gone && self.lanes[lane].trouble.is_none();
-                        self.finish_release(
+                        self.on_released(
                             ticket,
                             if lost { Release::Gone } else { Release::Done },
+                            now,
                         );
                     }
                 }
@@ -135,11 +136,14 @@ impl Core {
         line.orphan.is_some()
     }
 
-    /// Starts a ticket's tenure. False if too little of the lease is left to be of use.
+    /// Starts a ticket's tenure. False if the grant is of no use, and so decides nothing.
     fn accept(&mut self, id: TicketId, lease: &Lease, now: Time) -> bool {
         let ticket = &mut self.tickets[id];
-        ticket.trace = Trace::Possible;
-        let Some(claim) = ticket.claim.map(|id| &self.claims[id]) else { return true };
+        ticket.trace = ticket.trace.max(Trace::Possible);
+        let Some(claim) = ticket.claim.map(|id| &self.claims[id]) else {
+            // Its caller has gone, so the callers that shared its request must ask again.
+            return self.lanes[ticket.lane].trying().next().is_none();
+        };
         let length = lease.length.min(claim.terms.ttl);
         let valid_until = safe_until(lease.sent, length);
         if valid_until - now <= length / 3 {
@@ -177,7 +181,9 @@ impl Core {
     fn on_blocked(&mut self, id: TicketId, stays_queued: bool, scene: &Scene, now: Time) {
         let ticket = &mut self.tickets[id];
         let sent = self.lanes[ticket.lane].last_sent;
-        ticket.trace = if stays_queued { Trace::Possible } else { Trace::None };
+        if ticket.trace != Trace::Stray {
+            ticket.trace = if stays_queued { Trace::Possible } else { Trace::None };
+        }
         match (&ticket.stage, ticket.claim) {
             (&(Stage::Asking { early_offer } | Stage::Queued { early_offer, .. }), Some(claim))
                 if stays_queued =>
@@ -195,7 +201,7 @@ impl Core {
                 }
             }
             (_, Some(_)) => ticket.ask_again(now),
-            (_, None) if stays_queued => {}
+            (_, None) if ticket.trace != Trace::None => {}
             (_, None) => self.finish_release(id, Release::Done),
         }
     }
@@ -223,6 +229,16 @@ impl Core {
         }
     }
 
+    fn on_released(&mut self, id: TicketId, outcome: Release, now: Time) {
+        let ticket = &mut self.tickets[id];
+        let (Trace::Stray, Stage::Closing(closing)) = (ticket.trace, &mut ticket.stage) else {
+            return self.finish_release(id, outcome);
+        };
+        closing.abandon_at = closing.abandon_at.min(now + RELEASE_PERSISTENCE);
+        ticket.due = now + HEARTBEAT * 2;
+        self.report_release(id, outcome);
+    }
+
     fn on_gone(&mut self, id: TicketId, now: Time) {
         let ticket = &mut self.tickets[id];
         let Some(claim) = ticket.claim else { return };
@@ -248,8 +264,10 @@ impl Core {
         if let (Step::Renew { desc: Some(_), .. }, Some(tenure)) = (step, ticket.tenure_mut()) {
             tenure.passed_on = true;
         }
-        if ticket.trace == Trace::InFlight {
-            ticket.trace = if in_doubt { Trace::Possible } else { Trace::None };
+        if in_doubt && matches!(step, Step::Acquire { .. }) {
+            ticket.trace = Trace::Stray;
+        } else if ticket.trace == Trace::InFlight {
+            ticket.trace = Trace::None;
         }
         if ticket.trace == Trace::None && ticket.claim.is_none() {
             self.finish_release(id, Release::Done);
@@ -260,16 +278,17 @@ impl Core {
         for step in &request.steps {
             self.on_unanswered(step, fault.in_doubt, now);
         }
-        let kind = fault.kind;
-        self.note_trouble(lane, fault, now);
-        if kind == FaultKind::Passing {
+        self.note_trouble(lane, fault.clone(), now);
+        if fault.kind == FaultKind::Passing {
             return;
         }
         self.admit(lane, now);
-        // An outage may end before a waiter's deadline. A wrong password will not.
-        let hopeless = self.lanes[lane].waiting().take_while(|_| kind != FaultKind::Outage);
-        for id in self.lanes[lane].trying().chain(hopeless).collect::<Vec<_>>() {
+        for id in self.lanes[lane].trying().collect::<Vec<_>>() {
             self.turn_away(id, now);
+        }
+        // An outage may end before a waiter's deadline. A wrong password will not.
+        while let Some(id) = self.first_pending(lane, |_| true).filter(|_| fault.is_refusal()) {
+            self.refuse(id, fault.to_error(), now);
         }
         self.shed_crowd(lane, now);
         for ticket in self.lanes[lane].tickets.clone() {

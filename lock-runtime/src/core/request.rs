@@ -15,6 +15,9 @@ use crate::store::{Request, Step};
 /// and their age puts them in their rightful place in the store's queue.
 const WINDOW: usize = 64;
 
+/// The most readers and permit holders that try in one request, during which Redis does nothing else.
+const TRIES: usize = 256;
+
 /// How soon the store hears that the number of waiters has changed.
 const COUNT_DELAY: Duration = Duration::from_millis(50);
 
@@ -146,20 +149,25 @@ impl Core {
         let line = self.lanes[lane].line.as_mut();
         let Some(line) = line.filter(|line| !line.trying.is_empty()) else { return };
         line.unasked = false;
-        let mut represented = false;
+        let (mut represented, mut room) = (false, TRIES);
         for id in self.lanes[lane].trying().collect::<Vec<_>>() {
             let claim = &mut self.claims[id];
+            if room == 0 && claim.ticket.is_none() {
+                self.lanes[lane].line.iter_mut().for_each(|line| line.unasked = true);
+                continue;
+            }
             if let Phase::Trying { asked, .. } = &mut claim.phase {
                 *asked = true;
             }
             if claim.terms.mode != Mode::Exclusive || !std::mem::replace(&mut represented, true) {
+                room = room.saturating_sub(1);
                 self.issue_ticket(id, now);
             }
         }
     }
 
     fn step_for(&mut self, id: TicketId, behind: usize, now: Time) -> Option<Step> {
-        let due = self.due(id) <= now;
+        let due = self.due(id);
         let ticket = &mut self.tickets[id];
         if let Stage::Closing(closing) = &ticket.stage {
             return Some(Step::Release { ticket: id, keep: closing.keep_until - now });
@@ -171,7 +179,13 @@ impl Core {
                 _ => !claim.is_pending(),
             };
             let lease = if committed { claim.full_lease(now) } else { claim.short_lease() };
-            return due.then(|| {
+            // Holders of one key share its value, so they had better renew together.
+            let early = if claim.terms.mode == Mode::Exclusive {
+                Duration::ZERO
+            } else {
+                claim.terms.ttl / 6
+            };
+            return (due <= now + early).then(|| {
                 // The reply sets the next renewal; anything sooner is asked for in the meantime.
                 ticket.due = Time::NEVER;
                 let desc = std::mem::take(&mut tenure.passed_on).then(|| claim.terms.desc.clone());

@@ -9,9 +9,9 @@ use crate::store::{Offer, Token};
 /// How many callers may hold under one token. A fence is `token * PLACES + place`.
 pub(super) const PLACES: u16 = 1024;
 
-/// How long past its lease an unconfirmed release is retried, for a request that a frozen
-/// server runs when it thaws.
-const RELEASE_PERSISTENCE: Duration = Duration::from_secs(30);
+/// How long a release is repeated for a request that may yet arrive, from a slow network or a
+/// frozen server.
+pub(super) const RELEASE_PERSISTENCE: Duration = Duration::from_secs(30);
 
 pub(super) struct Ticket {
     pub lane: LaneId,
@@ -24,12 +24,14 @@ pub(super) struct Ticket {
 }
 
 /// Whether the store can have a record of a ticket.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Trace {
     None,
     /// Only through the request that is in flight.
     InFlight,
     Possible,
+    /// A request for it went unanswered, and may arrive even after its release.
+    Stray,
 }
 
 pub(super) enum Stage {

@@ -94,6 +94,7 @@ impl Core {
                 },
                 firm: wish.firm,
                 attention: Attention::Polled(now),
+                degraded: Time::NEVER,
                 waker: None,
             })),
             timer: Time::NEVER,
@@ -139,8 +140,11 @@ impl Core {
         };
         if let Some(wait) = &mut claim.wait {
             wait.attention = Attention::Polled(now);
-            if !wait.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
-                wait.waker = Some(waker.clone());
+            let starts_now = wait.firm
+                && matches!(progress, Progress::Offered)
+                && claim.terms.min_hold.is_zero();
+            if !starts_now && !wait.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
+                self.effects.retired.extend(wait.waker.replace(waker.clone()));
             }
         }
         self.arm(id);
@@ -159,6 +163,11 @@ impl Core {
         } else if self.tenure_of(id).is_some_and(|tenure| tenure.valid_until <= now) {
             self.advance(lane, now);
         }
+    }
+
+    /// Whether a claim was offered for an outage that may have ended since.
+    pub(super) fn has_stale_offer(&self, id: ClaimId, now: Time) -> bool {
+        self.claims[id].wait.as_ref().is_some_and(|wait| wait.degraded + self.settings.grace < now)
     }
 
     fn awaits_pledge(&self, id: ClaimId) -> bool {

@@ -9,6 +9,7 @@ mod pacer;
 mod releasing;
 mod thread;
 
+use std::panic::catch_unwind;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -89,16 +90,16 @@ impl Driver {
         let ring = needed_at < state.alarm;
         state.alarm = state.alarm.min(needed_at);
         let effects = &mut state.core.effects;
-        let effects = (!effects.wakers.is_empty() || !effects.notices.is_empty())
-            .then(|| std::mem::take(effects));
+        let effects = (!effects.is_empty()).then(|| std::mem::take(effects));
         drop(state);
 
         if ring {
             self.bell.notify_one();
         }
-        if let Some(Effects { wakers, notices }) = effects {
-            wakers.into_iter().for_each(std::task::Waker::wake);
-            notices.iter().for_each(telemetry::notice);
+        if let Some(Effects { wakers, notices, .. }) = effects {
+            // A waker or a subscriber that panics must not end the thread that renews every lease.
+            wakers.into_iter().for_each(|waker| drop(catch_unwind(|| waker.wake())));
+            notices.iter().for_each(|notice| drop(catch_unwind(|| telemetry::notice(notice))));
         }
         result
     }

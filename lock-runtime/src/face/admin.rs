@@ -32,7 +32,7 @@ impl LockService {
         holder: &Holder,
     ) -> Result<bool, LockError> {
         let request = Request::single(self.only_key(mutex)?, Step::Evict(holder.clone()));
-        if holder.0.since.is_none() && !holder.is_foreign() {
+        if !holder.is_from_store() {
             return Err(LockError::config("force_release takes a holder from `inspect`"));
         }
         self.0

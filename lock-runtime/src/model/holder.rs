@@ -56,6 +56,11 @@ impl Holder {
         Self(Arc::new(facts))
     }
 
+    /// False if a service described one of its own callers from memory.
+    pub(crate) fn is_from_store(&self) -> bool {
+        self.0.since.is_some() || self.is_foreign()
+    }
+
     /// The holder's `desc`, or the key's value if the holder [is foreign](Self::is_foreign).
     pub fn description(&self) -> &str {
         &self.0.desc

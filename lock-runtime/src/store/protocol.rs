@@ -150,6 +150,11 @@ impl Fault {
         Self { in_doubt: false, ..self }
     }
 
+    /// Whether retrying is pointless until someone changes something.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.kind, FaultKind::Denied | FaultKind::Config)
+    }
+
     pub fn to_error(&self) -> LockError {
         match self.kind {
             FaultKind::Passing | FaultKind::Outage => LockError::unavailable(&*self.reason),

@@ -72,6 +72,15 @@ struct State {
     flow: Flow,
     stopped: bool,
     sockets: Vec<std::sync::Weak<TcpStream>>,
+    accepted: usize,
+    /// `flow` applies to the connections numbered up to this.
+    last_affected: usize,
+}
+
+impl State {
+    fn flow_of(&self, connection: usize) -> Flow {
+        if connection <= self.last_affected { self.flow } else { Flow::Open }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -98,7 +107,13 @@ impl Proxy {
     }
 
     fn serve(listener: TcpListener, target: u16, aliases: Vec<Alias>) -> Self {
-        let state = Mutex::new(State { flow: Flow::Open, stopped: false, sockets: Vec::new() });
+        let state = Mutex::new(State {
+            flow: Flow::Open,
+            stopped: false,
+            sockets: Vec::new(),
+            accepted: 0,
+            last_affected: usize::MAX,
+        });
         let shared = Arc::new(Shared { state, changed: Condvar::new(), aliases });
         let proxy = Self { port: port_of(&listener), shared: shared.clone() };
         std::thread::spawn(move || {
@@ -113,8 +128,15 @@ impl Proxy {
                     let [client, server] = [client, server].map(Arc::new);
                     state.sockets.retain(|socket| socket.strong_count() > 0);
                     state.sockets.extend([&client, &server].map(Arc::downgrade));
-                    relay(shared.clone(), client.clone(), server.clone(), Direction::Requests);
-                    relay(shared.clone(), server, client, Direction::Replies);
+                    state.accepted += 1;
+                    relay(
+                        shared.clone(),
+                        state.accepted,
+                        client.clone(),
+                        server.clone(),
+                        Direction::Requests,
+                    );
+                    relay(shared.clone(), state.accepted, server, client, Direction::Replies);
                 }
             }
         });
@@ -129,9 +151,15 @@ impl Proxy {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    /// Lets later connections through, so that they overtake what is held back on earlier ones.
+    pub fn open_new_connections(&self) {
+        let mut state = self.shared.state.lock().unwrap();
+        state.last_affected = state.accepted;
+    }
+
     pub fn set(&self, flow: Flow) {
         let mut state = self.shared.state.lock().unwrap();
-        state.flow = flow;
+        (state.flow, state.last_affected) = (flow, usize::MAX);
         if flow == Flow::Cut {
             for socket in state.sockets.drain(..).filter_map(|socket| socket.upgrade()) {
                 let _ = socket.shutdown(Shutdown::Both);
@@ -151,7 +179,13 @@ impl Drop for Proxy {
 
 /// One thread reads and another writes, so that a delay does not add up over a pipeline. While
 /// nothing is held back the reader writes too, which saves a thread switch for each chunk.
-fn relay(shared: Arc<Shared>, from: Arc<TcpStream>, to: Arc<TcpStream>, direction: Direction) {
+fn relay(
+    shared: Arc<Shared>,
+    number: usize,
+    from: Arc<TcpStream>,
+    to: Arc<TcpStream>,
+    direction: Direction,
+) {
     let _ = to.set_nodelay(true);
     let (sender, chunks) = mpsc::channel();
     let backlog = Arc::new(AtomicUsize::new(0));
@@ -164,7 +198,7 @@ fn relay(shared: Arc<Shared>, from: Arc<TcpStream>, to: Arc<TcpStream>, directio
                     Direction::Replies => translate(&buffer[..length], &shared.aliases),
                     Direction::Requests => buffer[..length].to_vec(),
                 };
-                let is_open = shared.state.lock().unwrap().flow == Flow::Open;
+                let is_open = shared.state.lock().unwrap().flow_of(number) == Flow::Open;
                 let passed = if is_open && backlog.load(Ordering::SeqCst) == 0 {
                     (&*to).write_all(&chunk).is_ok()
                 } else {
@@ -180,11 +214,15 @@ fn relay(shared: Arc<Shared>, from: Arc<TcpStream>, to: Arc<TcpStream>, directio
     std::thread::spawn(move || {
         for (read_at, chunk) in chunks {
             let is_held = |state: &mut State| {
-                state.flow == Flow::BlackHole
-                    || (state.flow, direction) == (Flow::HoldReplies, Direction::Replies)
+                let flow = state.flow_of(number);
+                flow == Flow::BlackHole
+                    || (flow, direction) == (Flow::HoldReplies, Direction::Replies)
             };
-            let flow =
-                shared.changed.wait_while(shared.state.lock().unwrap(), is_held).unwrap().flow;
+            let flow = shared
+                .changed
+                .wait_while(shared.state.lock().unwrap(), is_held)
+                .unwrap()
+                .flow_of(number);
             if let (Flow::Delayed(delay), Direction::Replies) = (flow, direction) {
                 std::thread::sleep(delay.saturating_sub(read_at.elapsed()));
             }

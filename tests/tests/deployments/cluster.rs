@@ -55,3 +55,12 @@ async fn a_slot_migrates_while_its_lock_is_held_and_waited_for() {
         assert!(waiter.await.unwrap().unwrap().fence() > fence);
     }
 }
+
+#[tokio::test]
+async fn a_silent_seed_does_not_hide_a_wrong_password() {
+    let (live, mut silent) = (Cluster::node("requirepass right"), Cluster::node(""));
+    silent.process.freeze();
+    let url = format!("redis+cluster://:wrong@{},{}", live.address(), silent.address());
+    let locks = LockService::builder(url).fail_open(true).build().unwrap();
+    assert_error!(locks.lock(&key("a"), lock_harness::PATIENCE).await, Denied);
+}

@@ -70,3 +70,35 @@ async fn a_failed_release_does_not_hide_the_result() {
         drop(rig.rival.lock(&mutex, PROMPTLY).await.unwrap());
     }
 }
+
+#[tokio::test]
+async fn a_request_that_arrives_after_its_own_release_is_undone() {
+    let rig = Rig::start().await;
+    rig.proxy.set(Flow::BlackHole);
+    assert_error!(rig.locks.lock(&key("a").min_hold(ms(600_000)), NOW).await, Unavailable);
+    rig.proxy.open_new_connections();
+    until("the release has got through", async || rig.locks.ping().await.is_ok()).await;
+    tokio::time::sleep(ms(1000)).await;
+
+    rig.proxy.set(Flow::Open);
+    until("the late request has run", async || rig.server.call(&["EXISTS", "~bl:fence"])).await;
+    drop(rig.rival.lock(&key("a"), PROMPTLY).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_try_is_not_refused_for_a_cancelled_one_that_shared_its_request() {
+    let (rig, mutex) = (Rig::start().await, key("a"));
+    let locks = lock_runtime::LockService::builder(rig.proxy.url())
+        .io_timeout(PROMPTLY)
+        .connect()
+        .await
+        .unwrap();
+    let held = locks.lock(&mutex, NOW).await.unwrap();
+    // The two tries wait behind the release, and then go out together.
+    rig.proxy.set(Flow::Delayed(ms(400)));
+    drop(held);
+    tokio::time::sleep(ms(100)).await;
+    let cancelled = tokio::time::timeout(ms(500), locks.lock(&mutex, NOW));
+    let (_, second) = tokio::join!(biased; cancelled, locks.lock(&mutex, NOW));
+    drop(second.unwrap());
+}

@@ -70,3 +70,12 @@ async fn tokens_rise_when_the_servers_clock_is_behind_the_counter() {
         last = fence;
     }
 }
+
+#[tokio::test]
+async fn a_waiter_behind_a_local_holder_hears_of_a_denial() {
+    let rig = Rig::start().await;
+    let _holder = rig.locks.lock(&key("a"), NOW).await.unwrap();
+    let waiter = enqueue(&rig.locks, &key("a")).await;
+    rig.server.run(&["ACL", "SETUSER", "default", "-@scripting"]);
+    assert_error!(waiter.await.unwrap(), Denied);
+}

@@ -72,9 +72,9 @@ async fn waiters_are_nearly_idle_with_redis_up_or_down() {
     assert!(commands_per_second(&rig).await < 20.0);
 
     // A server that refuses every write shows how often a client retries in an outage.
-    rig.server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    rig.server.run(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
     assert!(commands_per_second(&rig).await < 50.0);
-    rig.server.run(&["CONFIG", "SET", "maxmemory", "0"]);
+    rig.server.run(&["CONFIG", "SET", "min-replicas-to-write", "0"]);
     rig.proxy.set(Flow::Cut);
     drop(guard);
     sleep(ms(500)).await;

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use redis::Value;
 use tokio::sync::Notify;
 
@@ -29,9 +30,7 @@ pub(super) async fn follow(
     let (mut nodes, mut witnesses) = (seeds.clone(), seeds.len());
     for turn in 0.. {
         let asked = nodes.iter().cycle().skip(turn % nodes.len()).take(witnesses.min(nodes.len()));
-        let answer =
-            futures_util::future::select_ok(asked.map(|node| Box::pin(ask(connector, node)))).await;
-        match answer.map(|(shards, _)| shards) {
+        match first_answer(connector, asked).await {
             Ok(shards) => {
                 (nodes, witnesses) = (seeds.clone(), WITNESSES);
                 for node in shards.iter().flat_map(|(_, nodes)| nodes) {
@@ -49,6 +48,23 @@ pub(super) async fn follow(
         }
         tokio::time::sleep(REFRESH_PAUSE).await;
     }
+}
+
+/// If all fail, a refusal outranks silence: a wrong password must not pass for an outage.
+async fn first_answer(
+    connector: &Connector,
+    nodes: impl Iterator<Item = &Address>,
+) -> Result<Shards, Fault> {
+    let mut answers: FuturesUnordered<_> = nodes.map(|node| ask(connector, node)).collect();
+    let mut worst = Fault::new(FaultKind::Outage, "no Cluster node is known");
+    while let Some(answer) = answers.next().await {
+        match answer {
+            Ok(shards) => return Ok(shards),
+            Err(fault) if !worst.is_refusal() => worst = fault,
+            Err(_) => {}
+        }
+    }
+    Err(worst)
 }
 
 async fn ask(connector: &Connector, node: &Address) -> Result<Shards, Fault> {

@@ -1,8 +1,8 @@
 //! Carries a batch of jobs over one connection, until each has a result or another destination.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{Cmd, RedisError, Value};
@@ -32,12 +32,32 @@ pub(super) struct Context {
 /// A job to send again: to this server, or else wherever its key belongs.
 pub(super) struct Detour(pub Job, pub Option<Address>);
 
+/// Remembers that a server took connections but left a lock unanswered or unreplicated.
+#[derive(Default)]
+pub(super) struct Stall(Mutex<Option<(Fault, Instant)>>);
+
+impl Stall {
+    fn set(&self, state: Option<(Fault, Instant)>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = state;
+    }
+
+    /// Once it has lapsed, requests go through and show whether the server has recovered.
+    pub fn fault(&self) -> Option<Fault> {
+        let state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        state
+            .as_ref()
+            .filter(|(_, lapses)| Instant::now() < *lapses)
+            .map(|(fault, _)| fault.clone())
+    }
+}
+
 /// One connection, and what is known about it.
 pub(super) struct Session {
     pub context: Arc<Context>,
     pub address: Address,
     pub connection: MultiplexedConnection,
     pub subscribed: bool,
+    pub stall: Arc<Stall>,
     /// For each script, whether the server is thought to have it.
     pub cached: [AtomicBool; 2],
     /// Tells the link that this connection is of no more use.
@@ -73,17 +93,32 @@ impl Session {
             let mut round = Round { results, again: Vec::new() };
             match self.exchange(&calls).await {
                 Ok(values) => {
+                    if self.context.replica_acks == 0 {
+                        self.stall.set(None);
+                    }
                     for (call, value) in calls.into_iter().zip(values) {
                         self.interpret(call, value, &mut round);
                     }
                 }
-                Err(fault) => calls.into_iter().for_each(|call| round.fail(call.jobs, &fault)),
+                Err(fault) => {
+                    self.note_stall(&fault);
+                    calls.into_iter().for_each(|call| round.fail(call.jobs, &fault));
+                }
             }
             if self.context.replica_acks > 0 {
                 self.await_replicas(&mut round).await;
             }
             self.context.inbox.deliver(round.results);
             calls = round.again;
+        }
+    }
+
+    fn note_stall(&self, fault: &Fault) {
+        if fault.kind == FaultKind::Outage {
+            self.stall.set(Some((
+                fault.clone().unsent(),
+                Instant::now() + self.context.connector.timeout * 2,
+            )));
         }
     }
 
@@ -253,7 +288,9 @@ impl Session {
             }
             Err(fault) => Some(fault),
         };
+        self.stall.set(None);
         if let Some(fault) = fault {
+            self.note_stall(&fault);
             leases.iter_mut().for_each(|(_, result)| *result = Err(fault.clone()));
         }
         round.results = leases;

@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, sleep};
 
 use super::connector::Purpose;
-use super::flight::{Context, Session};
+use super::flight::{Context, Session, Stall};
 use super::format::read_push;
 use super::job::Job;
 use super::url::Address;
@@ -32,6 +32,7 @@ pub(super) struct Link {
     pub address: Address,
     jobs: mpsc::UnboundedSender<Job>,
     outage: watch::Receiver<Option<Fault>>,
+    stall: Arc<Stall>,
 }
 
 struct Worker {
@@ -39,6 +40,7 @@ struct Worker {
     address: Address,
     jobs: mpsc::UnboundedReceiver<Job>,
     outage: watch::Sender<Option<Fault>>,
+    stall: Arc<Stall>,
     /// Jobs that are off the channel and wait for a connection.
     backlog: Vec<Job>,
 }
@@ -47,10 +49,19 @@ impl Link {
     pub fn spawn(context: Arc<Context>, address: Address) -> Self {
         let (job_sender, jobs) = mpsc::unbounded_channel();
         let (outage, outage_receiver) = watch::channel(None);
+        let stall = Arc::<Stall>::default();
         tokio::spawn(
-            Worker { context, address: address.clone(), jobs, outage, backlog: Vec::new() }.run(),
+            Worker {
+                context,
+                address: address.clone(),
+                jobs,
+                outage,
+                stall: stall.clone(),
+                backlog: Vec::new(),
+            }
+            .run(),
         );
-        Self { address, jobs: job_sender, outage: outage_receiver }
+        Self { address, jobs: job_sender, outage: outage_receiver, stall }
     }
 
     pub fn is_down(&self) -> bool {
@@ -60,10 +71,10 @@ impl Link {
     /// Gives the job back if it fails at once.
     pub fn submit(&self, job: Job) -> Option<(Job, Fault)> {
         if job.request.impatient
-            && let Some(fault) =
-                self.outage.borrow().as_ref().filter(|fault| fault.kind == FaultKind::Outage)
+            && let Some(fault) = self.outage.borrow().clone().or_else(|| self.stall.fault())
+            && fault.kind == FaultKind::Outage
         {
-            return Some((job, fault.clone()));
+            return Some((job, fault));
         }
         self.jobs.send(job).err().map(|returned| (returned.0, retired(&self.address)))
     }
@@ -132,15 +143,15 @@ impl Worker {
         let subscription = connection.subscribe(context.encoder.channel());
         let subscribed = match context.connector.bounded(&address, subscription).await {
             Ok(()) => true,
-            Err(fault) if matches!(fault.kind, FaultKind::Denied | FaultKind::Config) => {
+            Err(fault) if fault.is_refusal() => {
                 tracing::warn!(error = %fault.to_error(), "cannot subscribe, so waiters will poll");
                 false
             }
             Err(fault) => return Err(Fault { kind: FaultKind::Outage, ..fault }),
         };
-        let cached = Default::default();
+        let (cached, stall) = (Default::default(), self.stall.clone());
         Ok((
-            Arc::new(Session { context, address, connection, subscribed, cached, broken }),
+            Arc::new(Session { context, address, connection, subscribed, stall, cached, broken }),
             breakage,
         ))
     }

@@ -9,7 +9,7 @@ use tokio::sync::{Notify, mpsc};
 
 use super::connector::{Connector, Purpose};
 use super::url::Address;
-use crate::store::{Fault, FaultKind};
+use crate::store::Fault;
 
 /// Announcements can be missed, so each sentinel is also asked this often.
 const ASK_INTERVAL: Duration = Duration::from_secs(1);
@@ -57,7 +57,7 @@ pub(super) async fn follow(
             } else if sentinels.iter().all(|sentinel| opinions.contains_key(sentinel)) {
                 let faults = opinions.values().filter_map(|opinion| opinion.clone().err());
                 faults
-                    .max_by_key(|fault| fault.kind != FaultKind::Outage)
+                    .max_by_key(Fault::is_refusal)
                     .into_iter()
                     .for_each(|fault| report(Err(fault)));
             }

@@ -34,7 +34,7 @@ if value and match(value, '^bl1 %d+ %d+ %S+ %S+ ') then
   end
 end
 
-local queue = {}
+local queue, is_queued = {}, {}
 if stored[2] then
   for line, arrived, ends, waiters, whose, ticket in
     string.gmatch(stored[2], '((%d+) (%d+) %S+ %d+ (%d+) (%x+)%.(%d+)[^\n]*)')
@@ -43,6 +43,7 @@ if stored[2] then
       -- `mine` is the ticket if it is the caller's, and `slot` is where its answer goes.
       queue[#queue + 1] = { line = line, arrived = tonumber(arrived), waiters = tonumber(waiters),
         whose = whose, mine = whose == client and ticket, slot = false }
+      if whose == client then is_queued[ticket] = true end
     end
   end
 end
@@ -55,7 +56,7 @@ for index = 4, #ARGV do
   local slot, answer = FIELDS + index - 3, DONE
   local owner = verb == 'evict' and subject or client .. '.' .. subject
   local holder, place = holder_of[owner], nil
-  for n = 1, holder and 0 or #queue do
+  for n = 1, is_queued[subject] and #queue or 0 do
     if queue[n].mine == subject then place = n end
   end
 
@@ -166,17 +167,17 @@ end
 local new_value = count == 1 and lines[1] or table.concat(lines, '\n', 1, count)
 
 -- Write. A failed script keeps its earlier writes, so the counter precedes the grant. A script
--- that starts with PEXPIRE may go on when memory is full, which keeps release and renewal working.
+-- that starts with PEXPIRE may go on when memory is full, which keeps all but new grants working.
 local granted = token > floor
+local requeued = queue_key and new_queue ~= '' and new_queue ~= stored[2]
+if requeued and not (changed or granted) then call('PEXPIRE', queue_key, QUEUE_LIFE) end
 if count > 0 and (changed or granted or new_queue ~= '' and new_value ~= value) then
   local lease = format('%.0f', last_end - now)
   if changed then call('PEXPIRE', lock, lease) end
   if granted then call('SET', counter_key, format('%.0f', token)) end
   if granted or new_value ~= value then call('SET', lock, new_value, 'PX', lease) end
 end
-if queue_key and new_queue ~= '' and new_queue ~= stored[2] then
-  call('SET', queue_key, new_queue, 'PX', QUEUE_LIFE)
-end
+if requeued then call('SET', queue_key, new_queue, 'PX', QUEUE_LIFE) end
 if count == 0 and not foreign and left ~= -2 then call('DEL', lock) end
 if new_queue == '' and stored[2] then call('DEL', queue_key) end
 for n = 1, #messages do
