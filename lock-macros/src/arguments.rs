@@ -66,27 +66,36 @@ impl Arguments {
     }
 
     /// For a body that stays inline.
-    pub fn rebind(&self) -> TokenStream {
-        let rebind = |Variable { cfgs, name, mutable }: &Variable| {
-            let new_name = if name == "self" {
-                Ident::new(receiver::RENAMED, name.span())
-            } else {
-                name.clone()
+    pub fn rebind_all(&self) -> TokenStream {
+        self.0.iter().map(Variable::rebind).collect()
+    }
+
+    /// A write to a capture that only its destructor reads is reported as unused, and one to a
+    /// local is not. Later arguments become locals too, which keeps the order.
+    pub fn rebind_mutable(&self) -> TokenStream {
+        let stays_captured = |variable: &&Variable| !variable.mutable || variable.name == "self";
+        self.0.iter().skip_while(stays_captured).map(Variable::rebind).collect()
+    }
+}
+
+impl Variable {
+    fn rebind(&self) -> TokenStream {
+        let Self { cfgs, name, mutable } = self;
+        let new_name =
+            if name == "self" { Ident::new(receiver::RENAMED, name.span()) } else { name.clone() };
+        let mutability = mutable.then(|| quote!(mut));
+        // The borrows keep `unused_mut` and `unused_variables` quiet about either binding.
+        quote! {
+            #(#cfgs)*
+            #[allow(clippy::used_underscore_binding, clippy::no_effect_underscore_binding)]
+            let #mutability #new_name = {
+                let _ = &#mutability #name;
+                #name
             };
-            let mutability = mutable.then(|| quote!(mut));
-            quote! {
-                #(#cfgs)*
-                #[allow(clippy::used_underscore_binding, clippy::no_effect_underscore_binding)]
-                let #mutability #new_name = {
-                    let _ = &#mutability #name;
-                    #name
-                };
-                #(#cfgs)*
-                #[allow(clippy::used_underscore_binding)]
-                let _ = &#mutability #new_name;
-            }
-        };
-        self.0.iter().map(rebind).collect()
+            #(#cfgs)*
+            #[allow(clippy::used_underscore_binding)]
+            let _ = &#mutability #new_name;
+        }
     }
 }
 

@@ -64,11 +64,9 @@ pub fn expand(Function { mut item, locks }: Function) -> TokenStream {
 
 impl Wrapper<'_> {
     fn wrap(&self, block: &mut Block, arguments: &Arguments) {
-        // Braces round a lone expression would draw `unused_braces`.
-        if let [Stmt::Expr(_, None) | Stmt::Macro(_)] = block.stmts[..] {
-            block.stmts.insert(0, parse_quote_spanned!(Span::mixed_site()=> let () = ();));
-        }
         // The braces carry the user's edition, which decides when a block's temporaries drop.
+        // An empty statement keeps `unused_braces` quiet about them.
+        block.stmts.insert(0, Stmt::Expr(Expr::Verbatim(quote!(;)), None));
         let mut body = block.to_token_stream();
         // `self` cannot be rebound under its own name.
         if self.style == Style::Inline && arguments.has("self") {
@@ -109,6 +107,12 @@ impl Wrapper<'_> {
             .iter()
             .map(|name| quote_spanned!(Span::mixed_site()=> let #name = __guard.lease();));
         let capture = arguments.capture();
+        let rebind = innermost.then(|| match self.style {
+            Style::Async | Style::Closure => arguments.rebind_mutable(),
+            Style::Inline => arguments.rebind_all(),
+        });
+        let may_diverge = matches!(self.output, Type::Never(_))
+            .then(|| quote!(#[allow(unreachable_code, clippy::diverging_sub_expression)]));
 
         let run = match self.style {
             Style::Async => {
@@ -119,10 +123,11 @@ impl Wrapper<'_> {
                 quote_spanned! {Span::mixed_site()=>
                     let __body = async move {
                         if let #support::Some(__never) = __output.never() {
-                            #[allow(unreachable_code)]
+                            #may_diverge
                             return __never;
                         }
                         #capture
+                        #rebind
                         #body
                     };
                     match #support::Guarded::new(__guard, #support::OnLost::#on_lost, __body).await {
@@ -132,21 +137,17 @@ impl Wrapper<'_> {
                 }
             }
             Style::Closure => {
-                quote_spanned!(Span::mixed_site()=> __output.call(move || { #capture #body }))
+                quote_spanned!(Span::mixed_site()=> __output.call(move || { #capture #rebind #body }))
             }
-            Style::Inline => {
-                let rebind = innermost.then(|| arguments.rebind());
-                quote_spanned!(Span::mixed_site()=> #rebind #body)
-            }
+            Style::Inline => quote!(#rebind #body),
         };
         // These braces are of edition 2024, so the body's temporaries drop before the guard.
         quote_spanned! {Span::mixed_site()=> {
             #exit
             let __request = #request;
-            #[allow(clippy::diverging_sub_expression)]
+            #may_diverge
             let __guard = match __request.#acquire {
                 #support::Ok(__guard) => __guard,
-                #[allow(unreachable_code)]
                 #support::Err(__error) => return __exit.fail(__error),
             };
             #(#lease)*
@@ -160,7 +161,7 @@ impl Wrapper<'_> {
         unnameable.visit_type_mut(&mut output);
         let exit = match &lock.exit {
             Exit::From => quote!(exit::<#output>()),
-            Exit::MapErr(map) => quote_spanned!(at(&output)=> map_err::<#output, _>(#map)),
+            Exit::MapErr(map) => quote!(map_err::<#output, _, _>(#map)),
             Exit::OrElse(fallback) => quote!(or_else::<#output, _>(#fallback)),
         };
         // Only `or_else` lets a plain function return a future. The compiler can be asked whether

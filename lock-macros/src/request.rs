@@ -13,8 +13,11 @@ pub fn at(tokens: &impl Spanned) -> Span {
     Span::mixed_site().located_at(tokens.span())
 }
 
+/// A span covers one token only, so an error about all of `expr` needs its first and its last.
 fn borrowed(expr: &Expr) -> TokenStream {
-    quote_spanned!(at(expr)=> &(#expr))
+    let last = expr.to_token_stream().into_iter().last();
+    let operand = quote_spanned!(at(&last)=> (#expr));
+    quote_spanned!(at(expr)=> &#operand)
 }
 
 pub fn request(options: &Options, function: &Ident) -> TokenStream {

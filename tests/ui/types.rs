@@ -49,4 +49,7 @@ async fn stacked_error_lacks_from(id: u32) -> Result<u32, AppError> { Ok(id) }
 #[business_lock(type = "USER", key = id, map_err = |_| AppError)]
 async fn map_err_without_result(id: u32) -> u32 { id }
 
+#[business_lock(type = "USER", key = id, map_err = |_| 409)]
+async fn map_err_gives_another_type(id: u32) -> Result<u32, AppError> { Ok(id) }
+
 fn main() {}

@@ -55,7 +55,7 @@ async fn measured(
     result.map(|lease| LockGuard::new(lease, on_drop))
 }
 
-/// Gives back its claims if it is dropped half-way.
+/// Gives back its claims if it is dropped half-way. Boxed, to keep every locked future small.
 struct Attempt<'a> {
     session: &'a Arc<Session>,
     mutex: &'a MutexElement,
@@ -68,7 +68,7 @@ impl<'a> Attempt<'a> {
         session: &'a Arc<Session>,
         mutex: &'a MutexElement,
         timeout: Duration,
-    ) -> Result<Self, LockError> {
+    ) -> Result<Box<Self>, LockError> {
         let nested = reentry::is_inside(session);
         let target = |key: Arc<str>| Target {
             outer: nested.then(|| reentry::claim_on(session, &key)).flatten(),
@@ -77,7 +77,7 @@ impl<'a> Attempt<'a> {
         let targets = mutex.redis_keys(&session.namespace)?.map(target);
         let acquisition =
             Acquisition::new(targets, mutex.terms_under(session.fail_open), timeout, nested);
-        Ok(Self { session, mutex, acquisition, decided: false })
+        Ok(Box::new(Self { session, mutex, acquisition, decided: false }))
     }
 
     fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<Lease, LockError>> {

@@ -151,16 +151,12 @@ impl<T, E: From<LockError>> CarriesLockError for Result<T, E> {
     label = "not a `Result`",
     note = "give `or_else = |error| ..` to return any other type"
 )]
-pub trait Fallible {
-    type Error;
-
-    fn fail(error: Self::Error) -> Self;
+pub trait Fallible<E> {
+    fn fail(error: E) -> Self;
 }
 
 #[diagnostic::do_not_recommend]
-impl<T, E> Fallible for Result<T, E> {
-    type Error = E;
-
+impl<T, E> Fallible<E> for Result<T, E> {
     fn fail(error: E) -> Self {
         Err(error)
     }
@@ -173,7 +169,7 @@ pub fn exit<R: CarriesLockError>() -> (Exit<R, ()>, Output<R>) {
     (Exit((), |(), error| R::carry(error)), Output(PhantomData))
 }
 
-pub fn map_err<R: Fallible, F: FnOnce(LockError) -> R::Error>(map: F) -> (Exit<R, F>, Output<R>) {
+pub fn map_err<R: Fallible<E>, E, F: FnOnce(LockError) -> E>(map: F) -> (Exit<R, F>, Output<R>) {
     (Exit(map, |map, error| R::fail(map(error))), Output(PhantomData))
 }
 

@@ -27,7 +27,7 @@ macro_rules! methods {
         ) -> Outcome {
             let _local = Noisy("local");
             last.0.0 = "last";
-            self.0.outcome().and(first.outcome()).and(last.0.outcome())?;
+            self.0.outcome().and(first.outcome())?;
             Noisy("temporary").outcome()
         }
     };

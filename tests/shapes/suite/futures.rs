@@ -53,7 +53,8 @@ fn the_size_grows_by_a_constant() {
 
     assert!(growth::<4096>() <= 128, "{}", growth::<4096>());
     assert_eq!(growth::<4096>(), growth::<8192>());
-    assert!(size_of_val(&with::<1>()) <= 1024, "{}", size_of_val(&with::<1>()));
+    // A small body shares its room with the wait for the lock, which sets a floor.
+    assert!(size_of_val(&with::<1>()) <= 768, "{}", size_of_val(&with::<1>()));
     assert!(run(with::<4096>()).unwrap());
 }
 

@@ -65,7 +65,7 @@ async fn axum_above(State(locks): State<LockService>, Path(id): Path<u32>) -> Ou
     Ok(is_held(id).to_string())
 }
 
-#[business_lock(type = "T", key = body, service = locks)]
+#[business_lock(type = "T", key = body, service = locks, guard = lease)]
 #[axum::debug_handler]
 async fn axum_below(
     State(locks): State<LockService>,
@@ -73,7 +73,7 @@ async fn axum_below(
     body: String,
 ) -> Outcome {
     assert_held(body);
-    Ok(())
+    lease.verify().await
 }
 
 #[test]

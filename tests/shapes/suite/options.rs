@@ -345,7 +345,7 @@ fn stacked_attributes_lock_from_the_top_down() {
 }
 
 #[test]
-fn an_attribute_under_another_name_locks_first() {
+fn under_another_name_they_lock_from_the_bottom_up() {
     use lock_runtime::business_lock as locked;
 
     #[locked(type = "T", key = 1)]

@@ -25,7 +25,7 @@ fn native() {
         fn place(&self, id: u32) -> impl Future<Output = Outcome<bool>> + Send;
 
         #[business_lock(type = "T", key = id)]
-        async fn provided(&self, id: u32) -> Outcome<bool> {
+        async fn by_default(&self, id: u32) -> Outcome<bool> {
             Ok(is_held(id))
         }
 
@@ -45,7 +45,7 @@ fn native() {
 
     run(async {
         assert!(send(shop().place(7)).await.unwrap());
-        assert!(Orders::provided(&shop(), 7).await.unwrap());
+        assert!(shop().by_default(7).await.unwrap());
         assert!(shop().plain(7).unwrap());
     });
 }

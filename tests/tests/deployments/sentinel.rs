@@ -13,10 +13,11 @@ async fn it_follows_a_killed_primary() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn it_leaves_a_primary_that_still_takes_writes() {
-    let mut deployment = Sentinels::start(1);
+    let (deployment, mut silent) = (Sentinels::start(1), lock_harness::Server::sentinel(""));
     deployment.await_quorum();
-    let (url, locks) = (deployment.url(), connect(&deployment.url()).await);
-    deployment.sentinels[2].process.freeze();
+    silent.process.freeze();
+    let url = format!("redis+sentinel://{},{}/main", silent.address(), deployment.addresses());
+    let locks = connect(&url).await;
     under_load(&url, || deployment.force_failover()).await;
 
     // The sentinels demote the old primary only some 10 s from now.

@@ -218,12 +218,12 @@ impl Session {
             self.cached[call.script as usize].store(false, Ordering::Relaxed);
             return round.again.push(call);
         }
-        // One forbidden key must not fail the others in its batch.
-        if call.jobs.len() > 1 {
-            return call.jobs.into_iter().for_each(|job| round.settle(job));
-        }
         if matches!(code, "MOVED" | "ASK" | "TRYAGAIN") {
             return call.jobs.into_iter().for_each(|job| self.redirect(job, code, error, round));
+        }
+        // One forbidden key must not fail the others in its batch, nor full memory hide a holder.
+        if call.script == Script::Quick {
+            return call.jobs.into_iter().for_each(|job| round.settle(job));
         }
         let fault = fault::classify(error, &self.address);
         // The name or the sentinels may lead to the new primary by now.
