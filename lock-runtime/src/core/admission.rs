@@ -16,6 +16,7 @@ const CONFIRMED_WITHIN: Duration = Duration::from_millis(10);
 /// How long a write that only tidies up may wait, in case a release makes it needless.
 pub(super) const LAZY_WRITE: Duration = Duration::from_millis(5);
 
+/// How long before the horizon a busy line asks for a later one.
 const LOOKAHEAD: Duration = Duration::from_micros(300);
 
 impl Core {

@@ -40,19 +40,6 @@ impl Core {
         fence
     }
 
-    /// Gives a hold the `min_hold` of a call that is nested in it.
-    fn prolong(&mut self, root: ClaimId, until: Time, now: Time) {
-        let claim = &mut self.claims[root];
-        if let Phase::Started { keep_until, .. } = &mut claim.phase {
-            *keep_until = until.max(*keep_until);
-        }
-        let lane = claim.lane;
-        if let Some(ticket) = claim.ticket {
-            self.tickets[ticket].due = now;
-            self.advance(lane, now);
-        }
-    }
-
     fn root(&self, id: ClaimId) -> ClaimId {
         ancestry(&self.claims, id).last().unwrap_or(id)
     }

@@ -12,7 +12,10 @@ mod admission;
 mod claim;
 mod holding;
 mod lane;
+mod nesting;
 mod notice;
+mod patience;
+mod push;
 mod release;
 mod reply;
 mod request;
@@ -20,6 +23,7 @@ mod request;
 mod simulation;
 mod ticket;
 mod timers;
+mod trouble;
 mod waiting;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};

@@ -1,29 +1,28 @@
-//! What the store's replies, faults and pushes mean for a lane.
+//! What the store's replies mean for a lane.
 
 use std::time::Duration;
 
 use super::admission::LAZY_WRITE;
 use super::claim::Phase;
-use super::lane::Trouble;
 use super::ticket::{RELEASE_PERSISTENCE, Stage, Tenure, Trace, safe_until};
 use super::{Core, Event, LaneId, Loss, Release, Standing};
 use crate::model::{Mode, Owner, TicketId, Time};
-use crate::store::{Answer, Fault, FaultKind, Offer, Push, Reply, Request, Scene, Step, Token};
+use crate::store::{Answer, Fault, FaultKind, Reply, Request, Scene, Step, Token};
 
 /// How often a queued ticket is kept alive. This is also the poll for what publishes nothing.
-const HEARTBEAT: Duration = Duration::from_millis(500);
+pub(super) const HEARTBEAT: Duration = Duration::from_millis(500);
 
 /// Callers that arrive this close together count as simultaneous.
-const SAME_INSTANT: Duration = Duration::from_millis(1);
+pub(super) const SAME_INSTANT: Duration = Duration::from_millis(1);
 
 /// A lease that the store granted in answer to a request sent at `sent`.
-struct Lease {
-    token: Token,
-    sent: Time,
-    length: Duration,
-    horizon: Time,
-    rivalled: bool,
-    full: bool,
+pub(super) struct Lease {
+    pub token: Token,
+    pub sent: Time,
+    pub length: Duration,
+    pub horizon: Time,
+    pub rivalled: bool,
+    pub full: bool,
 }
 
 impl Core {
@@ -137,7 +136,7 @@ impl Core {
     }
 
     /// Starts a ticket's tenure. False if the grant is of no use, and so decides nothing.
-    fn accept(&mut self, id: TicketId, lease: &Lease, now: Time) -> bool {
+    pub(super) fn accept(&mut self, id: TicketId, lease: &Lease, now: Time) -> bool {
         let ticket = &mut self.tickets[id];
         ticket.trace = ticket.trace.max(Trace::Possible);
         let Some(claim) = ticket.claim.map(|id| &self.claims[id]) else {
@@ -252,116 +251,5 @@ impl Core {
             }
             _ => ticket.ask_again(now),
         }
-    }
-
-    /// Arranges for a step to be sent again.
-    fn on_unanswered(&mut self, step: &Step, in_doubt: bool, now: Time) {
-        let (Step::Acquire { ticket: id, .. } | Step::Renew { ticket: id, .. }) = *step else {
-            return;
-        };
-        let ticket = &mut self.tickets[id];
-        ticket.due = now;
-        if let (Step::Renew { desc: Some(_), .. }, Some(tenure)) = (step, ticket.tenure_mut()) {
-            tenure.passed_on = true;
-        }
-        if in_doubt && matches!(step, Step::Acquire { .. }) {
-            ticket.trace = Trace::Stray;
-        } else if ticket.trace == Trace::InFlight {
-            ticket.trace = Trace::None;
-        }
-        if ticket.trace == Trace::None && ticket.claim.is_none() {
-            self.finish_release(id, Release::Done);
-        }
-    }
-
-    fn on_fault(&mut self, lane: LaneId, request: &Request, fault: Fault, now: Time) {
-        for step in &request.steps {
-            self.on_unanswered(step, fault.in_doubt, now);
-        }
-        self.note_trouble(lane, fault.clone(), now);
-        if fault.kind == FaultKind::Passing {
-            return;
-        }
-        self.admit(lane, now);
-        for id in self.lanes[lane].trying().collect::<Vec<_>>() {
-            self.turn_away(id, now);
-        }
-        // An outage may end before a waiter's deadline. A wrong password will not.
-        while let Some(id) = self.first_pending(lane, |_| true).filter(|_| fault.is_refusal()) {
-            self.refuse(id, fault.to_error(), now);
-        }
-        self.shed_crowd(lane, now);
-        for ticket in self.lanes[lane].tickets.clone() {
-            self.report_release(ticket, Release::Unconfirmed);
-        }
-    }
-
-    fn note_trouble(&mut self, id: LaneId, fault: Fault, now: Time) {
-        let leases = self.lanes[id].holders.iter().map(|id| self.claims[*id].terms.ttl);
-        let longest_pause = leases.map(|ttl| ttl / 8).fold(HEARTBEAT, Duration::min);
-        let lane = &mut self.lanes[id];
-        let failures =
-            lane.trouble.as_ref().map_or(0, |trouble| trouble.failures.saturating_add(1));
-        let pause = match fault.kind {
-            FaultKind::Passing => Duration::from_millis(5) * failures.min(20),
-            _ => Duration::from_millis(20) * (1 << failures.min(5)),
-        };
-        let retry_at = now + pause.min(longest_pause);
-        lane.trouble = Some(Box::new(Trouble { fault, failures, retry_at }));
-        if let Some(line) = &mut lane.line {
-            line.unasked = true;
-        }
-    }
-
-    pub fn on_push(&mut self, push: Push, now: Time) {
-        let (Push::Offer { ticket: id, .. } | Push::Evicted { ticket: id }) = push;
-        let Some(ticket) = self.tickets.get_mut(id) else { return };
-        let lane = ticket.lane;
-        match (push, &mut ticket.stage) {
-            (
-                Push::Offer { offer, .. },
-                Stage::Asking { early_offer } | Stage::Queued { early_offer, .. },
-            ) => {
-                *early_offer = Some(offer);
-                if !self.lanes[lane].in_flight {
-                    self.take_early_offer(id, now);
-                }
-            }
-            (Push::Evicted { .. }, Stage::Holding(tenure)) => {
-                (tenure.confirmed, ticket.due) = (Time::ZERO, now)
-            }
-            _ => return,
-        }
-        self.advance(lane, now);
-    }
-
-    fn take_early_offer(&mut self, id: TicketId, now: Time) {
-        let ticket = &mut self.tickets[id];
-        let (Stage::Queued { basis, floor, early_offer }, Some(claim)) =
-            (&mut ticket.stage, ticket.claim)
-        else {
-            return;
-        };
-        // An offer from before the ticket was last seen queued is for a lease that is over.
-        let Some(Offer { token, lead }) = early_offer.take().filter(|offer| offer.token > *floor)
-        else {
-            return;
-        };
-        if self.settings.confirm_offers {
-            ticket.due = now;
-            return;
-        }
-        let claim = &self.claims[claim];
-        let horizon = claim.arrived() + lead + SAME_INSTANT;
-        let lease = Lease {
-            token,
-            sent: *basis,
-            length: claim.short_lease(),
-            horizon,
-            rivalled: true,
-            full: false,
-        };
-        self.lanes[claim.lane].contended = true;
-        self.accept(id, &lease, now);
     }
 }

@@ -1,0 +1,46 @@
+//! What programs may assume of the public types. It has a process of its own, since it installs.
+
+use lock_runtime::{
+    Lease, LockError, LockGuard, LockService, LockType, MutexElement, business_lock,
+};
+use lock_tests::*;
+
+fn crosses_threads<T: Send + Sync + 'static>() {}
+
+fn clones<T: Clone + Send + Sync + 'static>() {}
+
+const _: [fn(); 6] = [
+    crosses_threads::<LockGuard>,
+    clones::<Lease>,
+    clones::<LockService>,
+    clones::<LockError>,
+    clones::<LockType>,
+    clones::<MutexElement>,
+];
+
+#[business_lock(type = "T", key = "a")]
+fn work() -> Result<(), LockError> {
+    Ok(())
+}
+
+#[test]
+fn the_first_install_wins_and_a_scope_overrides_it() {
+    assert_error!(work(), NotConfigured, "install()");
+    let (first, second) = (LockService::in_memory(), LockService::in_memory());
+    first.install().unwrap();
+    assert_error!(second.install(), Config, "already installed");
+
+    let _guard = first.lock_blocking(&key("a"), NOW).unwrap();
+    assert_error!(work(), Busy, "T:a");
+    second.scope_blocking(work).unwrap();
+}
+
+#[test]
+fn a_type_can_be_made_at_run_time() {
+    assert_error!("no spaces".parse::<LockType>(), Config, "letters");
+    let lock_type =
+        LockType::try_from("ORDER".to_owned()).unwrap().with_prefix(format!("{}:", 'T'));
+    let locks = LockService::in_memory();
+    let _guard = locks.lock_blocking(&MutexElement::new(&lock_type, "a"), NOW).unwrap();
+    assert_error!(locks.lock_blocking(&key("a"), NOW), Busy);
+}
