@@ -23,14 +23,15 @@ end
 -- Releases and renewals go first: a script that starts with them still runs when memory is full.
 if takes < locks then
   local freed = {}
-  local ours = '^bl1 %d+ ([01]) x ' .. string.sub(client, 1, -2) .. '%.'
+  -- After "bl1 " and the 16 digits of its time, a line says that nobody waits, and whose it is.
+  local ours = ' 0 x ' .. client
+  local ticket_at = 21 + #ours
   for n = takes + 1, locks do
     if n == next_terms then read_terms() end
-    local value, ticket, releasing = stored[n - takes], ARGV[4 + n], n <= takes + releases
-    local _, at, wanted = find(value or '', ours)
-    if not at or find(value, ticket, at + 1, true) ~= at + 1 or releasing and wanted == '1' then
+    local value = stored[n - takes] or ''
+    if find(value, ours, 21, true) ~= 21 or find(value, ARGV[4 + n], ticket_at, true) ~= ticket_at then
       reply[#reply + 1] = n
-    elseif releasing then
+    elseif n <= takes + releases then
       freed[#freed + 1] = KEYS[n]
     else
       local left = call('PTTL', KEYS[n])
