@@ -104,8 +104,7 @@ impl Acquisition {
                 }
                 None => {
                     self.firm = true;
-                    let give_up = self.give_up.min(now + core.settings.grace);
-                    self.claims().for_each(|claim| core.make_firm(claim, give_up, now));
+                    self.claims().for_each(|claim| core.make_firm(claim, self.give_up, now));
                 }
                 Some((_, Progress::Pending | Progress::Offered)) => return Poll::Pending,
                 Some((_, Progress::Skipped)) => self.retreat(core, 0, now),

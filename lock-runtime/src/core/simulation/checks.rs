@@ -97,24 +97,30 @@ impl World {
         }
     }
 
+    /// The store keeps its own holders apart, and a service its own callers, degraded or not.
     fn check_exclusion(&mut self, index: usize, key: &str, standing: Standing) {
-        let mut others = Vec::new();
+        let (mut in_store, mut in_service) = (Vec::new(), Vec::new());
         for other in (0..self.calls.len()).filter(|other| *other != index) {
-            let same_service = self.calls[other].client == self.calls[index].client;
-            let counts = match self.standing(other, key) {
-                _ if self.calls[other].parent != self.calls[index].parent => false,
-                Some(Standing::Held) => same_service || standing == Standing::Held,
-                Some(Standing::Degraded) => same_service,
-                _ => false,
+            let Some(theirs @ (Standing::Held | Standing::Degraded)) = self.standing(other, key)
+            else {
+                continue;
             };
-            others.extend(counts.then_some(self.calls[other].terms.mode));
+            let (call, other) = (&self.calls[index], &self.calls[other]);
+            if other.parent == call.parent {
+                in_store.extend(
+                    ([standing, theirs] == [Standing::Held; 2]).then_some(other.terms.mode),
+                );
+                in_service.extend((other.client == call.client).then_some(other.terms.mode));
+            }
         }
-        // A permit holder with a higher limit may have been granted after this one, yet run first.
-        let limit = |mode: &Mode| mode.capacity();
         let mode = self.calls[index].terms.mode;
-        let most = others.iter().chain([&mode]).map(limit).max().unwrap();
-        let fits = others.iter().all(|other| other.mixes_with(mode)) && others.len() < most;
-        assert!(fits, "{mode:?} started beside {others:?}");
+        for others in [in_store, in_service] {
+            // A permit holder with a higher limit may have been granted after this one, yet run first.
+            let most =
+                others.iter().map(|other| other.capacity()).fold(mode.capacity(), usize::max);
+            let fits = others.iter().all(|other| other.mixes_with(mode)) && others.len() < most;
+            assert!(fits, "{mode:?} started beside {others:?}");
+        }
     }
 
     fn check_order(&self, index: usize) {
