@@ -28,7 +28,7 @@ impl Sentinels {
             "sentinel monitor main 127.0.0.1 {port} 2\nsentinel down-after-milliseconds main 1000\n\
              sentinel failover-timeout main 2000\n{sentinel_config}"
         );
-        let sentinels = (0..3).map(|_| Server::launch(&config, &["--sentinel"])).collect();
+        let sentinels = (0..3).map(|_| Server::sentinel(&config)).collect();
         Self { servers, sentinels }
     }
 

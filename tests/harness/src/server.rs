@@ -31,7 +31,7 @@ impl Server {
         Self::launch(config, &["--sentinel"])
     }
 
-    pub(crate) fn launch(config: &str, flags: &'static [&'static str]) -> Self {
+    fn launch(config: &str, flags: &'static [&'static str]) -> Self {
         let (port, directory) = (Port::reserve(), TempDir::new().unwrap());
         let storage = if flags.is_empty() { "save \"\"\nrepl-diskless-sync-delay 0\n" } else { "" };
         let text =
