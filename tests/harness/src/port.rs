@@ -1,5 +1,7 @@
 use std::fs::File;
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use socket2::{Domain, Socket, Type};
 
 /// Where a Cluster node's bus listens, above its own port.
 const BUS_OFFSET: u16 = 10_000;
@@ -14,7 +16,6 @@ impl Port {
     pub fn reserve() -> Self {
         let directory = std::env::temp_dir().join("business-lock-test-ports");
         std::fs::create_dir_all(&directory).unwrap();
-        let is_free = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();
         loop {
             // Below the range from which outgoing connections get their ports.
             let number = fastrand::u16(12_000..13_000);
@@ -24,4 +25,12 @@ impl Port {
             }
         }
     }
+}
+
+/// Binds without listening. A child that another thread is starting keeps a copy of the socket
+/// until its `exec`, and a copy that listened would take connections and keep the server out.
+fn is_free(port: u16) -> bool {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.set_reuse_address(true).unwrap();
+    socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into()).is_ok()
 }

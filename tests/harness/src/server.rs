@@ -1,3 +1,4 @@
+use std::io::{self, Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -135,10 +136,19 @@ fn spawn(directory: &Path, flags: &[&str], port: u16) -> Process {
     let mut process = Process::spawn(
         Command::new(binary).arg(directory.join("redis.conf")).args(flags).current_dir(directory),
     );
-    eventually("the server listens", || {
+    eventually("the server answers", || {
         let log = || std::fs::read_to_string(directory.join("log")).unwrap_or_default();
         assert!(process.is_running(), "the server stopped:\n{}", log());
-        TcpStream::connect(("127.0.0.1", port)).is_ok()
+        ping(port).is_ok()
     });
     process
+}
+
+/// Any reply will do, a refusal too. A server opens its port before its TLS, bus and unix
+/// sockets, but answers only once it has them all.
+fn ping(port: u16) -> io::Result<()> {
+    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+    stream.set_read_timeout(Some(Duration::from_secs(5)))?;
+    stream.write_all(b"PING\r\n")?;
+    stream.read_exact(&mut [0])
 }
