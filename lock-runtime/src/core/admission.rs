@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::claim::{Claim, Phase};
 use super::lane::Lane;
 use super::ticket::{PLACES, Stage};
-use super::{ClaimId, Core, Event, LaneId, Standing};
-use crate::model::{BusyReason, Holder, HolderFacts, LockError, Mode, Owner, TicketId, Time};
+use super::{ClaimId, Core, Event, LaneId, Standing, TicketId};
+use crate::model::{BusyReason, Holder, HolderFacts, LockError, Mode, Owner, Time};
 use crate::store::FaultKind;
 
 /// A ticket is passed on in memory only if the store confirmed it this recently. Otherwise a
@@ -201,9 +201,9 @@ impl Core {
 
     fn describe(&self, id: ClaimId, now: Time) -> Holder {
         let (claim, me) = (&self.claims[id], &self.settings.identity);
-        let client = me.client;
+        let owner = |id| Owner::Ticket { client: me.client, ticket: self.tickets[id].number };
         Holder::new(HolderFacts {
-            owner: claim.ticket.map_or(Owner::Unknown, |ticket| Owner::Ticket { client, ticket }),
+            owner: claim.ticket.map_or(Owner::Unknown, owner),
             since: None,
             mode: claim.terms.mode,
             desc: claim.terms.desc.clone(),

@@ -2,8 +2,8 @@ use std::fmt;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::LaneId;
-use crate::model::{LockError, Mode, Terms, TicketId, Time};
+use super::{LaneId, TicketId};
+use crate::model::{LockError, Mode, Terms, Time};
 use crate::store::QUEUE_LIFE;
 
 slotmap::new_key_type! {

@@ -7,7 +7,7 @@ use slotmap::SlotMap;
 use super::admission::LAZY_WRITE;
 use super::claim::{Claim, Phase};
 use super::{ClaimId, Core, Event, LaneId, Loss, Standing};
-use crate::model::{TicketId, Time};
+use crate::model::{TicketNumber, Time};
 use crate::store::FaultKind;
 
 /// Tells apart the tasks that wait to hear of one claim's loss.
@@ -155,8 +155,8 @@ impl Core {
     }
 
     /// The ticket by which the store knows a hold.
-    pub fn ticket_of(&self, id: ClaimId) -> Option<TicketId> {
-        self.claims.get(self.root(id))?.ticket
+    pub fn ticket_of(&self, id: ClaimId) -> Option<TicketNumber> {
+        Some(self.tickets[self.claims.get(self.root(id))?.ticket?].number)
     }
 
     /// The store was asked directly, and does not know the hold.

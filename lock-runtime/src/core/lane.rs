@@ -3,8 +3,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::ClaimId;
-use crate::model::{Holder, TicketId, Time};
+use super::{ClaimId, TicketId};
+use crate::model::{Holder, TicketNumber, Time};
 use crate::store::{Fault, FaultKind};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -20,6 +20,7 @@ pub(super) struct Lane {
     pub key: LaneKey,
     /// Claims that are offered, started or cooling.
     pub holders: SmallVec<[ClaimId; 2]>,
+    /// In the order of their numbers.
     pub tickets: SmallVec<[TicketId; 2]>,
     /// Present while any claim is pending.
     pub line: Option<Box<Line>>,
@@ -52,7 +53,7 @@ pub(super) struct Line {
     /// Until when a holder that was seen elsewhere may have its lease.
     pub blocked_until: Time,
     /// A ticket of ours that a late request revived after its release.
-    pub orphan: Option<TicketId>,
+    pub orphan: Option<TicketNumber>,
 }
 
 pub(super) struct Trouble {

@@ -40,10 +40,10 @@ use lane::{Lane, LaneKey, Line};
 pub(crate) use notice::{Event, Notice};
 use release::Receipt;
 pub(crate) use release::{ReceiptId, Release};
-use ticket::Ticket;
+use ticket::{Ticket, TicketId};
 use timers::{Timer, Timers};
 
-use crate::model::{Identity, LockError, TicketId, Time};
+use crate::model::{Identity, LockError, TicketNumber, Time};
 use crate::store::LaneId;
 
 const SPARE_LINES: usize = 512;
@@ -78,6 +78,8 @@ pub(crate) struct Core {
     settings: Settings,
     claims: SlotMap<ClaimId, Claim>,
     tickets: SlotMap<TicketId, Ticket>,
+    /// What the next ticket is called in the store.
+    ticket_number: TicketNumber,
     lanes: SlotMap<LaneId, Lane>,
     lane_of: HashMap<LaneKey, LaneId>,
     receipts: SlotMap<ReceiptId, Receipt>,
@@ -105,6 +107,7 @@ impl Core {
             settings,
             claims: SlotMap::default(),
             tickets: SlotMap::default(),
+            ticket_number: TicketNumber(1),
             lanes: SlotMap::default(),
             lane_of: HashMap::new(),
             receipts: SlotMap::default(),

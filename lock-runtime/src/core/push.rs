@@ -1,19 +1,20 @@
 //! What the store says unasked, and when to believe it.
 
-use super::Core;
+use super::lane::LaneKey;
 use super::reply::{Lease, SAME_INSTANT};
 use super::ticket::Stage;
-use crate::model::{TicketId, Time};
-use crate::store::{Offer, Push};
+use super::{Core, TicketId};
+use crate::model::Time;
+use crate::store::{News, Offer, Push};
 
 impl Core {
-    pub fn on_push(&mut self, push: Push, now: Time) {
-        let (Push::Offer { ticket: id, .. } | Push::Evicted { ticket: id }) = push;
-        let Some(ticket) = self.tickets.get_mut(id) else { return };
-        let lane = ticket.lane;
-        match (push, &mut ticket.stage) {
+    pub fn on_push(&mut self, Push { key, ticket, news }: Push, now: Time) {
+        let Some(&lane) = self.lane_of.get(&LaneKey { name: key, within: None }) else { return };
+        let Some(id) = self.find_ticket(lane, ticket) else { return };
+        let ticket = &mut self.tickets[id];
+        match (news, &mut ticket.stage) {
             (
-                Push::Offer { offer, .. },
+                News::Offer(offer),
                 Stage::Asking { early_offer } | Stage::Queued { early_offer, .. },
             ) => {
                 *early_offer = Some(offer);
@@ -21,7 +22,7 @@ impl Core {
                     self.take_early_offer(id, now);
                 }
             }
-            (Push::Evicted { .. }, Stage::Holding(tenure)) => {
+            (News::Evicted, Stage::Holding(tenure)) => {
                 (tenure.confirmed, ticket.due) = (Time::ZERO, now)
             }
             _ => return,

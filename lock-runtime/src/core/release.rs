@@ -4,8 +4,8 @@ use std::task::{Poll, Waker};
 
 use super::claim::Phase;
 use super::ticket::Stage;
-use super::{ClaimId, Core, Loss, Standing};
-use crate::model::{TicketId, Time};
+use super::{ClaimId, Core, Loss, Standing, TicketId};
+use crate::model::Time;
 use crate::store::FaultKind;
 
 slotmap::new_key_type! {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::admission::LAZY_WRITE;
 use super::claim::Phase;
 use super::ticket::{RELEASE_PERSISTENCE, Stage, Tenure, Trace, safe_until};
-use super::{Core, Event, LaneId, Loss, Release, Standing};
-use crate::model::{Mode, Owner, TicketId, Time};
+use super::{Core, Event, LaneId, Loss, Release, Standing, TicketId};
+use crate::model::{Mode, Owner, Time};
 use crate::store::{Answer, Fault, FaultKind, Reply, Request, Scene, Step, Token};
 
 /// How often a queued ticket is kept alive. This is also the poll for what publishes nothing.
@@ -54,16 +54,21 @@ impl Core {
         let mut undecided = false;
 
         for (step, &answer) in request.steps.iter().zip(&reply.answers) {
+            // An orphan has no ticket here.
+            let Some(ticket) = step.ticket().and_then(|number| self.find_ticket(lane, number))
+            else {
+                continue;
+            };
             match (step, answer) {
-                (&Step::Acquire { ticket, lease, .. }, Answer::Granted(token)) => {
+                (&Step::Acquire { lease, .. }, Answer::Granted(token)) => {
                     let rivalled = !scene.rival_wait.is_zero();
                     let lease = Lease { token, sent, length: lease, horizon, rivalled, full: true };
                     undecided |= !self.accept(ticket, &lease, now);
                 }
-                (&Step::Acquire { ticket, waiters, .. }, Answer::Blocked) => {
+                (&Step::Acquire { waiters, .. }, Answer::Blocked) => {
                     self.on_blocked(ticket, waiters > 0, scene, now);
                 }
-                (&Step::Renew { ticket, lease, .. }, Answer::Done | Answer::Granted(_)) => {
+                (&Step::Renew { lease, .. }, Answer::Done | Answer::Granted(_)) => {
                     self.on_renewed(ticket, lease, now);
                     let Some(tenure) = self.tickets[ticket].tenure_mut() else { continue };
                     if reply.scene.is_some() {
@@ -73,21 +78,15 @@ impl Core {
                         (tenure.token, tenure.place) = (token, 0);
                     }
                 }
-                (&Step::Renew { ticket, .. }, Answer::Gone) => self.on_gone(ticket, now),
-                (&Step::Release { ticket, .. }, Answer::Done | Answer::Gone) => {
-                    if self.tickets.contains_key(ticket) {
-                        // After a failure, this release may itself be why the ticket is gone.
-                        let lost = answer == Answer::Gone && self.lanes[lane].trouble.is_none();
-                        self.on_released(
-                            ticket,
-                            if lost { Release::Gone } else { Release::Done },
-                            now,
-                        );
-                    }
+                (&Step::Renew { .. }, Answer::Gone) => self.on_gone(ticket, now),
+                (&Step::Release { .. }, Answer::Done | Answer::Gone) => {
+                    // After a failure, this release may itself be why the ticket is gone.
+                    let lost = answer == Answer::Gone && self.lanes[lane].trouble.is_none();
+                    self.on_released(ticket, if lost { Release::Gone } else { Release::Done }, now);
                 }
                 _ => {
                     undecided = true;
-                    self.on_unanswered(step, true, now);
+                    self.on_unanswered(ticket, step, true, now);
                 }
             }
         }
@@ -116,21 +115,26 @@ impl Core {
 
     /// Remembers who is in the way. True if it is a ticket of ours that should not exist.
     fn note_blocker(&mut self, lane: LaneId, reply: &Reply, scene: &Scene, now: Time) -> bool {
-        let Some(line) = &mut self.lanes[lane].line else { return false };
         let Some(holder) =
             scene.holders.first().filter(|_| reply.answers.contains(&Answer::Blocked))
         else {
             return false;
         };
+        let ours = match holder.0.owner {
+            Owner::Ticket { client, ticket } if client == self.settings.identity.client => {
+                Some(ticket)
+            }
+            _ => None,
+        };
+        let orphan = ours.filter(|ticket| self.find_ticket(lane, *ticket).is_none());
+        let Some(line) = &mut self.lanes[lane].line else { return false };
         line.blocker = Some(holder.clone());
         line.blocked_until = now + scene.last_expiry;
-        if let Owner::Ticket { client, ticket } = holder.0.owner
-            && client == self.settings.identity.client
-        {
+        if ours.is_some() {
             if holder.0.mode == Mode::Exclusive {
                 line.blocked_until = Time::ZERO;
             }
-            line.orphan = Some(ticket).filter(|ticket| !self.tickets.contains_key(*ticket));
+            line.orphan = orphan;
         }
         line.orphan.is_some()
     }

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 use super::admission::LAZY_WRITE;
 use super::claim::Phase;
 use super::ticket::{Stage, Trace};
-use super::{ClaimId, Core, LaneId, Standing};
-use crate::model::{Mode, TicketId, Time};
+use super::{ClaimId, Core, LaneId, Standing, TicketId};
+use crate::model::{Mode, Time};
 use crate::store::{Request, Step};
 
 /// The most waiters of one lane that have tickets. The rest get theirs as the line moves up,
@@ -170,7 +170,7 @@ impl Core {
         let due = self.due(id);
         let ticket = &mut self.tickets[id];
         if let Stage::Closing(closing) = &ticket.stage {
-            return Some(Step::Release { ticket: id, keep: closing.keep_until - now });
+            return Some(Step::Release { ticket: ticket.number, keep: closing.keep_until - now });
         }
         let claim = &self.claims[ticket.claim?];
         if let Stage::Holding(tenure) = &mut ticket.stage {
@@ -185,18 +185,19 @@ impl Core {
             } else {
                 claim.terms.ttl / 6
             };
+            let number = ticket.number;
             return (due <= now + early).then(|| {
                 // The reply sets the next renewal; anything sooner is asked for in the meantime.
                 ticket.due = Time::NEVER;
                 let desc = std::mem::take(&mut tenure.passed_on).then(|| claim.terms.desc.clone());
-                Step::Renew { ticket: id, lease, desc }
+                Step::Renew { ticket: number, lease, desc }
             });
         }
         if ticket.trace == Trace::None {
             ticket.trace = Trace::InFlight;
         }
         Some(Step::Acquire {
-            ticket: id,
+            ticket: ticket.number,
             mode: claim.terms.mode,
             lease: if claim.is_firm() { claim.full_lease(now) } else { claim.short_lease() },
             age: now - claim.arrived(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{ClaimId, Core, LaneId, ReceiptId, Release};
-use crate::model::{TicketId, Time};
+use crate::model::{TicketNumber, Time};
 use crate::store::{Offer, Token};
 
 /// How many callers may hold under one token. A fence is `token * PLACES + place`.
@@ -13,7 +13,12 @@ pub(super) const PLACES: u16 = 1024;
 /// frozen server.
 pub(super) const RELEASE_PERSISTENCE: Duration = Duration::from_secs(30);
 
+slotmap::new_key_type! {
+    pub(super) struct TicketId;
+}
+
 pub(super) struct Ticket {
+    pub number: TicketNumber,
     pub lane: LaneId,
     /// `None` once it is closing.
     pub claim: Option<ClaimId>,
@@ -105,7 +110,11 @@ impl Core {
             return;
         }
         let lane = self.claims[claim].lane;
+        if let Some(last) = self.lanes[lane].tickets.last() {
+            self.move_past(self.tickets[*last].number);
+        }
         let id = self.tickets.insert(Ticket {
+            number: self.ticket_number,
             lane,
             claim: Some(claim),
             stage: Stage::Asking { early_offer: None },
@@ -114,6 +123,18 @@ impl Core {
         });
         self.claims[claim].ticket = Some(id);
         self.lanes[lane].tickets.push(id);
+    }
+
+    /// The number moves on only when a key could otherwise get it twice. So the tickets of a
+    /// batch mostly share one, and Redis has one value to build and compare for all their locks.
+    fn move_past(&mut self, used: TicketNumber) {
+        self.ticket_number = self.ticket_number.max(TicketNumber(used.0 + 1));
+    }
+
+    pub(super) fn find_ticket(&self, lane: LaneId, number: TicketNumber) -> Option<TicketId> {
+        let tickets = &self.lanes[lane].tickets;
+        let index = tickets.binary_search_by_key(&number, |id| self.tickets[*id].number).ok()?;
+        Some(tickets[index])
     }
 
     pub(super) fn tenure_of(&self, claim: ClaimId) -> Option<&Tenure> {
@@ -147,6 +168,7 @@ impl Core {
     pub(super) fn remove_ticket(&mut self, id: TicketId) {
         if let Some(ticket) = self.tickets.remove(id) {
             self.lanes[ticket.lane].tickets.retain(|other| *other != id);
+            self.move_past(ticket.number);
         }
     }
 

@@ -5,14 +5,16 @@ use std::time::Duration;
 use super::lane::Trouble;
 use super::reply::HEARTBEAT;
 use super::ticket::Trace;
-use super::{Core, LaneId, Release};
+use super::{Core, LaneId, Release, TicketId};
 use crate::model::Time;
 use crate::store::{Fault, FaultKind, Request, Step};
 
 impl Core {
     pub(super) fn on_fault(&mut self, lane: LaneId, request: &Request, fault: Fault, now: Time) {
         for step in &request.steps {
-            self.on_unanswered(step, fault.in_doubt, now);
+            if let Some(ticket) = step.ticket().and_then(|number| self.find_ticket(lane, number)) {
+                self.on_unanswered(ticket, step, fault.in_doubt, now);
+            }
         }
         self.note_trouble(lane, fault.clone(), now);
         if fault.kind == FaultKind::Passing {
@@ -33,10 +35,11 @@ impl Core {
     }
 
     /// Arranges for a step to be sent again.
-    pub(super) fn on_unanswered(&mut self, step: &Step, in_doubt: bool, now: Time) {
-        let (Step::Acquire { ticket: id, .. } | Step::Renew { ticket: id, .. }) = *step else {
+    pub(super) fn on_unanswered(&mut self, id: TicketId, step: &Step, in_doubt: bool, now: Time) {
+        // A closing ticket stays due until it is answered.
+        if let Step::Release { .. } = step {
             return;
-        };
+        }
         let ticket = &mut self.tickets[id];
         ticket.due = now;
         if let (Step::Renew { desc: Some(_), .. }, Some(tenure)) = (step, ticket.tenure_mut()) {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::{Mode, Plain, Text};
 
-slotmap::new_key_type! {
-    /// One request for one key, unique within its client. Store operations are idempotent by it.
-    pub(crate) struct TicketId;
-}
+/// Names one request for a key, and store operations are idempotent by it. A client never uses a
+/// number twice for one key, but does use it for different keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct TicketNumber(pub u64);
 
 /// What tells one service from every other.
 #[derive(Clone, Debug)]
@@ -21,12 +21,12 @@ pub(crate) struct Identity {
 pub(crate) enum Owner {
     Ticket {
         client: u64,
-        ticket: TicketId,
+        ticket: TicketNumber,
     },
     /// A released ticket whose `min_hold` has not run out.
     Kept {
         client: u64,
-        ticket: TicketId,
+        ticket: TicketNumber,
     },
     /// The value that some other kind of client wrote.
     Foreign(Vec<u8>),

@@ -9,7 +9,7 @@ mod time;
 
 pub use error::{BusyReason, LockError};
 pub use holder::{Holder, LockStatus};
-pub(crate) use holder::{HolderFacts, Identity, Owner, TicketId};
+pub(crate) use holder::{HolderFacts, Identity, Owner, TicketNumber};
 pub(crate) use mode::Mode;
 pub(crate) use terms::Terms;
 pub(crate) use text::{Plain, Text};

@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Answer, Offer, Push, QUEUE_LIFE, Reply, Request, Scene, Step, Token};
-use crate::model::{Holder, HolderFacts, Identity, Mode, Owner, Text, TicketId, Time};
+use super::{Answer, News, Offer, Push, QUEUE_LIFE, Reply, Request, Scene, Step, Token};
+use crate::model::{Holder, HolderFacts, Identity, Mode, Owner, Text, TicketNumber, Time};
 
 #[derive(Default)]
 pub(crate) struct MemoryStore {
@@ -23,7 +23,7 @@ struct Record {
 
 struct Party {
     who: Identity,
-    ticket: TicketId,
+    ticket: TicketNumber,
     kept: bool,
     mode: Mode,
     desc: Text,
@@ -44,6 +44,7 @@ struct Entry {
 struct Settlement<'a> {
     now: Time,
     caller: &'a Identity,
+    key: &'a Arc<str>,
     record: Record,
     counter: &'a mut Token,
     pushes: &'a mut Vec<(u64, Push)>,
@@ -64,7 +65,7 @@ impl MemoryStore {
         record.queue.retain(|entry| entry.party.until > now);
 
         let counter = &mut self.counter;
-        let mut settlement = Settlement { now, caller, record, counter, pushes };
+        let mut settlement = Settlement { now, caller, key: &request.key, record, counter, pushes };
         let steps = request.steps.iter().enumerate();
         let answers = steps.map(|(index, step)| settlement.apply(index, step)).collect();
         let mut reply = Reply { answers, scene: None };
@@ -179,7 +180,9 @@ impl Settlement<'_> {
                 if seen.0.since == Some(micros(holders[held].since)) =>
             {
                 let Party { who, ticket, kept, .. } = holders.remove(held);
-                self.pushes.extend((!kept).then_some((who.client, Push::Evicted { ticket })));
+                if !kept {
+                    self.publish(who.client, ticket, News::Evicted);
+                }
             }
             (Step::Renew { .. }, None) | (Step::Evict(_) | Step::Look, _) => return Answer::Gone,
         }
@@ -212,9 +215,12 @@ impl Settlement<'_> {
         });
         for (client, ticket, token, arrived) in offered {
             let lead = self.record.first_rival(client).unwrap_or(now) - arrived;
-            let offer = Offer { token, lead };
-            self.pushes.push((client, Push::Offer { ticket, offer }));
+            self.publish(client, ticket, News::Offer(Offer { token, lead }));
         }
+    }
+
+    fn publish(&mut self, client: u64, ticket: TicketNumber, news: News) {
+        self.pushes.push((client, Push { key: self.key.clone(), ticket, news }));
     }
 
     fn floor(&self) -> Token {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::model::{Holder, LockError, Mode, Text, TicketId};
+use crate::model::{Holder, LockError, Mode, Text, TicketNumber};
 
 /// How long a queue entry outlives its last [`Step::Acquire`]. A lease that is handed to the
 /// entry ends then too, so any number of dead waiters cost this much once. Part of format 1.
@@ -39,7 +39,7 @@ impl Request {
 pub(crate) enum Step {
     /// Takes the key in turn. Repeating it keeps the queue entry alive, or collects its grant.
     Acquire {
-        ticket: TicketId,
+        ticket: TicketNumber,
         mode: Mode,
         lease: Duration,
         /// How long ago the caller arrived, which sets its place in the queue.
@@ -51,18 +51,29 @@ pub(crate) enum Step {
     /// Lengthens a lease, and never shortens one. `desc` names a new caller under the ticket,
     /// and then the answer is a new token for the callers after it.
     Renew {
-        ticket: TicketId,
+        ticket: TicketNumber,
         lease: Duration,
         desc: Option<Text>,
     },
     /// Leaves the queue or the key. The key stays taken for `keep`.
     Release {
-        ticket: TicketId,
+        ticket: TicketNumber,
         keep: Duration,
     },
     Evict(Holder),
     /// Asks for every holder in the [`Scene`].
     Look,
+}
+
+impl Step {
+    pub fn ticket(&self) -> Option<TicketNumber> {
+        match *self {
+            Self::Acquire { ticket, .. }
+            | Self::Renew { ticket, .. }
+            | Self::Release { ticket, .. } => Some(ticket),
+            Self::Evict(_) | Self::Look => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,16 +116,18 @@ pub(crate) struct Scene {
 }
 
 /// What a store tells a client unasked. It may be lost, late or repeated.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Push {
+    pub key: Arc<str>,
+    pub ticket: TicketNumber,
+    pub news: News,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Push {
-    /// A queued ticket was granted the key.
-    Offer {
-        ticket: TicketId,
-        offer: Offer,
-    },
-    Evicted {
-        ticket: TicketId,
-    },
+pub(crate) enum News {
+    /// The ticket was queued, and has been granted the key.
+    Offer(Offer),
+    Evicted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

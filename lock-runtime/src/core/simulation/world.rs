@@ -290,7 +290,7 @@ impl World {
             let copies = if self.mishap(5) { self.rng.u32(0..=2) } else { 1 };
             for _ in 0..copies {
                 let transit = self.transit();
-                self.within(transit, Event::Push(client as usize, push));
+                self.within(transit, Event::Push(client as usize, push.clone()));
             }
         }
         let Some((lane, timeout)) = reply_to else { return };

@@ -8,7 +8,7 @@ use smallvec::smallvec;
 
 use super::format::{self, Signature, millis};
 use super::layout::Layout;
-use crate::model::{Identity, Mode};
+use crate::model::{Identity, Mode, TicketNumber};
 use crate::store::{Answer, Reply, Request, Scene, Step, Token};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -127,34 +127,46 @@ impl Encoder {
             args.add(|name| self.layout.counter(&request.key, name));
         }
         args.cmd.arg(takes).arg(releases).arg(renewals);
-        args.add(|out| out.extend(self.signature.client.bytes().chain([b'.'])));
-        let steps = requests.flat_map(|request| &request.steps);
-        for step in steps.clone() {
-            if let Step::Acquire { ticket, .. }
-            | Step::Release { ticket, .. }
-            | Step::Renew { ticket, .. } = step
-            {
-                args.add(|out| format::write_ticket(*ticket, out));
+        let runs = (1_usize..).zip(requests.filter_map(|request| Run::of(&request.steps[0])));
+        self.write_runs(runs.clone().skip(takes), &mut args);
+        self.write_runs(runs.take(takes), &mut args);
+    }
+
+    fn write_runs<'a>(&self, locks: impl Iterator<Item = (usize, Run<'a>)>, args: &mut Args<'_>) {
+        let mut locks = locks.peekable();
+        while let Some((position, run)) = locks.next() {
+            if locks.peek().is_some_and(|(_, next)| *next == run) {
+                continue;
             }
-        }
-        // The script comes to the renewals first. Neighbours with the same terms share them.
-        let numbered = (1_usize..).zip(steps);
-        let mut previous = None;
-        for (position, step) in numbered.clone().skip(takes + releases).chain(numbered.take(takes))
-        {
-            let terms = match step {
-                Step::Acquire { lease, desc, .. } => (*lease, Some(desc)),
-                Step::Renew { lease, .. } => (*lease, None),
-                _ => continue,
-            };
-            if previous.replace(terms) != Some(terms) {
-                args.cmd.arg(position).arg(millis(terms.0));
-                args.add(|out| {
+            args.cmd.arg(position);
+            args.add(|out| {
+                format::write_mark(&self.signature.client, run.ticket, out);
+                if let Some(desc) = run.desc {
                     out.extend_from_slice(self.signature.process.as_bytes());
-                    format::write_desc(terms.1.map_or("", |desc| desc), out);
-                });
-            }
+                    format::write_desc(desc, out);
+                }
+            });
+            args.cmd.arg(millis(run.lease));
         }
+    }
+}
+
+/// What neighbours in a call of `quick.lua` must share to be described once.
+#[derive(PartialEq)]
+struct Run<'a> {
+    ticket: TicketNumber,
+    lease: Duration,
+    desc: Option<&'a str>,
+}
+
+impl<'a> Run<'a> {
+    fn of(step: &'a Step) -> Option<Self> {
+        let (lease, desc) = match step {
+            Step::Acquire { lease, desc, .. } => (*lease, Some(&**desc)),
+            Step::Renew { lease, .. } => (*lease, None),
+            _ => (Duration::ZERO, None),
+        };
+        Some(Self { ticket: step.ticket()?, lease, desc })
     }
 }
 

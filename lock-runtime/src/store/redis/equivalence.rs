@@ -6,12 +6,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use lock_harness::Server;
 use redis::Value;
-use slotmap::KeyData;
 
 use super::call::{Encoder, Errand, QuickReply, Reach, Script, read_settle_reply};
 use super::format::read_push;
 use super::layout::Layout;
-use crate::model::{Holder, Identity, Mode, Text, Time};
+use crate::model::{Holder, Identity, Mode, Text, TicketNumber, Time};
 use crate::store::memory::MemoryStore;
 use crate::store::{Answer, Push, Reply, Request, Step};
 
@@ -95,7 +94,7 @@ impl Pair {
     }
 
     fn random_step(&mut self, rng: &mut Rng, ticket: u64) -> Step {
-        let ticket = KeyData::from_ffi(ticket).into();
+        let ticket = TicketNumber(ticket);
         let span = |rng: &mut Rng| {
             Duration::from_millis(rng.choice([1, 100, 700, 3000, 100_000_000]).unwrap())
         };

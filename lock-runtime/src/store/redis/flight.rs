@@ -141,7 +141,7 @@ impl Session {
         let mut calls: Vec<_> =
             jobs.extract_if(.., |job| errand(job).is_none()).map(alone).collect();
         if !jobs.is_empty() {
-            jobs.sort_by_cached_key(errand);
+            jobs.sort_by_cached_key(|job| (errand(job), job.request.steps[0].ticket()));
             calls.push(Call { script: Script::Quick, jobs });
         }
         calls

@@ -4,10 +4,8 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slotmap::{Key, KeyData};
-
-use crate::model::{Holder, HolderFacts, Identity, Mode, Owner, Text, TicketId};
-use crate::store::{Offer, Push, Step, Token};
+use crate::model::{Holder, HolderFacts, Identity, Mode, Owner, Text, TicketNumber};
+use crate::store::{News, Offer, Push, Step, Token};
 
 /// A client as the scripts name it.
 pub(super) struct Signature {
@@ -26,10 +24,11 @@ impl Signature {
     }
 }
 
-/// A ticket as `quick.lua` takes it.
-pub(super) fn write_ticket(ticket: TicketId, out: &mut Vec<u8>) {
-    out.extend_from_slice(itoa::Buffer::new().format(ticket.data().as_ffi()).as_bytes());
-    out.push(b' ');
+/// What follows the time in the line of an exclusive holder that nobody waits for.
+pub(super) fn write_mark(client: &str, ticket: TicketNumber, out: &mut Vec<u8>) {
+    for piece in [" 0 x ", client, ".", itoa::Buffer::new().format(ticket.0), " "] {
+        out.extend_from_slice(piece.as_bytes());
+    }
 }
 
 /// Rounded up, since a lease may be longer than was asked but never shorter.
@@ -58,10 +57,9 @@ fn read_desc(stored: &str) -> String {
 
 /// A step as `settle.lua` takes it.
 pub(super) fn write_step(step: &Step, out: &mut Vec<u8>) -> std::io::Result<()> {
-    let number = |ticket: &TicketId| ticket.data().as_ffi();
     match step {
         Step::Acquire { ticket, mode, lease, age, waiters, desc } => {
-            write!(out, "acquire {} ", number(ticket))?;
+            write!(out, "acquire {} ", ticket.0)?;
             match mode {
                 Mode::Exclusive => out.push(b'x'),
                 Mode::Shared => out.push(b's'),
@@ -71,23 +69,21 @@ pub(super) fn write_step(step: &Step, out: &mut Vec<u8>) -> std::io::Result<()> 
             write_desc(desc, out);
         }
         Step::Renew { ticket, lease, desc } => {
-            write!(out, "renew {} {}", number(ticket), millis(*lease))?;
+            write!(out, "renew {} {}", ticket.0, millis(*lease))?;
             if let Some(desc) = desc {
                 out.push(b' ');
                 write_desc(desc, out);
             }
         }
-        Step::Release { ticket, keep } => {
-            write!(out, "release {} {}", number(ticket), millis(*keep))?
-        }
+        Step::Release { ticket, keep } => write!(out, "release {} {}", ticket.0, millis(*keep))?,
         Step::Evict(holder) => {
             let since = holder.0.since.unwrap_or(0);
             match &holder.0.owner {
                 Owner::Ticket { client, ticket } => {
-                    write!(out, "evict {client:016x}.{} {since}", number(ticket))?
+                    write!(out, "evict {client:016x}.{} {since}", ticket.0)?
                 }
                 Owner::Kept { client, ticket } => {
-                    write!(out, "evict {client:016x}.{}+ {since}", number(ticket))?
+                    write!(out, "evict {client:016x}.{}+ {since}", ticket.0)?
                 }
                 Owner::Foreign(value) => out.extend(b"evict_foreign - ".iter().chain(value)),
                 Owner::Unknown => out.extend_from_slice(b"evict - 0"),
@@ -98,8 +94,8 @@ pub(super) fn write_step(step: &Step, out: &mut Vec<u8>) -> std::io::Result<()> 
     Ok(())
 }
 
-fn read_ticket(text: &str) -> Option<TicketId> {
-    Some(KeyData::from_ffi(text.parse().ok()?).into())
+fn read_ticket(text: &str) -> Option<TicketNumber> {
+    text.parse().ok().map(TicketNumber)
 }
 
 /// One line of a lock's value, read at `now` on the server's clock.
@@ -149,14 +145,17 @@ pub(super) fn foreign_holder(value: Option<&[u8]>, lease_left: Option<Duration>)
     })
 }
 
-/// A message on a client's channel: "ticket token lead" for an offer, "ticket" for an eviction.
+/// A message on a client's channel: "ticket token lead key". An eviction has a token of 0.
 pub(super) fn read_push(message: &[u8]) -> Option<Push> {
-    let mut fields = str::from_utf8(message).ok()?.split(' ');
+    let mut fields = str::from_utf8(message).ok()?.splitn(4, ' ');
     let ticket = read_ticket(fields.next()?)?;
-    let Some(token) = fields.next() else { return Some(Push::Evicted { ticket }) };
-    let token = read_token(token.parse().ok()?)?;
+    let token = fields.next()?.parse().ok()?;
     let lead = Duration::from_micros(fields.next()?.parse().ok()?);
-    Some(Push::Offer { ticket, offer: Offer { token, lead } })
+    let news = match token {
+        0 => News::Evicted,
+        _ => News::Offer(Offer { token: read_token(token)?, lead }),
+    };
+    Some(Push { key: fields.next()?.into(), ticket, news })
 }
 
 /// Lua counts exactly up to 2^53, and a token below that leaves room in a fence for its places.

@@ -101,7 +101,7 @@ for index = 4, #ARGV do
   else
     holder_of[owner], holder.ends, changed = nil, now, true
     local whose, ticket = match(owner, '^(%x+)%.(%d+)$')
-    if whose then messages[#messages + 1] = { whose = whose, text = ticket } end
+    if whose then messages[#messages + 1] = { whose = whose, ticket = ticket } end
   end
   reply[slot] = answer
 end
@@ -130,7 +130,7 @@ while queue[head] and not foreign and (count == 0 or holders[1].mode ~= 'x') do
     else
       -- Its client may be dead, so the lease is no longer than the entry would have lived.
       ends = math.min(tonumber(ends), now + lease)
-      messages[#messages + 1] = { whose = entry.whose, text = match(owner, '%d+$'), token = token, arrived = entry.arrived }
+      messages[#messages + 1] = { whose = entry.whose, ticket = match(owner, '%d+$'), token = token, arrived = entry.arrived }
     end
     holders[count] = { since = format('%.0f', now_us), ends = ends, mode = mode, owner = owner, card = card }
   else
@@ -182,9 +182,9 @@ if count == 0 and not foreign and left ~= -2 then call('DEL', lock) end
 if new_queue == '' and stored[2] then call('DEL', queue_key) end
 for n = 1, #messages do
   local message = messages[n]
-  local text = message.token and format('%s %.0f %.0f', message.text, message.token,
-    max(rival_arrival(message.whose) - message.arrived, 0))
-  redis.pcall('PUBLISH', ARGV[1] .. message.whose, text or message.text)
+  local offer = message.token
+    and format(' %.0f %.0f ', message.token, max(rival_arrival(message.whose) - message.arrived, 0))
+  redis.pcall('PUBLISH', ARGV[1] .. message.whose, message.ticket .. (offer or ' 0 0 ') .. lock)
 end
 
 -- Without the counter, nothing can be said of which grants are earlier.
