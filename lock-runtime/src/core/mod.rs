@@ -40,6 +40,7 @@ use lane::{Lane, LaneKey, Line};
 pub(crate) use notice::{Event, Notice};
 use release::Receipt;
 pub(crate) use release::{ReceiptId, Release};
+pub(crate) use request::Traffic;
 use ticket::{Ticket, TicketId};
 use timers::{Timer, Timers};
 
@@ -87,6 +88,8 @@ pub(crate) struct Core {
     timers: Timers,
     /// Lanes that have a request to send.
     ready: VecDeque<LaneId>,
+    /// How many lanes await a reply.
+    in_flight: usize,
     /// Every uncontended call needs a line for a moment, and a used one has its maps allocated.
     #[allow(clippy::vec_box, reason = "the boxes are what is reused")]
     spare_lines: Vec<Box<Line>>,
@@ -114,6 +117,7 @@ impl Core {
             watchers: BTreeMap::new(),
             timers: Timers::new(),
             ready: VecDeque::new(),
+            in_flight: 0,
             spare_lines: Vec::new(),
             serial: 0,
             duties: 0,

@@ -36,6 +36,7 @@ impl Core {
         // Whether a lease ran out for want of an answer must be judged before the answer counts.
         self.review_holders(lane, now);
         self.lanes[lane].in_flight = false;
+        self.in_flight -= 1;
         match result {
             Ok(reply) => self.on_answers(lane, request, &reply, now),
             Err(fault) => self.on_fault(lane, request, fault, now),

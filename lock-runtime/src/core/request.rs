@@ -21,9 +21,16 @@ const TRIES: usize = 256;
 /// How soon the store hears that the number of waiters has changed.
 const COUNT_DELAY: Duration = Duration::from_millis(50);
 
+/// How many lanes have a request at each stage.
+#[derive(Clone, Copy)]
+pub(crate) struct Traffic {
+    pub ready: usize,
+    pub in_flight: usize,
+}
+
 impl Core {
-    pub fn has_requests(&self) -> bool {
-        !self.ready.is_empty()
+    pub fn traffic(&self) -> Traffic {
+        Traffic { ready: self.ready.len(), in_flight: self.in_flight }
     }
 
     /// The next request to send. Its result must come back through [`on_reply`](Self::on_reply).
@@ -133,6 +140,7 @@ impl Core {
         }
         request.contended = lane.contended || lane.grouped || claims > 1;
         (lane.in_flight, lane.last_sent) = (true, now);
+        self.in_flight += 1;
 
         for index in 0..self.lanes[id].tickets.len() {
             let ticket = self.lanes[id].tickets[index];

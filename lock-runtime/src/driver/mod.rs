@@ -4,6 +4,7 @@
 //! involves no other thread. The service's own thread does the I/O and the timers, so renewal
 //! goes on while the application's runtime is blocked, and `Drop` needs no runtime at all.
 
+mod batching;
 mod memory;
 mod pacer;
 mod releasing;
@@ -86,7 +87,7 @@ impl Driver {
         let result = act(&mut state, now);
         state.serve_from_memory(now);
 
-        let needed_at = if state.core.has_requests() { Time::ZERO } else { state.core.next_tick() };
+        let needed_at = state.needed_at(now);
         let ring = needed_at < state.alarm;
         state.alarm = state.alarm.min(needed_at);
         let effects = &mut state.core.effects;
@@ -110,6 +111,11 @@ impl Driver {
 }
 
 impl State {
+    /// When the thread next has something to do.
+    fn needed_at(&self, now: Time) -> Time {
+        batching::send_by(self.core.traffic(), now).min(self.core.next_tick())
+    }
+
     /// Whether there was anything to serve.
     fn serve_from_memory(&mut self, now: Time) -> bool {
         self.memory.as_mut().is_some_and(|memory| memory.serve(&mut self.core, now))
@@ -127,7 +133,7 @@ impl Inbox for Driver {
                 }
             }
         });
-        // The thread paces itself by when replies come.
+        // The thread sends what has gathered meanwhile, and paces itself by when replies come.
         self.bell.notify_one();
         direct.into_iter().for_each(|(caller, result)| drop(caller.send(result)));
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::runtime;
 use tokio::sync::oneshot;
 
+use super::batching::BATCH;
 use super::pacer::{Awaiting, Pacer};
 use super::{Driver, Memory};
 use crate::core::Settings;
@@ -13,7 +14,7 @@ use crate::model::{Identity, LockError, Time};
 use crate::store::redis::{Job, RedisSettings, ReplyTo, Router};
 use crate::store::{FaultKind, Reply, Request};
 
-/// The most timers and requests that are handled before callers get the mutex back.
+/// The most timers that are handled before callers get the mutex back.
 const TURN: usize = 256;
 
 /// How often the thread of an abandoned service looks whether its last releases are done.
@@ -126,7 +127,8 @@ async fn drive(driver: Arc<Driver>, router: Option<Arc<Router>>) {
         let pause = driver.with_state(|state, now| {
             (0..TURN).take_while(|_| state.core.tick(now)).for_each(drop);
             state.serve_from_memory(now);
-            let requests = std::iter::from_fn(|| state.core.next_request(now)).take(TURN);
+            jobs.reserve(state.core.traffic().ready.min(BATCH));
+            let requests = std::iter::from_fn(|| state.core.next_request(now)).take(BATCH);
             jobs.extend(requests.map(|(lane, request)| Job::new(request, ReplyTo::Lane(lane))));
 
             alone = router.is_some() && state.core.serves_one_caller();
@@ -134,11 +136,7 @@ async fn drive(driver: Arc<Driver>, router: Option<Arc<Router>>) {
             // An alarm that is still to come is kept even if its timer has gone: the next caller
             // will want a similar one, and then need not ring.
             let kept = if state.alarm > now { state.alarm } else { Time::NEVER };
-            state.alarm = if state.core.has_requests() {
-                Time::ZERO
-            } else {
-                kept.min(state.core.next_tick())
-            };
+            state.alarm = kept.min(state.needed_at(now));
             let limit = if state.abandoned { LINGER_STEP } else { LONGEST_SLEEP };
             (!state.abandoned || !state.core.is_idle()).then(|| limit.min(state.alarm - now))
         });

@@ -18,7 +18,7 @@ use crate::store::{Fault, FaultKind};
 const BATCH: usize = 256;
 
 /// Round trips that may be under way at once. Jobs that come meanwhile share the next one.
-const FLIGHTS: usize = 4;
+const FLIGHTS: usize = 16;
 
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 
