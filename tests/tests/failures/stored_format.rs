@@ -44,8 +44,8 @@ async fn what_is_written() {
 async fn what_is_read() {
     let rig = Rig::start().await;
     let readers = format!(
-        "bl1 1700000000000000 {FAR} s 00000000000000aa.4294967297 41 old-host first reader\n\
-         bl1 1700000000000000 1700000000001 s 00000000000000aa.4294967298 41 old-host long dead"
+        "bl1 1700000000000000 {FAR} s 00000000000000aa.1 41 old-host first reader\n\
+         bl1 1700000000000000 1700000000001 s 00000000000000aa.2 41 old-host long dead"
     );
     rig.server.run(&["SET", "T:a", &readers]);
     let holders = rig.locks.inspect(&key("a")).await.unwrap().holders;
@@ -55,9 +55,7 @@ async fn what_is_read() {
     assert_error!(rig.locks.lock(&key("a"), NOW).await, Busy);
     rig.locks.lock(&key("a").shared(), NOW).await.unwrap().unlock().await.unwrap();
 
-    let entry = format!(
-        "1700000000000000 {FAR} x 30000 2 00000000000000bb.4294967297 42 old-host a writer"
-    );
+    let entry = format!("1700000000000000 {FAR} x 30000 2 00000000000000bb.7 42 old-host a writer");
     rig.server.run(&["SET", "~bl:queue:T:a", &entry]);
     assert_eq!(rig.locks.inspect(&key("a")).await.unwrap().waiters, 2);
 
@@ -68,8 +66,15 @@ async fn what_is_read() {
     assert_error!(rig.locks.lock(&key("a"), NOW).await, Busy, "a writer");
     let message: String = old_client.get_message().unwrap().get_payload().unwrap();
     let token: String = rig.server.call(&["GET", "~bl:fence"]);
-    assert!(message.starts_with(&format!("4294967297 {token} ")), "{message}");
+    let ["7", offered, lead, "T:a"] = message.split(' ').collect::<Vec<_>>()[..] else {
+        panic!("{message}")
+    };
+    assert_eq!((offered, lead.parse::<u64>().is_ok()), (&*token, true));
     assert!(rig.lease_left() <= Duration::from_secs(30));
+
+    let holders = rig.locks.inspect(&key("a")).await.unwrap().holders;
+    assert!(rig.locks.force_release(&key("a"), &holders[0]).await.unwrap());
+    assert_eq!(old_client.get_message().unwrap().get_payload::<String>().unwrap(), "7 0 0 T:a");
 }
 
 #[tokio::test]

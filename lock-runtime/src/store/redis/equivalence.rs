@@ -1,6 +1,7 @@
 //! Holds the memory store and the Lua scripts to the same answers on random requests, so that
 //! what the simulation shows of one is true of the other.
 
+use std::mem::discriminant;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -50,6 +51,16 @@ struct Pair {
 }
 
 impl Pair {
+    fn fresh(server: &Server) -> Self {
+        server.run(&["FLUSHALL"]);
+        let (connection, memory) = (server.connection().unwrap(), MemoryStore::default());
+        Self { connection, memory, millis: 1_700_000_000_000, seen: Vec::new() }
+    }
+
+    fn now(&self) -> Time {
+        Time::ZERO + Duration::from_millis(self.millis)
+    }
+
     fn eval(&mut self, script: Script, encode: impl FnOnce(&mut redis::Cmd)) -> Value {
         redis::cmd("SET").arg("clock").arg(self.millis).exec(&mut self.connection).unwrap();
         let mut cmd = redis::cmd("EVAL");
@@ -81,8 +92,8 @@ impl Pair {
     /// Returns how many grants there were.
     fn compare(&mut self, identity: &Identity, request: &Request, seed: u64) -> usize {
         let encoder = Encoder::new(Layout::new("", false).unwrap(), identity);
-        let (now, mut pushes) = (Time::ZERO + Duration::from_millis(self.millis), Vec::new());
-        let mut expected = self.memory.apply(now, identity, request, &mut pushes);
+        let mut pushes = Vec::new();
+        let mut expected = self.memory.apply(self.now(), identity, request, &mut pushes);
         let (reply, published) = self.ask_redis(&encoder, request);
         match &reply.scene {
             Some(scene) => self.seen.extend(scene.holders.iter().cloned()),
@@ -91,6 +102,22 @@ impl Pair {
         assert_eq!((&reply, &published), (&expected, &pushes), "seed {seed}: {request:?}");
         pushes.len()
             + reply.answers.iter().filter(|answer| matches!(answer, Answer::Granted(_))).count()
+    }
+
+    /// Returns how many requests `quick.lua` did in its one call.
+    fn compare_batch(&mut self, identity: &Identity, batch: &[Request], seed: u64) -> usize {
+        let encoder = Encoder::new(Layout::new("", false).unwrap(), identity);
+        let value = self.eval(Script::Quick, |cmd| encoder.quick(batch.iter(), cmd));
+        let (quick, mut done) = (QuickReply::read(&value).unwrap(), 0);
+        for (index, request) in batch.iter().enumerate() {
+            let reply = quick.reply(index, request).inspect(|_| done += 1);
+            let reply = reply.unwrap_or_else(|| self.ask_redis(&encoder, request).0);
+            let expected = self.memory.apply(self.now(), identity, request, &mut Vec::new());
+            // The takes of a batch share a token, so the tokens differ.
+            let kind = |reply: &Reply| discriminant(&reply.answers[0]);
+            assert_eq!(kind(&reply), kind(&expected), "seed {seed}: {request:?}");
+        }
+        done
     }
 
     fn random_step(&mut self, rng: &mut Rng, ticket: u64) -> Step {
@@ -133,10 +160,7 @@ fn the_memory_store_answers_as_the_scripts_do() {
     let server = Server::start();
     let mut grants = 0;
     for seed in 0..40 {
-        server.run(&["FLUSHALL"]);
-        let (connection, memory) = (server.connection().unwrap(), MemoryStore::default());
-        let mut pair = Pair { connection, memory, millis: 1_700_000_000_000, seen: Vec::new() };
-        let mut rng = Rng::with_seed(seed);
+        let (mut pair, mut rng) = (Pair::fresh(&server), Rng::with_seed(seed));
         for _ in 0..100 {
             pair.millis += rng.choice([1, 1, 1, 50, 99, 600, 2000]).unwrap();
             let identity = Identity { client: rng.u64(1..=3), host: "host".into(), pid: 7 };
@@ -145,11 +169,45 @@ fn the_memory_store_answers_as_the_scripts_do() {
             let tickets = first..=first + rng.choice([0, 0, 1, 2]).unwrap();
             let steps = tickets.map(|ticket| pair.random_step(&mut rng, ticket)).collect();
             let request =
-                Request { key: "T:k".into(), steps, contended: rng.bool(), impatient: false };
+                Request { key: "T:a key".into(), steps, contended: rng.bool(), impatient: false };
             grants += pair.compare(&identity, &request, seed);
             pair.millis += 1;
             pair.compare(&identity, &Request::single(request.key, Step::Look), seed);
         }
     }
     assert!(grants > 500, "only {grants} grants were compared");
+}
+
+#[test]
+fn each_lock_of_a_batch_keeps_its_own_ticket_lease_and_description() {
+    let server = Server::start();
+    let mut batched = 0;
+    for seed in 0..5 {
+        let (mut pair, mut rng) = (Pair::fresh(&server), Rng::with_seed(seed));
+        for _ in 0..20 {
+            let identity = Identity { client: rng.u64(1..=2), host: "host".into(), pid: 7 };
+            let request = |key| {
+                // One number is the start of the other.
+                let ticket = TicketNumber(rng.choice([1, 1, 12]).unwrap());
+                let lease = Duration::from_millis(rng.choice([100, 700, 700]).unwrap());
+                let desc = Text::Static(rng.choice(["", "", "other"]).unwrap());
+                let (mode, age) = (Mode::Exclusive, Duration::ZERO);
+                let step = match rng.u32(..3) {
+                    0 => Step::Acquire { ticket, mode, lease, age, waiters: 0, desc },
+                    1 => Step::Renew { ticket, lease, desc: None },
+                    _ => Step::Release { ticket, keep: Duration::ZERO },
+                };
+                Request { contended: false, ..Request::single(format!("T:{key}").into(), step) }
+            };
+            let mut batch: Vec<_> = (0..24).map(request).collect();
+            batch.sort_by_key(Errand::of);
+            pair.millis += rng.choice([1, 1, 50, 99]).unwrap();
+            batched += pair.compare_batch(&identity, &batch, seed);
+            pair.millis += 1;
+            for Request { key, .. } in batch {
+                pair.compare(&identity, &Request::single(key, Step::Look), seed);
+            }
+        }
+    }
+    assert!(batched > 500, "only {batched} requests were done in batches");
 }
