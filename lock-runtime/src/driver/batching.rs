@@ -11,7 +11,7 @@ use crate::model::Time;
 /// The requests that the thread sends at a time.
 pub(super) const BATCH: usize = 64;
 
-/// How long a request may wait for company. Any reply ends the wait sooner, so this matters when
+/// About how long a request may wait for company. Any reply ends the wait sooner, so this matters when
 /// one Cluster node hangs and the others could be answering.
 const GATHERING: Duration = Duration::from_millis(1);
 

@@ -17,8 +17,12 @@ use crate::store::{Fault, FaultKind};
 /// The most jobs in one round trip. Their keys stay far below what Lua can `unpack`.
 const BATCH: usize = 256;
 
-/// Round trips that may be under way at once. Jobs that come meanwhile share the next one.
-const FLIGHTS: usize = 16;
+/// The most jobs under way at once, because a round trip's timeout runs while it waits behind
+/// others. Jobs that come meanwhile share the next one.
+const ROOM: usize = 4 * BATCH;
+
+/// The room that even a small round trip takes, which limits their number.
+const LEAST_SHARE: usize = 64;
 
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -163,27 +167,28 @@ impl Worker {
         mut broken: mpsc::UnboundedReceiver<Fault>,
     ) -> Option<Fault> {
         // WAIT blocks its connection, so a second flight would only use up its timeout behind one.
-        let slots =
-            Arc::new(Semaphore::new(if self.context.replica_acks > 0 { 1 } else { FLIGHTS }));
+        let room =
+            Arc::new(Semaphore::new(if self.context.replica_acks > 0 { BATCH } else { ROOM }));
         let mut pings = tokio::time::interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let next_batch = async {
-                let slot = slots.clone().acquire_owned().await;
+                let share = room.clone().acquire_many_owned(BATCH as u32).await.ok()?;
                 let open = !self.backlog.is_empty()
                     || self.jobs.recv_many(&mut self.backlog, BATCH).await > 0;
-                open.then_some(slot)
+                open.then_some(share)
             };
             let session = session.clone();
             tokio::select! {
                 biased;
                 fault = broken.recv() => return fault,
-                slot = next_batch => {
-                    let slot = slot.filter(|_| !self.jobs.is_closed())?;
+                share = next_batch => {
+                    let mut share = share.filter(|_| !self.jobs.is_closed())?;
                     let jobs = std::mem::take(&mut self.backlog);
+                    drop(share.split(BATCH.saturating_sub(jobs.len().max(LEAST_SHARE))));
                     tokio::spawn(async move {
                         session.fly(jobs).await;
-                        drop(slot);
+                        drop(share);
                     });
                 }
                 _ = pings.tick() => drop(tokio::spawn(async move { session.ping().await })),
