@@ -203,6 +203,7 @@ impl Core {
         let (claim, me) = (&self.claims[id], &self.settings.identity);
         let owner = |id| Owner::Ticket { client: me.client, ticket: self.tickets[id].number };
         Holder::new(HolderFacts {
+            key: self.lanes[claim.lane].key.name.clone(),
             owner: claim.ticket.map_or(Owner::Unknown, owner),
             since: None,
             mode: claim.terms.mode,

@@ -32,8 +32,10 @@ impl LockService {
         holder: &Holder,
     ) -> Result<bool, LockError> {
         let request = Request::single(self.only_key(mutex)?, Step::Evict(holder.clone()));
-        if !holder.is_from_store() {
-            return Err(LockError::config("force_release takes a holder from `inspect`"));
+        if !holder.is_from_store() || holder.0.key != request.key {
+            return Err(LockError::config(
+                "force_release takes a holder that `inspect` gave for this key",
+            ));
         }
         self.0
             .handle

@@ -36,6 +36,8 @@ pub(crate) enum Owner {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct HolderFacts {
+    /// The holders of two keys can be alike in all else.
+    pub key: Arc<str>,
     pub owner: Owner,
     /// When the store first named this caller, in microseconds on the store's clock. It tells
     /// apart the callers that hold under one ticket.

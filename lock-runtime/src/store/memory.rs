@@ -241,6 +241,7 @@ impl Settlement<'_> {
         };
         let describe = |holder: &Party| {
             Holder::new(HolderFacts {
+                key: self.key.clone(),
                 owner: holder.owner(),
                 since: Some(micros(holder.since)),
                 mode: holder.mode,

@@ -87,6 +87,19 @@ async fn force_release_spares_a_successor_in_the_same_service() {
 }
 
 #[tokio::test]
+async fn force_release_refuses_the_holder_of_another_key() {
+    let server = Server::start();
+    let [a, b] = ["a", "b"].map(|key| MutexElement::new(LockType::new("ADMIN"), key));
+    for [locks, _, operator] in deployments(&server) {
+        // Locks that are taken together can have the same value in Redis.
+        let (_a, guard) = tokio::try_join!(locks.lock(&a, NOW), locks.lock(&b, NOW)).unwrap();
+        let result = operator.force_release(&b, &holder(&operator, &a).await).await;
+        assert!(matches!(result, Err(LockError::Config { .. })), "{result:?}");
+        guard.verify().await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn force_release_takes_one_reader_of_several() {
     let (server, reader) = (Server::start(), mutex("ADMIN").shared());
     for [first, second, operator] in deployments(&server) {

@@ -217,10 +217,11 @@ pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Repl
         _ => None,
     };
     let holders = if int(foreign)? == 1 {
-        vec![format::foreign_holder(shown, last_expiry)]
+        vec![format::foreign_holder(&request.key, shown, last_expiry)]
     } else {
         let lines = String::from_utf8_lossy(shown?);
-        let read = |line| format::read_holder(line, now, last_expiry.unwrap_or_default());
+        let read =
+            |line| format::read_holder(&request.key, line, now, last_expiry.unwrap_or_default());
         lines.split('\n').filter_map(read).collect()
     };
     let scene = Scene {

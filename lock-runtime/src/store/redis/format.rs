@@ -99,7 +99,12 @@ fn read_ticket(text: &str) -> Option<TicketNumber> {
 }
 
 /// One line of a lock's value, read at `now` on the server's clock.
-pub(super) fn read_holder(line: &str, now: u64, key_expiry: Duration) -> Option<Holder> {
+pub(super) fn read_holder(
+    key: &Arc<str>,
+    line: &str,
+    now: u64,
+    key_expiry: Duration,
+) -> Option<Holder> {
     let mut fields = line.strip_prefix("bl1 ")?.splitn(7, ' ');
     let since: u64 = fields.next()?.parse().ok()?;
     let ends: u64 = fields.next()?.parse().ok()?;
@@ -116,6 +121,7 @@ pub(super) fn read_holder(line: &str, now: u64, key_expiry: Duration) -> Option<
     };
     let pid = fields.next()?.parse().ok()?;
     Some(Holder::new(HolderFacts {
+        key: key.clone(),
         owner,
         since: Some(since),
         mode,
@@ -131,9 +137,14 @@ pub(super) fn read_holder(line: &str, now: u64, key_expiry: Duration) -> Option<
 }
 
 /// The holder of a key that we did not write. It has no `value` if it is not a string.
-pub(super) fn foreign_holder(value: Option<&[u8]>, lease_left: Option<Duration>) -> Holder {
+pub(super) fn foreign_holder(
+    key: &Arc<str>,
+    value: Option<&[u8]>,
+    lease_left: Option<Duration>,
+) -> Holder {
     let not_a_string = Text::Static("a key that is not a string");
     Holder::new(HolderFacts {
+        key: key.clone(),
         owner: value.map_or(Owner::Unknown, |value| Owner::Foreign(value.to_vec())),
         since: None,
         mode: Mode::Exclusive,
