@@ -32,12 +32,12 @@
 //! | `cli` | the `lockctl` binary |
 #![warn(missing_docs)]
 
+mod api;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 mod core;
 mod driver;
-mod face;
 mod model;
 mod store;
 mod telemetry;
@@ -47,8 +47,8 @@ pub mod test_util;
 mod web;
 
 #[doc(hidden)]
-pub use face::support as __private;
-pub use face::{Lease, LockGuard, LockService, LockServiceBuilder, LockType, MutexElement};
+pub use api::support as __private;
+pub use api::{Lease, LockGuard, LockService, LockServiceBuilder, LockType, MutexElement};
 pub use lock_macros::business_lock;
 pub use model::{BusyReason, Holder, LockError, LockStatus};
 pub use store::redis::Credentials;

@@ -1,19 +1,23 @@
 //! Aids for testing your own code: a service that can be made to fail, and each [`LockError`].
 
+use std::fmt;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::core::Loss;
+use crate::store::memory::MemoryStore;
 use crate::{BusyReason, LockError, LockService, MutexElement};
 
 /// An [in-memory](LockService::in_memory) service with controls. It dereferences to the service.
-#[derive(Clone, Debug)]
-pub struct TestService(LockService);
+#[derive(Clone)]
+pub struct TestService(LockService, Arc<MemoryStore>);
 
 impl TestService {
     /// A service of its own, which shares no lock with any other.
     pub fn new() -> Self {
-        Self(LockService::in_memory())
+        let (service, store) = LockService::with_memory_store();
+        Self(service, store)
     }
 
     /// The service, for application state that owns one.
@@ -23,7 +27,7 @@ impl TestService {
 
     /// While this is on, the service behaves as it would with Redis down.
     pub fn set_unavailable(&self, unavailable: bool) {
-        self.0.0.driver().set_unavailable(unavailable);
+        self.1.set_unavailable(unavailable);
     }
 
     /// Ends the leases on a key now, and says whether there were any. Their holders are told,
@@ -56,6 +60,12 @@ impl TestService {
 impl Default for TestService {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl fmt::Debug for TestService {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TestService").field(&self.0).finish()
     }
 }
 

@@ -1,11 +1,13 @@
 //! The Redis that the options name, and the keys in it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
 
 use super::arguments::{Lock, Options};
 use super::exit::{Exit, Failure};
+use crate::store::redis::RedisStore;
 use crate::{LockError, LockService, LockType, MutexElement};
 
 /// Longer than a service's: an operator may be far from Redis, and would rather wait than fail.
@@ -13,6 +15,7 @@ const IO_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Target {
     pub service: LockService,
+    store: Arc<RedisStore>,
     prefix: Option<String>,
 }
 
@@ -26,11 +29,11 @@ impl Target {
         let url = options.url.as_deref().filter(|url| !url.is_empty()).ok_or_else(|| {
             Failure::new(Exit::Failed, "no Redis is named: give --url, or set REDIS_URL")
         })?;
-        let service = LockService::builder(url)
+        let (service, store) = LockService::builder(url)
             .namespace(options.namespace.clone().unwrap_or_default())
             .io_timeout(IO_TIMEOUT)
-            .build()?;
-        Ok(Self { service, prefix: options.prefix.clone() })
+            .build_with_store()?;
+        Ok(Self { service, store, prefix: options.prefix.clone() })
     }
 
     pub fn namespace(&self) -> &str {
@@ -52,8 +55,7 @@ impl Target {
 
     /// The service knows its primaries only once a request has had its answer.
     pub async fn primaries(&self) -> Result<Vec<Primary>, LockError> {
-        let router = self.service.0.handle.router.as_ref().expect("a URL always names a Redis");
-        let opened = router.open_primaries().await.map_err(|fault| fault.to_error())?;
+        let opened = self.store.open_primaries().await.map_err(|fault| fault.to_error())?;
         Ok(opened
             .into_iter()
             .map(|(address, connection)| Primary { address, connection })

@@ -7,7 +7,7 @@ use super::claim::Phase;
 use super::ticket::{RELEASE_PERSISTENCE, Stage, Tenure, Trace, safe_until};
 use super::{Core, Event, LaneId, Loss, Release, Standing, TicketId};
 use crate::model::{Mode, Owner, Time};
-use crate::store::{Answer, Fault, FaultKind, Reply, Request, Scene, Step, Token};
+use crate::store::{Answer, Fault, FaultKind, Reply, Request, Snapshot, Step, Token};
 
 /// How often a queued ticket is kept alive. This is also the poll for what publishes nothing.
 pub(super) const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -48,10 +48,10 @@ impl Core {
     }
 
     fn on_answers(&mut self, lane: LaneId, request: &Request, reply: &Reply, now: Time) {
-        let uncontended = Scene::default();
-        let scene = reply.scene.as_deref().unwrap_or(&uncontended);
+        let uncontended = Snapshot::default();
+        let snapshot = reply.snapshot.as_deref().unwrap_or(&uncontended);
         let sent = self.lanes[lane].last_sent;
-        let horizon = sent + SAME_INSTANT - scene.rival_wait;
+        let horizon = sent + SAME_INSTANT - snapshot.rival_wait.unwrap_or_default();
         let mut undecided = false;
 
         for (step, &answer) in request.steps.iter().zip(&reply.answers) {
@@ -62,18 +62,19 @@ impl Core {
             };
             match (step, answer) {
                 (&Step::Acquire { lease, .. }, Answer::Granted(token)) => {
-                    let rivalled = !scene.rival_wait.is_zero();
+                    let rivalled = !snapshot.rival_wait.unwrap_or_default().is_zero();
                     let lease = Lease { token, sent, length: lease, horizon, rivalled, full: true };
                     undecided |= !self.accept(ticket, &lease, now);
                 }
                 (&Step::Acquire { waiters, .. }, Answer::Blocked) => {
-                    self.on_blocked(ticket, waiters > 0, scene, now);
+                    self.on_blocked(ticket, waiters > 0, snapshot, now);
                 }
                 (&Step::Renew { lease, .. }, Answer::Done | Answer::Granted(_)) => {
                     self.on_renewed(ticket, lease, now);
                     let Some(tenure) = self.tickets[ticket].tenure_mut() else { continue };
-                    if reply.scene.is_some() {
-                        (tenure.horizon, tenure.rivalled) = (horizon, !scene.rival_wait.is_zero());
+                    if reply.snapshot.is_some() {
+                        (tenure.horizon, tenure.rivalled) =
+                            (horizon, !snapshot.rival_wait.unwrap_or_default().is_zero());
                     }
                     if let Answer::Granted(token) = answer {
                         (tenure.token, tenure.place) = (token, 0);
@@ -92,8 +93,9 @@ impl Core {
             }
         }
 
-        self.lanes[lane].contended = scene.waiters > 0 || reply.answers.contains(&Answer::Blocked);
-        undecided |= self.note_blocker(lane, reply, scene, now);
+        self.lanes[lane].contended =
+            snapshot.waiters > 0 || reply.answers.contains(&Answer::Blocked);
+        undecided |= self.note_blocker(lane, reply, snapshot, now);
         if undecided {
             let reason = "Redis decided nothing in time: the key's slot is migrating, or replies take most of the ttl";
             self.note_trouble(lane, Fault::new(FaultKind::Passing, reason), now);
@@ -115,9 +117,15 @@ impl Core {
     }
 
     /// Remembers who is in the way. True if it is a ticket of ours that should not exist.
-    fn note_blocker(&mut self, lane: LaneId, reply: &Reply, scene: &Scene, now: Time) -> bool {
+    fn note_blocker(
+        &mut self,
+        lane: LaneId,
+        reply: &Reply,
+        snapshot: &Snapshot,
+        now: Time,
+    ) -> bool {
         let Some(holder) =
-            scene.holders.first().filter(|_| reply.answers.contains(&Answer::Blocked))
+            snapshot.holders.first().filter(|_| reply.answers.contains(&Answer::Blocked))
         else {
             return false;
         };
@@ -130,7 +138,7 @@ impl Core {
         let orphan = ours.filter(|ticket| self.find_ticket(lane, *ticket).is_none());
         let Some(line) = &mut self.lanes[lane].line else { return false };
         line.blocker = Some(holder.clone());
-        line.blocked_until = now + scene.last_expiry;
+        line.blocked_until = now + snapshot.last_expiry;
         if ours.is_some() {
             if holder.0.mode == Mode::Exclusive {
                 line.blocked_until = Time::ZERO;
@@ -182,7 +190,7 @@ impl Core {
         true
     }
 
-    fn on_blocked(&mut self, id: TicketId, stays_queued: bool, scene: &Scene, now: Time) {
+    fn on_blocked(&mut self, id: TicketId, stays_queued: bool, snapshot: &Snapshot, now: Time) {
         let ticket = &mut self.tickets[id];
         let sent = self.lanes[ticket.lane].last_sent;
         if ticket.trace != Trace::Stray {
@@ -194,9 +202,9 @@ impl Core {
             {
                 let newly_queued = matches!(ticket.stage, Stage::Asking { .. });
                 let expiry =
-                    scene.next_expiry.map_or(Time::NEVER, |left| now + left + SAME_INSTANT);
+                    snapshot.next_expiry.map_or(Time::NEVER, |left| now + left + SAME_INSTANT);
                 ticket.due = expiry.min(sent + HEARTBEAT);
-                ticket.stage = Stage::Queued { basis: sent, floor: scene.floor, early_offer };
+                ticket.stage = Stage::Queued { basis: sent, floor: snapshot.floor, early_offer };
                 if newly_queued
                     && self.reports_waiting
                     && self.lanes[self.claims[claim].lane].holders.is_empty()

@@ -46,6 +46,10 @@ impl Core {
         None
     }
 
+    pub fn is_impatient(&self, id: LaneId) -> bool {
+        self.lanes[id].line.as_ref().is_some_and(|line| line.fail_open > 0)
+    }
+
     pub(super) fn next_send(&self, id: LaneId, now: Time) -> Time {
         let lane = &self.lanes[id];
         if lane.in_flight || lane.is_nested() {
@@ -124,18 +128,14 @@ impl Core {
             queued.fold((0, None), |(count, _), claim| (count + 1, self.claims[claim].ticket));
         let lane = &mut self.lanes[id];
         let waiters = lane.waiters();
-        let mut request = Request {
-            key: lane.key.name.clone(),
-            steps: SmallVec::new(),
-            contended: false,
-            impatient: false,
-        };
+        let mut request =
+            Request { key: lane.key.name.clone(), steps: SmallVec::new(), contended: false };
         let mut claims = lane.holders.len();
         if let Some(line) = &mut lane.line {
             claims += waiters + line.trying.len();
-            (request.impatient, line.reported) = (line.fail_open > 0, waiters);
+            line.reported = waiters;
             if let Some(ticket) = line.orphan.take() {
-                request.steps.push(Step::Release { ticket, keep: Duration::ZERO });
+                request.steps.push(Step::Release { ticket, min_hold_left: Duration::ZERO });
             }
         }
         request.contended = lane.contended || lane.grouped || claims > 1;
@@ -178,7 +178,10 @@ impl Core {
         let due = self.due(id);
         let ticket = &mut self.tickets[id];
         if let Stage::Closing(closing) = &ticket.stage {
-            return Some(Step::Release { ticket: ticket.number, keep: closing.keep_until - now });
+            return Some(Step::Release {
+                ticket: ticket.number,
+                min_hold_left: closing.keep_until - now,
+            });
         }
         let claim = &self.claims[ticket.claim?];
         if let Stage::Holding(tenure) = &mut ticket.stage {

@@ -5,7 +5,6 @@
 //! goes on while the application's runtime is blocked, and `Drop` needs no runtime at all.
 
 mod batching;
-mod memory;
 mod pacer;
 mod releasing;
 mod thread;
@@ -16,18 +15,17 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::Notify;
 
-use memory::Memory;
 pub(crate) use releasing::Releasing;
 pub(crate) use thread::Handle;
 
 use crate::core::{Core, Effects, Settings};
 use crate::model::Time;
-use crate::store::redis::{Inbox, Job, ReplyTo};
-use crate::store::{Fault, Push, Reply};
+use crate::store::{Inbox, Job, Message, ReplyTo, Store};
 use crate::telemetry;
 
 pub(crate) struct Driver {
     state: Mutex<State>,
+    store: Arc<dyn Store>,
     /// Wakes the service's thread.
     bell: Notify,
     origin: Instant,
@@ -37,7 +35,7 @@ pub(crate) struct Driver {
 struct State {
     core: Core,
     /// Answers on the calling thread: a paused tokio clock jumps while a task awaits another one.
-    memory: Option<Memory>,
+    at_once: Option<Arc<dyn Store>>,
     /// The clock's reading at `origin`. It starts at the date, on which in-memory tokens rest.
     epoch: Time,
     /// When the thread will next look at the core without being rung.
@@ -47,17 +45,24 @@ struct State {
 }
 
 impl Driver {
-    fn new(settings: Settings, memory: Option<Memory>, io_timeout: Duration) -> Arc<Self> {
+    fn new(settings: Settings, store: Arc<dyn Store>, io_timeout: Duration) -> Self {
         let date = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let epoch = Time::ZERO + date.max(Duration::from_secs(1));
-        let state =
-            State { core: Core::new(settings), memory, epoch, alarm: Time::ZERO, abandoned: false };
-        Arc::new(Self {
+        let at_once = store.abilities().answers_at_once.then(|| store.clone());
+        let state = State {
+            core: Core::new(settings),
+            at_once,
+            epoch,
+            alarm: Time::ZERO,
+            abandoned: false,
+        };
+        Self {
+            store,
             state: Mutex::new(state),
             bell: Notify::new(),
             origin: Instant::now(),
             io_timeout,
-        })
+        }
     }
 
     /// Runs `act` on the core, then sees to whatever that set in motion.
@@ -118,37 +123,52 @@ impl State {
 
     /// Whether there was anything to serve.
     fn serve_from_memory(&mut self, now: Time) -> bool {
-        self.memory.as_mut().is_some_and(|memory| memory.serve(&mut self.core, now))
+        let mut served = false;
+        while let Some(store) = &self.at_once
+            && let Some((lane, request)) = self.core.next_request(now)
+        {
+            self.receive(
+                store.submit(vec![Job { request, reply_to: ReplyTo::Lane(lane) }], now),
+                now,
+            );
+            served = true;
+        }
+        served
+    }
+
+    fn receive(&mut self, messages: Vec<Message>, now: Time) {
+        for message in messages {
+            match message {
+                Message::Reply(Job { request, reply_to: ReplyTo::Lane(lane) }, result) => {
+                    self.core.on_reply(lane, &request, result, now);
+                }
+                Message::Reply(Job { reply_to: ReplyTo::Caller(caller), .. }, result) => {
+                    drop(caller.send(result));
+                }
+                Message::Push(push) => self.core.on_push(push, now),
+            }
+        }
     }
 }
 
 impl Inbox for Driver {
-    fn deliver(&self, results: Vec<(Job, Result<Reply, Fault>)>) {
-        let mut direct = Vec::new();
-        self.with(|core, now| {
-            for (job, result) in results {
-                match job.reply_to {
-                    ReplyTo::Lane(lane) => core.on_reply(lane, &job.request, result, now),
-                    ReplyTo::Caller(caller) => direct.push((caller, result)),
-                }
-            }
-        });
+    fn deliver(&self, messages: Vec<Message>) {
+        self.with_state(|state, now| state.receive(messages, now));
         // The thread sends what has gathered meanwhile, and paces itself by when replies come.
         self.bell.notify_one();
-        direct.into_iter().for_each(|(caller, result)| drop(caller.send(result)));
     }
 
-    fn push(&self, push: Push) {
-        self.with(|core, now| core.on_push(push, now));
+    fn log(&self, event: Box<dyn FnOnce() + Send>) {
+        drop(catch_unwind(std::panic::AssertUnwindSafe(event)));
+    }
+
+    fn on_panic(&self) {
+        self.lock().abandoned = true;
     }
 }
 
 #[cfg(feature = "test-util")]
 impl Driver {
-    pub fn set_unavailable(&self, unavailable: bool) {
-        self.lock().memory.iter_mut().for_each(|memory| memory.unavailable = unavailable);
-    }
-
     /// Moves the clock on, stopping at each timer so that leases are renewed on the way.
     pub fn advance(&self, span: Duration) {
         self.with_state(|state, mut now| {

@@ -6,13 +6,12 @@ use std::time::Duration;
 use tokio::runtime;
 use tokio::sync::oneshot;
 
+use super::Driver;
 use super::batching::BATCH;
 use super::pacer::{Awaiting, Pacer};
-use super::{Driver, Memory};
 use crate::core::Settings;
 use crate::model::{Identity, LockError, Time};
-use crate::store::redis::{Job, RedisSettings, ReplyTo, Router};
-use crate::store::{FaultKind, Reply, Request};
+use crate::store::{Contact, Fault, FaultKind, Host, Inbox, Job, Reply, ReplyTo, Request, Store};
 
 /// The most timers that are handled before callers get the mutex back.
 const TURN: usize = 256;
@@ -26,13 +25,15 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 /// Keeps the thread running.
 pub(crate) struct Handle {
     pub driver: Arc<Driver>,
-    pub router: Option<Arc<Router>>,
     runtime: runtime::Handle,
 }
 
 impl Handle {
-    /// With no `redis`, the locks are in memory.
-    pub fn start(redis: Option<RedisSettings>, io_timeout: Duration) -> Result<Self, LockError> {
+    /// Starts a service on the store that `open` makes.
+    pub fn start<S: Store + 'static>(
+        io_timeout: Duration,
+        open: impl FnOnce(&Identity, &Host) -> Arc<S>,
+    ) -> Result<(Self, Arc<S>), LockError> {
         let failed = |error: &dyn std::fmt::Display| {
             LockError::config(format!("cannot start the service: {error}"))
         };
@@ -41,61 +42,64 @@ impl Handle {
             host: gethostname::gethostname().to_string_lossy().into(),
             pid: std::process::id(),
         };
-        let settings = Settings {
-            identity: identity.clone(),
-            // Timers fire a little late, and a call must still end within `io_timeout`.
-            grace: io_timeout - io_timeout / 20,
-            confirm_offers: redis.as_ref().is_some_and(|redis| redis.replica_acks > 0),
-            passes_on: redis.is_some(),
+        let (hand_over, handed) = mpsc::channel::<(runtime::Runtime, Arc<Driver>)>();
+        let run = move || {
+            let Ok((runtime, driver)) = handed.recv() else { return };
+            drop(runtime.block_on(runtime.spawn(drive(driver))));
+            // A name lookup that hangs must not keep the thread.
+            runtime.shutdown_background();
         };
-        let memory = redis.is_none().then(|| Memory::new(identity.clone()));
-        let driver = Driver::new(settings, memory, io_timeout);
+        let thread = std::thread::Builder::new().name("business-lock".into());
+        thread.spawn(run).map_err(|error| failed(&error))?;
+        let runtime = runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| failed(&error))?;
 
-        let (report, started) = mpsc::channel();
-        let run = move || match runtime::Builder::new_current_thread().enable_all().build() {
-            Err(error) => drop(report.send(Err(error))),
-            Ok(runtime) => {
-                runtime.block_on(async {
-                    let router = redis.map(|redis| Router::start(redis, &identity, driver.clone()));
-                    let main = tokio::spawn(drive(driver.clone(), router.clone()));
-                    drop(report.send(Ok(Self {
-                        driver,
-                        router,
-                        runtime: runtime::Handle::current(),
-                    })));
-                    drop(main.await);
-                });
-                // A name lookup that hangs must not keep the thread.
-                runtime.shutdown_background();
-            }
-        };
-        std::thread::Builder::new()
-            .name("business-lock".into())
-            .spawn(run)
-            .map_err(|error| failed(&error))?;
-        started.recv().map_err(|error| failed(&error))?.map_err(|error| failed(&error))
+        let mut opened = None;
+        let driver = Arc::<Driver>::new_cyclic(|inbox| {
+            let _entered = runtime.enter();
+            let store = open(&identity, &Host::new(inbox.clone(), runtime.handle().clone()));
+            let abilities = store.abilities();
+            let settings = Settings {
+                identity,
+                // Timers fire a little late, and a call must still end within `io_timeout`.
+                grace: io_timeout - io_timeout / 20,
+                confirm_offers: !abilities.offers_are_grants,
+                passes_on: !abilities.answers_at_once,
+            };
+            Driver::new(settings, opened.insert(store).clone(), io_timeout)
+        });
+        let handle = Self { driver: driver.clone(), runtime: runtime.handle().clone() };
+        hand_over.send((runtime, driver)).map_err(|error| failed(&error))?;
+        Ok((handle, opened.expect("the driver has opened its store")))
+    }
+
+    /// Runs `task` on the service's thread, since the caller may have no tokio runtime, or one
+    /// whose clock is paused.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T, LockError> {
+        self.runtime.spawn(task).await.map_err(|_| LockError::unavailable("the service has failed"))
     }
 
     /// Waits for the store to catch up with what other services have done in memory.
     pub async fn allow_for_lag(&self, lag: Duration) {
-        if self.router.is_some() && !lag.is_zero() {
-            drop(self.runtime.spawn(async move { tokio::time::sleep(lag).await }).await);
+        if !self.driver.store.abilities().answers_at_once && !lag.is_zero() {
+            drop(self.run(async move { tokio::time::sleep(lag).await }).await);
         }
     }
 
     /// Sends a request that is not the core's, and waits for at most `io_timeout`.
     pub async fn ask(&self, request: Request) -> Result<Reply, LockError> {
         let silence = || LockError::unavailable("no answer from Redis within io_timeout");
-        let Some(router) = self.router.clone() else {
-            let result = self
-                .driver
-                .with_state(|state, now| Some(state.memory.as_mut()?.apply(&request, now)));
-            return result.ok_or_else(silence)?.map_err(|fault| fault.to_error());
-        };
+        let (driver, timeout) = (self.driver.clone(), self.driver.io_timeout);
         let exchange = async move {
             loop {
                 let (caller, result) = oneshot::channel();
-                router.submit(vec![Job::new(request.clone(), ReplyTo::Caller(caller))]);
+                let job = Job { request: request.clone(), reply_to: ReplyTo::Caller(caller) };
+                driver.with_state(|state, now| {
+                    state.receive(driver.store.submit(vec![job], now), now)
+                });
                 match result.await.map_err(|_| silence())? {
                     Err(fault) if fault.kind == FaultKind::Passing => {
                         tokio::time::sleep(Duration::from_millis(10)).await
@@ -104,11 +108,12 @@ impl Handle {
                 }
             }
         };
-        // The caller may have no tokio runtime, or one whose clock is paused.
-        let timeout = self.driver.io_timeout;
-        let bounded =
-            self.runtime.spawn(async move { tokio::time::timeout(timeout, exchange).await });
-        bounded.await.map_err(|_| silence())?.map_err(|_| silence())?
+        if self.driver.store.abilities().answers_at_once {
+            return exchange.await;
+        }
+        self.run(async move { tokio::time::timeout(timeout, exchange).await })
+            .await?
+            .map_err(|_| silence())?
     }
 }
 
@@ -119,19 +124,30 @@ impl Drop for Handle {
     }
 }
 
-async fn drive(driver: Arc<Driver>, router: Option<Arc<Router>>) {
+async fn drive(driver: Arc<Driver>) {
+    let store = &driver.store;
     let mut sleep = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
     let mut pacer = Pacer::default();
     loop {
-        let (mut jobs, mut alone) = (Vec::new(), false);
+        let (mut jobs, mut alone, mut clock) = (Vec::new(), false, Time::ZERO);
         let pause = driver.with_state(|state, now| {
             (0..TURN).take_while(|_| state.core.tick(now)).for_each(drop);
             state.serve_from_memory(now);
             jobs.reserve(state.core.traffic().ready.min(BATCH));
-            let requests = std::iter::from_fn(|| state.core.next_request(now)).take(BATCH);
-            jobs.extend(requests.map(|(lane, request)| Job::new(request, ReplyTo::Lane(lane))));
+            clock = now;
+            for _ in 0..BATCH {
+                let Some((lane, request)) = state.core.next_request(now) else { break };
+                if state.core.is_impatient(lane)
+                    && store.contact(store.server_of(&request.key)) == Contact::Down
+                {
+                    let fault = Fault::new(FaultKind::Outage, "Redis is down").unsent();
+                    state.core.on_reply(lane, &request, Err(fault), now);
+                } else {
+                    jobs.push(Job { request, reply_to: ReplyTo::Lane(lane) });
+                }
+            }
 
-            alone = router.is_some() && state.core.serves_one_caller();
+            alone = state.at_once.is_none() && state.core.serves_one_caller();
 
             // An alarm that is still to come is kept even if its timer has gone: the next caller
             // will want a similar one, and then need not ring.
@@ -141,8 +157,9 @@ async fn drive(driver: Arc<Driver>, router: Option<Arc<Router>>) {
             (!state.abandoned || !state.core.is_idle()).then(|| limit.min(state.alarm - now))
         });
         let awaiting = if jobs.is_empty() { Awaiting::Caller } else { Awaiting::Reply };
-        if let Some(router) = router.as_ref().filter(|_| !jobs.is_empty()) {
-            router.submit(jobs);
+        let failed = store.submit(jobs, clock);
+        if !failed.is_empty() {
+            driver.deliver(failed);
         }
         match pause {
             None => return,

@@ -1,7 +1,68 @@
-//! Where locks are kept. Both stores answer the same [`Request`]s in the same way.
+//! Where locks are kept, and the contract that every store keeps.
+//!
+//! 1. **A request is atomic.** Its steps apply to one key in order, and then the key goes to
+//!    whoever is first in the queue, for as long as the first fits beside the holders.
+//! 2. **A step is idempotent by its ticket**, since a request may run twice, or late.
+//! 3. **A lease lasts at least as long as was asked**, from when the request was submitted. Only
+//!    a release or an eviction ends it sooner.
+//! 4. **Tokens rise** with each grant of a key.
+//! 5. **The queue is in order of arrival.** An entry lives for [`QUEUE_LIFE`] after its last
+//!    `Acquire`, and a lease that is handed to it ends by then. An `Acquire` that does not wait
+//!    holds nobody up.
+//! 6. **Every job gets one reply** in bounded time, and a [`Fault`] says whether it may have run.
+//!    Pushes only save time, so a store need not have any.
+//! 7. **[`Contact`] tells of the present.** A request that waits its turn is no outage, and nor
+//!    is time in which this process did not run.
+//! 8. **A store runs none of the user's code** on the service's thread, which includes logging.
+//!    It logs, and starts its tasks, through its [`Host`].
 
+mod host;
 pub(crate) mod memory;
 mod protocol;
 pub(crate) mod redis;
 
+pub(crate) use host::{Host, Inbox, Job, Message, ReplyTo};
 pub(crate) use protocol::*;
+
+use crate::model::Time;
+
+pub(crate) trait Store: Servers {
+    fn abilities(&self) -> Abilities;
+
+    /// Starts on `jobs`, and returns what it has to say at once; the rest goes to its [`Host`]
+    /// later. It never blocks. `now` is the service's clock, for a store that has none.
+    fn submit(&self, jobs: Vec<Job>, now: Time) -> Vec<Message>;
+}
+
+/// What the core may ask a store at any time. It asks under its mutex, so an answer must be
+/// quick, and must not wait for a lock that is held during a call to the [`Host`].
+pub(crate) trait Servers: Send + Sync {
+    fn server_of(&self, key: &str) -> ServerId;
+
+    fn contact(&self, server: ServerId) -> Contact;
+}
+
+/// A part of a store that can be slow or down by itself. A store has few, numbered from 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ServerId(pub usize);
+
+/// What is known of a server at this moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Contact {
+    /// Nothing is known against it.
+    Answering,
+    /// It has owed an answer for this long, and has sent nothing at all.
+    #[allow(dead_code, reason = "no store measures silence yet")]
+    Silent(std::time::Duration),
+    /// It could not be used just now, and would be seen at once to be back. A refusal, such as
+    /// a wrong password, is not this.
+    Down,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Abilities {
+    /// `submit` returns every reply, so it is called on the caller's own thread.
+    pub answers_at_once: bool,
+    /// A lease that is handed to a waiter is as safe as one that it asked for.
+    pub offers_are_grants: bool,
+}

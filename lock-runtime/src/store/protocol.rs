@@ -21,17 +21,15 @@ slotmap::new_key_type! {
 pub(crate) struct Request {
     pub key: Arc<str>,
     pub steps: SmallVec<[Step; 1]>,
-    /// The key may have other holders or waiters, so the reply must have a [`Scene`].
+    /// The key may have other holders or waiters, so the reply must have a [`Snapshot`].
     pub contended: bool,
-    /// A caller would rather fail at once than wait on a server that is known to be down.
-    pub impatient: bool,
 }
 
 impl Request {
     /// A request from outside the core, such as an operator's.
     pub fn single(key: Arc<str>, step: Step) -> Self {
         let steps = smallvec::smallvec![step];
-        Self { key, steps, contended: true, impatient: false }
+        Self { key, steps, contended: true }
     }
 }
 
@@ -55,13 +53,13 @@ pub(crate) enum Step {
         lease: Duration,
         desc: Option<Text>,
     },
-    /// Leaves the queue or the key. The key stays taken for `keep`.
+    /// Leaves the queue or the key. The key stays taken for `min_hold_left`.
     Release {
         ticket: TicketNumber,
-        keep: Duration,
+        min_hold_left: Duration,
     },
     Evict(Holder),
-    /// Asks for every holder in the [`Scene`].
+    /// Asks for every holder in the [`Snapshot`].
     Look,
 }
 
@@ -96,16 +94,17 @@ pub(crate) struct Token(pub i64);
 pub(crate) struct Reply {
     /// One for each step.
     pub answers: SmallVec<[Answer; 1]>,
-    pub scene: Option<Box<Scene>>,
+    pub snapshot: Option<Box<Snapshot>>,
 }
 
 /// The key's state after a request.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Scene {
+pub(crate) struct Snapshot {
     /// Every later grant has a greater token, and no earlier one has.
     pub floor: Token,
-    /// How long the first waiter of another client has waited; zero if there is none.
-    pub rival_wait: Duration,
+    /// How long the first waiter of another client has waited; zero if there is none. `None` if
+    /// the store could not see the queue.
+    pub rival_wait: Option<Duration>,
     /// When the first lease runs out, if any does.
     pub next_expiry: Option<Duration>,
     /// When the last lease runs out; `Duration::MAX` if it never does.

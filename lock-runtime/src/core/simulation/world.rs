@@ -13,7 +13,7 @@ use super::call::{Call, Habits, State, millis};
 use super::checks::KeyHistory;
 use crate::core::{Acquisition, Core, Settings, Standing, Target};
 use crate::model::{Identity, Time};
-use crate::store::memory::MemoryStore;
+use crate::store::memory::Table;
 use crate::store::{Fault, FaultKind, LaneId, Push, Reply, Request};
 
 pub const GRACE: Duration = Duration::from_millis(500);
@@ -71,7 +71,7 @@ pub struct World {
     pub weather: Weather,
     pub now: Time,
     pub last_served: Time,
-    pub store: MemoryStore,
+    pub store: Table,
     pub clients: Vec<Client>,
     pub calls: Vec<Call>,
     pub history: HashMap<Arc<str>, KeyHistory>,
@@ -104,7 +104,7 @@ impl World {
             weather,
             now,
             last_served: now,
-            store: MemoryStore::default(),
+            store: Table::default(),
             calls: Vec::new(),
             history: HashMap::new(),
             started: 0,

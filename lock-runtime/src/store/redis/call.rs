@@ -9,7 +9,7 @@ use smallvec::smallvec;
 use super::format::{self, Signature, millis};
 use super::layout::Layout;
 use crate::model::{Identity, Mode, TicketNumber};
-use crate::store::{Answer, Reply, Request, Scene, Step, Token};
+use crate::store::{Answer, Reply, Request, Snapshot, Step, Token};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Script {
@@ -36,18 +36,18 @@ impl Script {
 
 /// What `quick.lua` can do for a request, in the order that it takes them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Errand {
+pub(super) enum QuickStep {
     Take,
     Release,
     Renew,
 }
 
-impl Errand {
+impl QuickStep {
     pub fn of(request: &Request) -> Option<Self> {
         match request.steps[..] {
             _ if request.contended => None,
             [Step::Acquire { mode: Mode::Exclusive, .. }] => Some(Self::Take),
-            [Step::Release { keep: Duration::ZERO, .. }] => Some(Self::Release),
+            [Step::Release { min_hold_left: Duration::ZERO, .. }] => Some(Self::Release),
             [Step::Renew { desc: None, .. }] => Some(Self::Renew),
             _ => None,
         }
@@ -110,11 +110,13 @@ impl Encoder {
         }
     }
 
-    /// Appends the keys and arguments of `quick.lua` for requests that are sorted by [`Errand`].
+    /// Appends the keys and arguments of `quick.lua` for requests that are sorted by [`QuickStep`].
     pub fn quick<'a>(&self, requests: impl Iterator<Item = &'a Request> + Clone, cmd: &mut Cmd) {
-        let count =
-            |errand| requests.clone().filter(|request| Errand::of(request) == Some(errand)).count();
-        let [takes, releases, renewals] = [Errand::Take, Errand::Release, Errand::Renew].map(count);
+        let count = |quick_step| {
+            requests.clone().filter(|request| QuickStep::of(request) == Some(quick_step)).count()
+        };
+        let [takes, releases, renewals] =
+            [QuickStep::Take, QuickStep::Release, QuickStep::Renew].map(count);
         cmd.arg(2 * takes + releases + renewals + takes.min(1));
         let mut args = Args { cmd, buffer: Vec::with_capacity(128) };
         for request in requests.clone() {
@@ -195,11 +197,11 @@ impl QuickReply {
     /// `None` if the request at `index` needs `settle.lua`.
     pub fn reply(&self, index: usize, request: &Request) -> Option<Reply> {
         self.left.binary_search(&(index as i64 + 1)).err()?;
-        let answer = match Errand::of(request)? {
-            Errand::Take => Answer::Granted(self.token?),
-            Errand::Release | Errand::Renew => Answer::Done,
+        let answer = match QuickStep::of(request)? {
+            QuickStep::Take => Answer::Granted(self.token?),
+            QuickStep::Release | QuickStep::Renew => Answer::Done,
         };
-        Some(Reply { answers: smallvec![answer], scene: None })
+        Some(Reply { answers: smallvec![answer], snapshot: None })
     }
 }
 
@@ -224,9 +226,9 @@ pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Repl
             |line| format::read_holder(&request.key, line, now, last_expiry.unwrap_or_default());
         lines.split('\n').filter_map(read).collect()
     };
-    let scene = Scene {
+    let snapshot = Snapshot {
         floor: Token(int(floor)?),
-        rival_wait: Duration::from_micros(int(rival_wait)?.try_into().ok()?),
+        rival_wait: u64::try_from(int(rival_wait)?).ok().map(Duration::from_micros),
         next_expiry: expiry(next_expiry)?,
         last_expiry: last_expiry.unwrap_or(Duration::MAX),
         waiters: int(waiters)?.try_into().ok()?,
@@ -241,7 +243,7 @@ pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Repl
     };
     let reply = Reply {
         answers: answers.iter().map(answer).collect::<Option<_>>()?,
-        scene: Some(Box::new(scene)),
+        snapshot: Some(Box::new(snapshot)),
     };
     (reply.answers.len() == request.steps.len()).then_some(reply)
 }

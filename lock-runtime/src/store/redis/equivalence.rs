@@ -8,11 +8,11 @@ use fastrand::Rng;
 use lock_harness::Server;
 use redis::Value;
 
-use super::call::{Encoder, Errand, QuickReply, Reach, Script, read_settle_reply};
+use super::call::{Encoder, QuickReply, QuickStep, Reach, Script, read_settle_reply};
 use super::format::read_push;
 use super::layout::Layout;
 use crate::model::{Holder, Identity, Mode, Text, TicketNumber, Time};
-use crate::store::memory::MemoryStore;
+use crate::store::memory::Table;
 use crate::store::{Answer, Push, Reply, Request, Step};
 
 /// Runs before each script, to give it the test's clock and to collect what it publishes.
@@ -44,7 +44,7 @@ local redis = { call = call, pcall = call }
 
 struct Pair {
     connection: redis::Connection,
-    memory: MemoryStore,
+    memory: Table,
     millis: u64,
     /// Holders that replies have shown, to evict one of.
     seen: Vec<Holder>,
@@ -53,7 +53,7 @@ struct Pair {
 impl Pair {
     fn fresh(server: &Server) -> Self {
         server.run(&["FLUSHALL"]);
-        let (connection, memory) = (server.connection().unwrap(), MemoryStore::default());
+        let (connection, memory) = (server.connection().unwrap(), Table::default());
         Self { connection, memory, millis: 1_700_000_000_000, seen: Vec::new() }
     }
 
@@ -69,7 +69,7 @@ impl Pair {
     }
 
     fn ask_redis(&mut self, encoder: &Encoder, request: &Request) -> (Reply, Vec<(u64, Push)>) {
-        let quick = Errand::of(request).and_then(|_| {
+        let quick = QuickStep::of(request).and_then(|_| {
             let value = self.eval(Script::Quick, |cmd| encoder.quick([request].into_iter(), cmd));
             QuickReply::read(&value).unwrap().reply(0, request)
         });
@@ -95,9 +95,9 @@ impl Pair {
         let mut pushes = Vec::new();
         let mut expected = self.memory.apply(self.now(), identity, request, &mut pushes);
         let (reply, published) = self.ask_redis(&encoder, request);
-        match &reply.scene {
-            Some(scene) => self.seen.extend(scene.holders.iter().cloned()),
-            None => expected.scene = None,
+        match &reply.snapshot {
+            Some(snapshot) => self.seen.extend(snapshot.holders.iter().cloned()),
+            None => expected.snapshot = None,
         }
         assert_eq!((&reply, &published), (&expected, &pushes), "seed {seed}: {request:?}");
         pushes.len()
@@ -148,7 +148,7 @@ impl Pair {
             6 | 7 => Step::Renew { ticket, lease: span(rng), desc: rng.bool().then_some(desc) },
             8..=10 => Step::Release {
                 ticket,
-                keep: Duration::from_millis(rng.choice([0, 0, 0, 400]).unwrap()),
+                min_hold_left: Duration::from_millis(rng.choice([0, 0, 0, 400]).unwrap()),
             },
             _ => self.seen.pop().map_or(Step::Look, Step::Evict),
         }
@@ -168,8 +168,7 @@ fn the_memory_store_answers_as_the_scripts_do() {
             let first = rng.u64(1..=2);
             let tickets = first..=first + rng.choice([0, 0, 1, 2]).unwrap();
             let steps = tickets.map(|ticket| pair.random_step(&mut rng, ticket)).collect();
-            let request =
-                Request { key: "T:a key".into(), steps, contended: rng.bool(), impatient: false };
+            let request = Request { key: "T:a key".into(), steps, contended: rng.bool() };
             grants += pair.compare(&identity, &request, seed);
             pair.millis += 1;
             pair.compare(&identity, &Request::single(request.key, Step::Look), seed);
@@ -195,12 +194,12 @@ fn each_lock_of_a_batch_keeps_its_own_ticket_lease_and_description() {
                 let step = match rng.u32(..3) {
                     0 => Step::Acquire { ticket, mode, lease, age, waiters: 0, desc },
                     1 => Step::Renew { ticket, lease, desc: None },
-                    _ => Step::Release { ticket, keep: Duration::ZERO },
+                    _ => Step::Release { ticket, min_hold_left: Duration::ZERO },
                 };
                 Request { contended: false, ..Request::single(format!("T:{key}").into(), step) }
             };
             let mut batch: Vec<_> = (0..24).map(request).collect();
-            batch.sort_by_key(Errand::of);
+            batch.sort_by_key(QuickStep::of);
             pair.millis += rng.choice([1, 1, 50, 99]).unwrap();
             batched += pair.compare_batch(&identity, &batch, seed);
             pair.millis += 1;

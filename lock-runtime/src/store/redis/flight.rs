@@ -8,12 +8,12 @@ use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::{Cmd, RedisError, Value};
 use tokio::sync::mpsc;
 
-use super::call::{Encoder, Errand, QuickReply, Reach, Script, read_settle_reply};
+use super::call::{Encoder, QuickReply, QuickStep, Reach, Script, read_settle_reply};
 use super::connector::Connector;
 use super::fault;
-use super::job::{Inbox, Job};
+use super::job::Job;
 use super::url::Address;
-use crate::store::{Answer, Fault, FaultKind, Reply, Step};
+use crate::store::{Answer, Fault, FaultKind, Host, Reply, Step};
 
 /// How often waiters ask when they cannot be woken.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -23,10 +23,16 @@ pub(super) struct Context {
     pub connector: Connector,
     pub encoder: Encoder,
     pub replica_acks: u32,
-    pub inbox: Arc<dyn Inbox>,
+    pub host: Host,
     pub detours: mpsc::UnboundedSender<Detour>,
     /// Rung when there is reason to doubt the map of servers.
     pub doubt: tokio::sync::Notify,
+}
+
+impl Context {
+    pub fn finish(&self, results: impl IntoIterator<Item = (Job, Result<Reply, Fault>)>) {
+        self.host.deliver(results.into_iter().map(|(job, result)| job.finish(result)).collect());
+    }
 }
 
 /// A job to send again: to this server, or else wherever its key belongs.
@@ -108,7 +114,7 @@ impl Session {
             if self.context.replica_acks > 0 {
                 self.await_replicas(&mut round).await;
             }
-            self.context.inbox.deliver(round.results);
+            self.context.finish(round.results);
             calls = round.again;
         }
     }
@@ -130,18 +136,19 @@ impl Session {
     }
 
     fn plan(&self, mut jobs: Vec<Job>) -> Vec<Call> {
-        let errand = |job: &Job| Errand::of(&job.request).filter(|_| job.reach == Reach::Whole);
+        let quick_step =
+            |job: &Job| QuickStep::of(&job.request).filter(|_| job.reach == Reach::Whole);
         let alone = |job: Job| {
-            let script = if errand(&job).is_some() { Script::Quick } else { Script::Settle };
+            let script = if quick_step(&job).is_some() { Script::Quick } else { Script::Settle };
             Call { script, jobs: vec![job] }
         };
         if !self.context.encoder.layout.spans_slots() {
             return jobs.into_iter().map(alone).collect();
         }
         let mut calls: Vec<_> =
-            jobs.extract_if(.., |job| errand(job).is_none()).map(alone).collect();
+            jobs.extract_if(.., |job| quick_step(job).is_none()).map(alone).collect();
         if !jobs.is_empty() {
-            jobs.sort_by_cached_key(|job| (errand(job), job.request.steps[0].ticket()));
+            jobs.sort_by_cached_key(|job| (quick_step(job), job.request.steps[0].ticket()));
             calls.push(Call { script: Script::Quick, jobs });
         }
         calls
@@ -206,8 +213,9 @@ impl Session {
             )
         };
         let mut reply = read_settle_reply(&value, &job.request).ok_or_else(unreadable);
-        if let (false, Ok(Reply { scene: Some(scene), .. })) = (self.subscribed, &mut reply) {
-            scene.next_expiry = Some(scene.next_expiry.unwrap_or(POLL_INTERVAL).min(POLL_INTERVAL));
+        if let (false, Ok(Reply { snapshot: Some(snapshot), .. })) = (self.subscribed, &mut reply) {
+            snapshot.next_expiry =
+                Some(snapshot.next_expiry.unwrap_or(POLL_INTERVAL).min(POLL_INTERVAL));
         }
         round.results.push((job, reply));
     }
@@ -270,7 +278,7 @@ impl Session {
         if leases.is_empty() {
             return;
         }
-        self.context.inbox.deliver(std::mem::take(&mut round.results));
+        self.context.finish(std::mem::take(&mut round.results));
 
         let wanted = self.context.replica_acks;
         let mut wait = redis::pipe();

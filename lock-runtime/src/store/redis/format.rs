@@ -75,7 +75,9 @@ pub(super) fn write_step(step: &Step, out: &mut Vec<u8>) -> std::io::Result<()> 
                 write_desc(desc, out);
             }
         }
-        Step::Release { ticket, keep } => write!(out, "release {} {}", ticket.0, millis(*keep))?,
+        Step::Release { ticket, min_hold_left } => {
+            write!(out, "release {} {}", ticket.0, millis(*min_hold_left))?
+        }
         Step::Evict(holder) => {
             let since = holder.0.since.unwrap_or(0);
             match &holder.0.owner {

@@ -1,37 +1,22 @@
-use tokio::sync::oneshot;
-
 use super::call::Reach;
-use crate::store::{Fault, LaneId, Push, Reply, Request};
+use crate::store::{self, Fault, Message, Reply, ReplyTo, Request};
 
-/// A request on its way through the store. Every job reaches the [`Inbox`] exactly once.
-pub(crate) struct Job {
+/// A request on its way to the server that has its key.
+pub(super) struct Job {
     pub request: Request,
-    pub reply_to: ReplyTo,
-    pub(super) reach: Reach,
+    reply_to: ReplyTo,
+    pub reach: Reach,
     /// It follows an `ASK` redirection.
-    pub(super) asking: bool,
-    pub(super) redirections: u8,
-}
-
-pub(crate) enum ReplyTo {
-    Lane(LaneId),
-    Caller(oneshot::Sender<Result<Reply, Fault>>),
+    pub asking: bool,
+    pub redirections: u8,
 }
 
 impl Job {
-    pub fn new(request: Request, reply_to: ReplyTo) -> Self {
+    pub fn new(store::Job { request, reply_to }: store::Job) -> Self {
         Self { request, reply_to, reach: Reach::Whole, asking: false, redirections: 0 }
     }
-}
 
-pub(crate) trait Inbox: Send + Sync {
-    fn deliver(&self, results: Vec<(Job, Result<Reply, Fault>)>);
-
-    fn push(&self, push: Push);
-
-    fn fail(&self, jobs: Vec<Job>, fault: &Fault) {
-        if !jobs.is_empty() {
-            self.deliver(jobs.into_iter().map(|job| (job, Err(fault.clone()))).collect());
-        }
+    pub fn finish(self, result: Result<Reply, Fault>) -> Message {
+        Message::Reply(store::Job { request: self.request, reply_to: self.reply_to }, result)
     }
 }

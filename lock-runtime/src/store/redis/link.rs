@@ -12,7 +12,7 @@ use super::flight::{Context, Session, Stall};
 use super::format::read_push;
 use super::job::Job;
 use super::url::Address;
-use crate::store::{Fault, FaultKind};
+use crate::store::{Contact, Fault, FaultKind, Message};
 
 /// The most jobs in one round trip. Their keys stay far below what Lua can `unpack`.
 const BATCH: usize = 256;
@@ -54,7 +54,7 @@ impl Link {
         let (job_sender, jobs) = mpsc::unbounded_channel();
         let (outage, outage_receiver) = watch::channel(None);
         let stall = Arc::<Stall>::default();
-        tokio::spawn(
+        context.host.clone().spawn(
             Worker {
                 context,
                 address: address.clone(),
@@ -72,14 +72,15 @@ impl Link {
         self.outage.borrow().is_some()
     }
 
+    pub fn contact(&self) -> Contact {
+        match self.outage.borrow().clone().or_else(|| self.stall.fault()) {
+            Some(fault) if fault.kind == FaultKind::Outage => Contact::Down,
+            _ => Contact::Answering,
+        }
+    }
+
     /// Gives the job back if it fails at once.
     pub fn submit(&self, job: Job) -> Option<(Job, Fault)> {
-        if job.request.impatient
-            && let Some(fault) = self.outage.borrow().clone().or_else(|| self.stall.fault())
-            && fault.kind == FaultKind::Outage
-        {
-            return Some((job, fault));
-        }
         self.jobs.send(job).err().map(|returned| (returned.0, retired(&self.address)))
     }
 }
@@ -95,7 +96,10 @@ impl Worker {
             match self.connect().await {
                 Ok((session, broken)) => {
                     if self.outage.send_replace(None).is_some() {
-                        tracing::info!(server = %self.address, "connected to Redis again");
+                        let server = self.address.clone();
+                        self.context
+                            .host
+                            .log(move || tracing::info!(%server, "connected to Redis again"));
                     }
                     // A connection that merely closed says nothing yet about the server.
                     match self.serve(session, broken).await {
@@ -119,7 +123,9 @@ impl Worker {
 
     fn report(&self, fault: Fault) {
         if self.outage.send_replace(Some(fault.clone().unsent())).is_none() {
-            tracing::warn!(error = %fault.to_error(), "cannot use Redis");
+            self.context
+                .host
+                .log(move || tracing::warn!(error = %fault.to_error(), "cannot use Redis"));
         }
         self.context.doubt.notify_one();
     }
@@ -127,16 +133,16 @@ impl Worker {
     fn fail_all(&mut self, fault: &Fault) {
         let mut jobs = std::mem::take(&mut self.backlog);
         jobs.extend(std::iter::from_fn(|| self.jobs.try_recv().ok()));
-        self.context.inbox.fail(jobs, fault);
+        self.context.finish(jobs.into_iter().map(|job| (job, Err(fault.clone()))));
     }
 
     async fn connect(&self) -> Result<(Arc<Session>, mpsc::UnboundedReceiver<Fault>), Fault> {
         let (context, address) = (self.context.clone(), self.address.clone());
         let (broken, breakage) = mpsc::unbounded_channel();
-        let (inbox, closed) = (context.inbox.clone(), broken.clone());
+        let (host, closed) = (context.host.clone(), broken.clone());
         let on_push = move |push: PushInfo| match (push.kind, &push.data[..]) {
             (PushKind::Message, [_, Value::BulkString(message)]) => {
-                read_push(message).into_iter().for_each(|push| inbox.push(push));
+                host.deliver(read_push(message).map(Message::Push).into_iter().collect());
             }
             (PushKind::Disconnection, _) => {
                 drop(closed.send(Fault::new(FaultKind::Passing, "disconnected")))
@@ -148,7 +154,10 @@ impl Worker {
         let subscribed = match context.connector.bounded(&address, subscription).await {
             Ok(()) => true,
             Err(fault) if fault.is_refusal() => {
-                tracing::warn!(error = %fault.to_error(), "cannot subscribe, so waiters will poll");
+                let error = fault.to_error();
+                context
+                    .host
+                    .log(move || tracing::warn!(%error, "cannot subscribe, so waiters will poll"));
                 false
             }
             Err(fault) => return Err(Fault { kind: FaultKind::Outage, ..fault }),
@@ -186,12 +195,12 @@ impl Worker {
                     let mut share = share.filter(|_| !self.jobs.is_closed())?;
                     let jobs = std::mem::take(&mut self.backlog);
                     drop(share.split(BATCH.saturating_sub(jobs.len().max(LEAST_SHARE))));
-                    tokio::spawn(async move {
+                    self.context.host.spawn(async move {
                         session.fly(jobs).await;
                         drop(share);
                     });
                 }
-                _ = pings.tick() => drop(tokio::spawn(async move { session.ping().await })),
+                _ = pings.tick() => self.context.host.spawn(async move { session.ping().await }),
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The Redis store. Standalone, Sentinel and Cluster differ only in how the [`Router`] learns
+//! The Redis store. Standalone, Sentinel and Cluster differ only in how the [`RedisStore`] learns
 //! which server has a key.
 
 mod call;
@@ -18,7 +18,6 @@ mod url;
 
 pub use connector::Credentials;
 pub(crate) use connector::{Connector, CredentialsProvider};
-pub(crate) use job::{Inbox, Job, ReplyTo};
 pub(crate) use layout::Layout;
-pub(crate) use router::{RedisSettings, Router};
+pub(crate) use router::{RedisSettings, RedisStore};
 pub(crate) use url::{Deployment, Endpoint};

@@ -9,13 +9,15 @@ use tokio::sync::{Notify, mpsc};
 use super::call::Encoder;
 use super::connector::Connector;
 use super::flight::{Context, Detour};
-use super::job::{Inbox, Job};
+use super::job::Job;
 use super::layout::{Layout, SLOTS, slot_of};
 use super::link::Link;
 use super::url::{Address, Deployment};
 use super::{cluster, sentinel};
-use crate::model::Identity;
-use crate::store::{Fault, FaultKind};
+use crate::model::{Identity, Time};
+use crate::store::{
+    self, Abilities, Contact, Fault, FaultKind, Host, Message, ServerId, Servers, Store,
+};
 
 pub(crate) struct RedisSettings {
     pub connector: Connector,
@@ -23,7 +25,7 @@ pub(crate) struct RedisSettings {
     pub replica_acks: u32,
 }
 
-pub(crate) struct Router {
+pub(crate) struct RedisStore {
     context: Arc<Context>,
     routes: Mutex<Routes>,
 }
@@ -39,9 +41,8 @@ struct Routes {
     lost: Option<Fault>,
 }
 
-impl Router {
-    /// Must be called inside the runtime that will do the store's I/O.
-    pub fn start(settings: RedisSettings, identity: &Identity, inbox: Arc<dyn Inbox>) -> Arc<Self> {
+impl RedisStore {
+    pub fn start(settings: RedisSettings, identity: &Identity, host: &Host) -> Arc<Self> {
         let RedisSettings { connector, layout, replica_acks } = settings;
         let (detours, mut detoured) = mpsc::unbounded_channel();
         let encoder = Encoder::new(layout, identity);
@@ -49,15 +50,15 @@ impl Router {
             connector,
             encoder,
             replica_acks,
-            inbox,
+            host: host.clone(),
             detours,
             doubt: Notify::new(),
         });
         let router = Arc::new(Self { context, routes: Mutex::default() });
 
-        tokio::spawn(router.clone().follow_primaries());
+        host.spawn(router.clone().follow_primaries());
         let forwarder = router.clone();
-        tokio::spawn(async move {
+        host.spawn(async move {
             while let Some(Detour(job, address)) = detoured.recv().await {
                 forwarder.forward(job, address);
             }
@@ -83,7 +84,8 @@ impl Router {
         }
     }
 
-    pub fn submit(&self, jobs: Vec<Job>) {
+    /// Returns the jobs that fail at once.
+    fn route(&self, jobs: impl IntoIterator<Item = Job>) -> Vec<Message> {
         let mut failed = Vec::new();
         let mut routes = self.routes();
         for job in jobs {
@@ -100,19 +102,14 @@ impl Router {
                 routes.parked.push(job);
             }
         }
-        drop(routes);
-        if !failed.is_empty() {
-            self.context
-                .inbox
-                .deliver(failed.into_iter().map(|(job, fault)| (job, Err(fault))).collect());
-        }
+        failed.into_iter().map(|(job, fault)| job.finish(Err(fault))).collect()
     }
 
     fn forward(&self, job: Job, address: Option<Address>) {
-        let Some(address) = address else { return self.submit(vec![job]) };
+        let Some(address) = address else { return self.context.host.deliver(self.route([job])) };
         let failed = self.link_to(&mut self.routes(), address).submit(job);
         if let Some((job, fault)) = failed {
-            self.context.inbox.fail(vec![job], &fault);
+            self.context.finish([(job, Err(fault))]);
         }
     }
 
@@ -133,7 +130,7 @@ impl Router {
         }
         let parked = std::mem::take(&mut routes.parked);
         drop(routes);
-        self.submit(parked);
+        self.context.host.deliver(self.route(parked));
     }
 
     fn link_to(&self, routes: &mut Routes, address: Address) -> Link {
@@ -163,6 +160,29 @@ impl Router {
             primaries.push((address.to_string(), connection));
         }
         Ok(primaries)
+    }
+}
+
+impl Store for RedisStore {
+    fn abilities(&self) -> Abilities {
+        Abilities { answers_at_once: false, offers_are_grants: self.context.replica_acks == 0 }
+    }
+
+    fn submit(&self, jobs: Vec<store::Job>, _: Time) -> Vec<Message> {
+        self.route(jobs.into_iter().map(Job::new))
+    }
+}
+
+impl Servers for RedisStore {
+    fn server_of(&self, key: &str) -> ServerId {
+        let routes = self.routes();
+        let address = routes.link_for(key).map(|link| &link.address);
+        let first = routes.ranges.iter().position(|(_, link)| Some(&link.address) == address);
+        ServerId(first.unwrap_or(0))
+    }
+
+    fn contact(&self, ServerId(index): ServerId) -> Contact {
+        self.routes().ranges.get(index).map_or(Contact::Answering, |(_, link)| link.contact())
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::acquire::{acquire, acquire_blocking};
 use super::body::{Guarded, OnLost, Section};
-use super::session::Session;
+use super::client::Client;
 use super::{Lease, LockGuard, MutexElement};
 use crate::model::LockError;
 
@@ -37,7 +37,7 @@ tokio::task_local! {
 /// # Ok::<(), LockError>(()) }).unwrap();
 /// ```
 #[derive(Clone)]
-pub struct LockService(pub(crate) Arc<Session>);
+pub struct LockService(pub(crate) Arc<Client>);
 
 impl LockService {
     /// Makes this the service of every attribute that names none. Only the first call succeeds.
@@ -141,9 +141,8 @@ impl LockService {
 
 impl fmt::Debug for LockService {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let store = if self.0.handle.router.is_some() { "redis" } else { "memory" };
         f.debug_struct("LockService")
-            .field("store", &store)
+            .field("store", &self.0.store_name)
             .field("namespace", &self.0.namespace)
             .finish_non_exhaustive()
     }

@@ -59,7 +59,7 @@ impl LockGuard {
     pub(super) fn release(&mut self) -> Unlocking {
         let hold = &*self.lease.0;
         let owns = std::mem::replace(&mut self.on_drop, OnDrop::Nothing) != OnDrop::Nothing;
-        let (lost, receipts) = hold.session.driver().with(|core, now| {
+        let (lost, receipts) = hold.client.driver().with(|core, now| {
             let lost = hold.check(core, now).err().map(Box::new);
             let mut receipts = SmallVec::new();
             for grant in hold.grants.iter().filter(|_| owns) {
@@ -70,7 +70,7 @@ impl LockGuard {
             (lost, receipts)
         });
         Unlocking {
-            releasing: Releasing::new(hold.session.driver(), receipts),
+            releasing: Releasing::new(hold.client.driver(), receipts),
             lease: self.lease.clone(),
             lost,
         }
@@ -81,8 +81,8 @@ impl Lease {
     /// Delays the release until the returned guard drops too, for work that is handed to `spawn`
     /// or `spawn_blocking`. After the release, it gives a guard that holds nothing.
     pub fn keep(&self) -> LockGuard {
-        let Hold { session, grants, .. } = &*self.0;
-        let kept = session.driver().with(|core, now| {
+        let Hold { client, grants, .. } = &*self.0;
+        let kept = client.driver().with(|core, now| {
             let released = Standing::Lost(Loss::Released);
             grants.iter().all(|grant| core.standing(grant.claim, now) != released)
                 && grants.iter().all(|grant| core.keep(grant.claim))

@@ -5,11 +5,14 @@ use std::time::Duration;
 use futures_util::TryFutureExt;
 
 use super::LockService;
-use super::session::Session;
+use super::client::Client;
 use crate::driver::Handle;
-use crate::model::LockError;
+use crate::model::{Identity, LockError};
+use crate::store::Host;
+use crate::store::memory::MemoryStore;
 use crate::store::redis::{
     Connector, Credentials, CredentialsProvider, Deployment, Endpoint, Layout, RedisSettings,
+    RedisStore,
 };
 
 pub(super) const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(1);
@@ -59,14 +62,16 @@ impl LockService {
     ///
     /// If the operating system will not start a thread.
     pub fn in_memory() -> Self {
-        let handle =
-            Handle::start(None, DEFAULT_IO_TIMEOUT).unwrap_or_else(|error| panic!("{error}"));
-        Self(Arc::new(Session {
-            handle,
-            namespace: String::new(),
-            fail_open: false,
-            probe: "~".into(),
-        }))
+        Self::with_memory_store().0
+    }
+
+    pub(crate) fn with_memory_store() -> (Self, Arc<MemoryStore>) {
+        let open = |identity: &Identity, _: &Host| Arc::new(MemoryStore::new(identity.clone()));
+        let (handle, store) =
+            Handle::start(DEFAULT_IO_TIMEOUT, open).unwrap_or_else(|error| panic!("{error}"));
+        let (namespace, probe) = (String::new(), "~".into());
+        let client = Client { handle, store_name: "memory", namespace, fail_open: false, probe };
+        (Self(Arc::new(client)), store)
     }
 }
 
@@ -153,6 +158,10 @@ impl LockServiceBuilder {
 
     /// Checks the options and returns at once. The service connects when it can.
     pub fn build(self) -> Result<LockService, LockError> {
+        self.build_with_store().map(|(service, _)| service)
+    }
+
+    pub(crate) fn build_with_store(self) -> Result<(LockService, Arc<RedisStore>), LockError> {
         let Self { endpoint, provider, namespace, io_timeout, replica_acks, fail_open } = self;
         if !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&io_timeout) {
             return Err(LockError::config("io_timeout must be between 10 ms and an hour"));
@@ -162,9 +171,12 @@ impl LockServiceBuilder {
         // The store gives up a little before its callers do, so that they learn why.
         let connector = Connector::new(endpoint, provider, io_timeout - io_timeout / 10)?;
         let probe = layout.probe().into();
-        let handle =
-            Handle::start(Some(RedisSettings { connector, layout, replica_acks }), io_timeout)?;
-        Ok(LockService(Arc::new(Session { handle, namespace, fail_open, probe })))
+        let settings = RedisSettings { connector, layout, replica_acks };
+        let (handle, store) = Handle::start(io_timeout, |identity, host| {
+            RedisStore::start(settings, identity, host)
+        })?;
+        let client = Client { handle, store_name: "redis", namespace, fail_open, probe };
+        Ok((LockService(Arc::new(client)), store))
     }
 
     /// Builds the service, and fails if Redis cannot be used now.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use super::client::Client;
 use super::guard::OnDrop;
 use super::lease::{Hold, Lease};
-use super::session::Session;
 use super::{LockGuard, MutexElement, reentry};
 use crate::core::{Acquisition, Target};
 use crate::driver::Releasing;
@@ -14,36 +14,36 @@ use crate::model::LockError;
 use crate::telemetry::{self, CallMeter};
 
 pub(super) async fn acquire(
-    session: &Arc<Session>,
+    client: &Arc<Client>,
     mutex: &MutexElement,
     timeout: Duration,
 ) -> Result<LockGuard, LockError> {
     // A refusal can be immediate, and a task that retries in a loop must not starve the holder.
     tokio::task::coop::consume_budget().await;
-    measured(session, mutex, timeout, OnDrop::Post).await
+    measured(client, mutex, timeout, OnDrop::Post).await
 }
 
 pub(super) fn acquire_blocking(
-    session: &Arc<Session>,
+    client: &Arc<Client>,
     mutex: &MutexElement,
     timeout: Duration,
 ) -> Result<LockGuard, LockError> {
-    pollster::block_on(measured(session, mutex, timeout, OnDrop::Wait))
+    pollster::block_on(measured(client, mutex, timeout, OnDrop::Wait))
 }
 
 async fn measured(
-    session: &Arc<Session>,
+    client: &Arc<Client>,
     mutex: &MutexElement,
     timeout: Duration,
     on_drop: OnDrop,
 ) -> Result<LockGuard, LockError> {
     let meter = CallMeter::start(&mutex.terms().type_name);
-    let result = match Attempt::new(session, mutex, timeout) {
+    let result = match Attempt::new(client, mutex, timeout) {
         Ok(mut attempt) => {
             let result = std::future::poll_fn(|cx| attempt.poll(cx)).await;
             // All or none: the keys that it did get are free again before the caller hears.
             if !attempt.acquisition.receipts.is_empty() {
-                Releasing::new(session.driver(), std::mem::take(&mut attempt.acquisition.receipts))
+                Releasing::new(client.driver(), std::mem::take(&mut attempt.acquisition.receipts))
                     .await;
             }
             result
@@ -57,7 +57,7 @@ async fn measured(
 
 /// Gives back its claims if it is dropped half-way. Boxed, to keep every locked future small.
 struct Attempt<'a> {
-    session: &'a Arc<Session>,
+    client: &'a Arc<Client>,
     mutex: &'a MutexElement,
     acquisition: Acquisition,
     decided: bool,
@@ -65,38 +65,38 @@ struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     fn new(
-        session: &'a Arc<Session>,
+        client: &'a Arc<Client>,
         mutex: &'a MutexElement,
         timeout: Duration,
     ) -> Result<Box<Self>, LockError> {
-        let nested = reentry::is_inside(session);
+        let nested = reentry::is_inside(client);
         let target = |key: Arc<str>| Target {
-            outer: nested.then(|| reentry::claim_on(session, &key)).flatten(),
+            outer: nested.then(|| reentry::claim_on(client, &key)).flatten(),
             key,
         };
-        let targets = mutex.redis_keys(&session.namespace)?.map(target);
+        let targets = mutex.redis_keys(&client.namespace)?.map(target);
         let acquisition =
-            Acquisition::new(targets, mutex.terms_under(session.fail_open), timeout, nested);
-        Ok(Box::new(Self { session, mutex, acquisition, decided: false }))
+            Acquisition::new(targets, mutex.terms_under(client.fail_open), timeout, nested);
+        Ok(Box::new(Self { client, mutex, acquisition, decided: false }))
     }
 
     fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<Lease, LockError>> {
-        let Self { session, mutex, .. } = *self;
+        let Self { client, mutex, .. } = *self;
         let result =
-            ready!(session.driver().poll(|core, now| self.acquisition.poll(core, now, cx.waker())));
+            ready!(client.driver().poll(|core, now| self.acquisition.poll(core, now, cx.waker())));
         self.decided = true;
-        let (grants, prefix_len) = (result?, mutex.prefix_len(&session.namespace));
+        let (grants, prefix_len) = (result?, mutex.prefix_len(&client.namespace));
         let first = grants.iter().find(|grant| Some(&grant.key[prefix_len..]) == mutex.first_key());
         let fence = first.map_or(0, |grant| grant.fence);
-        let (session, type_name) = (session.clone(), mutex.terms().type_name.clone());
-        Poll::Ready(Ok(Lease(Arc::new(Hold { session, type_name, prefix_len, fence, grants }))))
+        let (client, type_name) = (client.clone(), mutex.terms().type_name.clone());
+        Poll::Ready(Ok(Lease(Arc::new(Hold { client, type_name, prefix_len, fence, grants }))))
     }
 }
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         if !self.decided {
-            let driver = self.session.driver();
+            let driver = self.client.driver();
             driver.with(|core, now| self.acquisition.retreat(core, 0, now));
             drop(Releasing::new(driver, std::mem::take(&mut self.acquisition.receipts)));
         }

@@ -1,15 +1,15 @@
-//! The store of `LockService::in_memory` and of the simulation. It follows `redis/settle.lua`
+//! The locks of the memory store and of the simulation. It follows `redis/settle.lua`
 //! step for step, and a test holds the two to the same answers.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Answer, News, Offer, Push, QUEUE_LIFE, Reply, Request, Scene, Step, Token};
 use crate::model::{Holder, HolderFacts, Identity, Mode, Owner, Text, TicketNumber, Time};
+use crate::store::{Answer, News, Offer, Push, QUEUE_LIFE, Reply, Request, Snapshot, Step, Token};
 
 #[derive(Default)]
-pub(crate) struct MemoryStore {
+pub(crate) struct Table {
     keys: HashMap<Arc<str>, Record>,
     expiries: BTreeSet<(Time, Arc<str>)>,
     counter: Token,
@@ -50,7 +50,7 @@ struct Settlement<'a> {
     pushes: &'a mut Vec<(u64, Push)>,
 }
 
-impl MemoryStore {
+impl Table {
     /// Applies `request` at `now`, the store's time since 1970. Messages for clients go to `pushes`.
     pub fn apply(
         &mut self,
@@ -68,9 +68,9 @@ impl MemoryStore {
         let mut settlement = Settlement { now, caller, key: &request.key, record, counter, pushes };
         let steps = request.steps.iter().enumerate();
         let answers = steps.map(|(index, step)| settlement.apply(index, step)).collect();
-        let mut reply = Reply { answers, scene: None };
+        let mut reply = Reply { answers, snapshot: None };
         settlement.promote(&mut reply.answers);
-        reply.scene = Some(Box::new(settlement.scene(request, &reply.answers)));
+        reply.snapshot = Some(Box::new(settlement.snapshot(request, &reply.answers)));
 
         let record = settlement.record;
         if let Some(expiry) = record.expiry() {
@@ -168,8 +168,8 @@ impl Settlement<'_> {
                     return Answer::Granted(self.next_token());
                 }
             }
-            (Step::Release { keep, .. }, Some(held)) if !keep.is_zero() => {
-                (holders[held].kept, holders[held].until) = (true, now + *keep);
+            (Step::Release { min_hold_left, .. }, Some(held)) if !min_hold_left.is_zero() => {
+                (holders[held].kept, holders[held].until) = (true, now + *min_hold_left);
             }
             (Step::Release { .. }, Some(held)) => drop(holders.remove(held)),
             (Step::Release { .. }, None) => {
@@ -232,7 +232,7 @@ impl Settlement<'_> {
         *self.counter
     }
 
-    fn scene(&self, request: &Request, answers: &[Answer]) -> Scene {
+    fn snapshot(&self, request: &Request, answers: &[Answer]) -> Snapshot {
         let (now, Record { holders, queue }) = (self.now, &self.record);
         let shown = if request.steps.iter().any(|step| matches!(step, Step::Look)) {
             holders.len()
@@ -252,9 +252,9 @@ impl Settlement<'_> {
             })
         };
         let leases = holders.iter().map(|holder| holder.until - now);
-        Scene {
+        Snapshot {
             floor: self.floor(),
-            rival_wait: now - self.record.first_rival(self.caller.client).unwrap_or(now),
+            rival_wait: Some(now - self.record.first_rival(self.caller.client).unwrap_or(now)),
             next_expiry: leases.clone().min(),
             last_expiry: leases.max().unwrap_or_default(),
             waiters: queue.iter().map(|entry| entry.waiters).sum(),

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use tokio::task;
 
+use super::client::Client;
 use super::lease::Hold;
-use super::session::Session;
 use crate::core::ClaimId;
 
 thread_local! {
@@ -39,23 +39,23 @@ impl Drop for Inside {
     }
 }
 
-fn innermost<T>(session: &Arc<Session>, find: impl Fn(&Hold) -> Option<T>) -> Option<T> {
+fn innermost<T>(client: &Arc<Client>, find: impl Fn(&Hold) -> Option<T>) -> Option<T> {
     let search = |frames: &RefCell<Vec<Frame>>| {
         let ours = |frame: &&Frame| {
-            Arc::ptr_eq(&frame.hold.session, session) && frame.task == task::try_id()
+            Arc::ptr_eq(&frame.hold.client, client) && frame.task == task::try_id()
         };
         frames.borrow().iter().rev().filter(ours).find_map(|frame| find(&frame.hold))
     };
     FRAMES.try_with(search).ok()?
 }
 
-pub(super) fn is_inside(session: &Arc<Session>) -> bool {
-    innermost(session, |_| Some(())).is_some()
+pub(super) fn is_inside(client: &Arc<Client>) -> bool {
+    innermost(client, |_| Some(())).is_some()
 }
 
 /// The nearest caller's claim on `key`.
-pub(super) fn claim_on(session: &Arc<Session>, key: &str) -> Option<ClaimId> {
-    innermost(session, |hold| {
+pub(super) fn claim_on(client: &Arc<Client>, key: &str) -> Option<ClaimId> {
+    innermost(client, |hold| {
         let index = hold.grants.binary_search_by(|grant| (*grant.key).cmp(key)).ok()?;
         Some(hold.grants[index].claim)
     })

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::session::Session;
+use super::client::Client;
 use crate::core::{Core, Grant, Standing, WatchId};
 use crate::model::{LockError, Text, Time};
 use crate::store::{Answer, Request, Step};
 
 /// The keys that one call was granted.
 pub(super) struct Hold {
-    pub session: Arc<Session>,
+    pub client: Arc<Client>,
     pub type_name: Text,
     /// Sorted by key.
     pub grants: SmallVec<[Grant; 1]>,
@@ -61,8 +61,8 @@ impl Lease {
     }
 
     fn any_key(&self, test: impl Fn(Standing) -> bool) -> bool {
-        let Hold { session, grants, .. } = &*self.0;
-        session
+        let Hold { client, grants, .. } = &*self.0;
+        client
             .driver()
             .with(|core, now| grants.iter().any(|grant| test(core.standing(grant.claim, now))))
     }
@@ -84,7 +84,7 @@ impl Lease {
     }
 
     async fn verify_key(&self, Grant { key, claim, .. }: &Grant) -> Result<(), LockError> {
-        let session = &self.0.session;
+        let client = &self.0.client;
         let ticket =
             |core: &mut Core, now| match (core.standing(*claim, now), core.ticket_of(*claim)) {
                 (Standing::Held, Some(ticket)) => Ok(ticket),
@@ -93,12 +93,12 @@ impl Lease {
             };
         // A renewal never shortens a lease, so the shortest one is a pure question.
         let step = Step::Renew {
-            ticket: session.driver().with(ticket)?,
+            ticket: client.driver().with(ticket)?,
             lease: Duration::from_millis(1),
             desc: None,
         };
-        let reply = session.handle.ask(Request::single(key.clone(), step)).await?;
-        session.driver().with(|core, now| {
+        let reply = client.handle.ask(Request::single(key.clone(), step)).await?;
+        client.driver().with(|core, now| {
             if reply.answers[..] != [Answer::Done] {
                 core.disprove(*claim, now);
             }
@@ -125,12 +125,12 @@ impl Watch {
     }
 
     pub fn check(&self) -> Result<(), LockError> {
-        self.lease.0.session.driver().with(|core, now| self.lease.0.check(core, now))
+        self.lease.0.client.driver().with(|core, now| self.lease.0.check(core, now))
     }
 
     pub fn poll_loss(&mut self, waker: &Waker) -> Poll<LockError> {
         let hold = &*self.lease.0;
-        hold.session.driver().with(|core, now| {
+        hold.client.driver().with(|core, now| {
             if let Err(lost) = hold.check(core, now) {
                 return Poll::Ready(lost);
             }
@@ -144,8 +144,8 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            let Hold { session, grants, .. } = &*self.lease.0;
-            session
+            let Hold { client, grants, .. } = &*self.lease.0;
+            client
                 .driver()
                 .with(|core, _| grants.iter().for_each(|grant| core.unwatch(grant.claim, id)));
         }

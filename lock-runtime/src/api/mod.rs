@@ -4,13 +4,13 @@ mod acquire;
 mod admin;
 mod body;
 mod builder;
+mod client;
 mod element;
 mod guard;
 mod lease;
 mod lock_type;
 mod reentry;
 mod service;
-mod session;
 pub mod support;
 
 pub use builder::LockServiceBuilder;

@@ -46,8 +46,12 @@ impl LockService {
 
     pub(crate) async fn inspect_key(&self, key: Arc<str>) -> Result<LockStatus, LockError> {
         let reply = self.0.handle.ask(Request::single(key.clone(), Step::Look)).await?;
-        let scene = reply.scene.unwrap_or_default();
-        Ok(LockStatus { key: key.to_string(), holders: scene.holders, waiters: scene.waiters })
+        let snapshot = reply.snapshot.unwrap_or_default();
+        Ok(LockStatus {
+            key: key.to_string(),
+            holders: snapshot.holders,
+            waiters: snapshot.waiters,
+        })
     }
 
     fn only_key(&self, mutex: &MutexElement) -> Result<Arc<str>, LockError> {

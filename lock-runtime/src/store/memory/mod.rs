@@ -1,0 +1,59 @@
+//! The store of `LockService::in_memory`.
+
+mod table;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+pub(crate) use table::Table;
+
+use super::{Abilities, Contact, Fault, FaultKind, Job, Message, ServerId, Servers, Store};
+use crate::model::{Identity, Time};
+
+pub(crate) struct MemoryStore {
+    table: Mutex<Table>,
+    identity: Identity,
+    unavailable: AtomicBool,
+}
+
+impl MemoryStore {
+    pub fn new(identity: Identity) -> Self {
+        Self { table: Mutex::default(), identity, unavailable: AtomicBool::new(false) }
+    }
+
+    #[cfg(feature = "test-util")]
+    pub fn set_unavailable(&self, unavailable: bool) {
+        self.unavailable.store(unavailable, Ordering::Relaxed);
+    }
+}
+
+impl Store for MemoryStore {
+    fn abilities(&self) -> Abilities {
+        Abilities { answers_at_once: true, offers_are_grants: true }
+    }
+
+    fn submit(&self, jobs: Vec<Job>, now: Time) -> Vec<Message> {
+        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut messages, mut pushes) = (Vec::new(), Vec::new());
+        for job in jobs {
+            let result = if self.unavailable.load(Ordering::Relaxed) {
+                Err(Fault::new(FaultKind::Outage, "a test made the store unavailable").unsent())
+            } else {
+                Ok(table.apply(now, &self.identity, &job.request, &mut pushes))
+            };
+            messages.push(Message::Reply(job, result));
+            messages.extend(pushes.drain(..).map(|(_, push)| Message::Push(push)));
+        }
+        messages
+    }
+}
+
+impl Servers for MemoryStore {
+    fn server_of(&self, _: &str) -> ServerId {
+        ServerId::default()
+    }
+
+    fn contact(&self, _: ServerId) -> Contact {
+        if self.unavailable.load(Ordering::Relaxed) { Contact::Down } else { Contact::Answering }
+    }
+}
