@@ -7,6 +7,29 @@ use lock_runtime::{LockService, MutexElement};
 
 use crate::until;
 
+/// Makes four tests of each `async fn(backend)`, and checks that it leaves no key behind.
+#[macro_export]
+macro_rules! on_every_store {
+    ($($test:ident),* $(,)?) => {
+        $crate::on_every_store!(@store memory Memory $($test)*);
+        $crate::on_every_store!(@store standalone Standalone $($test)*);
+        $crate::on_every_store!(@store sentinel Sentinel $($test)*);
+        $crate::on_every_store!(@store cluster Cluster $($test)*);
+    };
+    (@store $module:ident $kind:ident $($test:ident)*) => {
+        mod $module {
+            $(
+                #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+                async fn $test() {
+                    let backend = $crate::Backend::new($crate::Kind::$kind);
+                    $crate::soon(super::$test(&backend)).await;
+                    backend.assert_clean().await;
+                }
+            )*
+        }
+    };
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Memory,
@@ -76,6 +99,14 @@ impl Backend {
 
     pub async fn pair(&self) -> (LockService, LockService) {
         (self.client().await, self.client().await)
+    }
+
+    /// The server that has a lock's key, and the key with its namespace. `None` in memory.
+    pub fn locate(&self, key: &str) -> Option<(&Server, String)> {
+        let Store::Redis { deployment, namespace } = &self.0 else { return None };
+        let key = format!("{namespace}{key}");
+        let serves = |server: &&Server| server.try_call::<bool>(&["EXISTS", &key]).is_ok();
+        Some((deployment.primaries.iter().find(serves).unwrap(), key))
     }
 
     /// Takes a key from all its holders.

@@ -3,6 +3,7 @@
 mod backend;
 #[cfg(doctest)]
 mod manual;
+mod traffic;
 
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ pub use backend::{Backend, Kind};
 use lock_harness::PATIENCE;
 use lock_runtime::{LockError, LockGuard, LockService, LockType, MutexElement};
 use tokio::task::JoinHandle;
+pub use traffic::{script_calls, scripts_per_second};
 
 pub const NOW: Duration = Duration::ZERO;
 

@@ -41,7 +41,21 @@ async fn without_channels_waiters_poll() {
     let server = Server::start();
     for restriction in [&["resetchannels"][..], &["-subscribe", "-publish"]] {
         server.run(&[&documented_acl(), restriction].concat());
-        exercise(&app(&server.url()).await, &app(&server.url()).await).await;
+        let (ours, theirs) = (app(&server.url()).await, app(&server.url()).await);
+        exercise(&ours, &theirs).await;
+
+        // A poll makes 20 calls a second, and a waiter that counts on a message makes 2. Load can
+        // only lower the rate.
+        let guard = ours.lock(&key("a"), NOW).await.unwrap();
+        let waiter = enqueue(&theirs, &key("a")).await;
+        until("the waiter polls", async || {
+            let rate = scripts_per_second(&server, ms(1000)).await;
+            assert!(rate < 30.0, "{rate} calls a second");
+            rate > 12.0
+        })
+        .await;
+        guard.unlock().await.unwrap();
+        waiter.await.unwrap().unwrap().unlock().await.unwrap();
     }
 }
 

@@ -1,7 +1,7 @@
 use std::time::Instant;
 
-use lock_harness::Flow;
-use lock_runtime::LockService;
+use lock_harness::{Flow, Proxy, Server};
+use lock_runtime::{LockService, MutexElement};
 use lock_tests::*;
 use tokio::time::sleep;
 
@@ -76,13 +76,29 @@ async fn a_lost_wake_up_only_delays_the_waiter() {
 
 #[tokio::test]
 async fn no_acquire_waits_long_for_a_silent_server() {
-    let rig = Rig::start().await;
-    let locks = LockService::builder(rig.proxy.url()).io_timeout(ms(200)).build().unwrap();
-    rig.proxy.set(Flow::BlackHole);
-    for mutex in [key("a"), keys(0..100)] {
+    let (timeout, io_timeout) = (ms(100), ms(200));
+    let time_to_refusal = async |mutex: &MutexElement, connects_first: bool| {
+        // A new service each time, since one that knows of the outage may answer sooner.
+        let server = Server::start();
+        let proxy = Proxy::to(server.port());
+        proxy.set(if connects_first { Flow::Open } else { Flow::BlackHole });
+        let locks = LockService::builder(proxy.url()).io_timeout(io_timeout).build().unwrap();
+        until("it has connected", async || !connects_first || locks.ping().await.is_ok()).await;
+        proxy.set(Flow::BlackHole);
         let began = Instant::now();
-        assert_error!(locks.lock(&mutex, ms(100)).await, Unavailable);
+        assert_error!(locks.lock(mutex, timeout).await, Unavailable);
         assert!(began.elapsed() < ms(3000));
+        began.elapsed()
+    };
+    for mutex in [key("a"), keys(0..100)] {
+        for connects_first in [false, true] {
+            // Load only adds time, so the quickest of several tries shows the deadline itself.
+            let mut times = Vec::new();
+            while times.last().is_none_or(|&time| time > timeout + io_timeout + ms(50)) {
+                assert!(times.len() < 30, "every try overran: {times:?}");
+                times.push(time_to_refusal(&mutex, connects_first).await);
+            }
+        }
     }
 }
 

@@ -14,12 +14,6 @@ async fn commands_per_second(rig: &Rig) -> f64 {
     (rig.server.commands() - before) as f64 / began.elapsed().as_secs_f64()
 }
 
-fn script_calls(rig: &Rig) -> u64 {
-    let stats: redis::InfoDict = rig.server.call(&["INFO", "commandstats"]);
-    let calls = |name| stats.get::<String>(name)?.split(['=', ',']).nth(1)?.parse::<u64>().ok();
-    ["cmdstat_eval", "cmdstat_evalsha"].into_iter().filter_map(calls).sum()
-}
-
 #[tokio::test]
 async fn nothing_outlives_ten_thousand_calls() {
     let rig = Rig::start().await;
@@ -43,9 +37,9 @@ async fn nothing_outlives_ten_thousand_calls() {
     }
     until("no key is left", async || rig.server.lock_keys().is_empty()).await;
     sleep(ms(500)).await;
-    let before = script_calls(&rig);
+    let before = script_calls(&rig.server);
     sleep(ms(3000)).await;
-    assert_eq!(script_calls(&rig), before);
+    assert_eq!(script_calls(&rig.server), before);
     assert_eq!(rig.server.call::<u32>(&["DBSIZE"]), 1);
 }
 
@@ -53,9 +47,9 @@ async fn nothing_outlives_ten_thousand_calls() {
 async fn an_uncontended_lock_takes_two_round_trips() {
     let rig = Rig::start().await;
     for mutex in [key("a"), key("a").shared(), key("a").permits(2)] {
-        let before = script_calls(&rig);
+        let before = script_calls(&rig.server);
         rig.locks.run(&mutex, PROMPTLY, |_| sleep(ms(20))).await.unwrap();
-        assert_eq!(script_calls(&rig) - before, 2);
+        assert_eq!(script_calls(&rig.server) - before, 2);
     }
 }
 

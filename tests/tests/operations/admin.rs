@@ -2,157 +2,163 @@ use std::time::Duration;
 
 use lock_harness::{Flow, PATIENCE, Proxy, Server, eventually};
 use lock_runtime::{Holder, LockError, LockService, LockType, MutexElement};
+use lock_tests::{Backend, Kind, await_waiters, on_every_store};
 
 use crate::{HOUR, MINUTE, NOW, mutex, pending, service};
 
-/// Three clients of one store: first on Redis, then in memory.
-fn deployments(server: &Server) -> [[LockService; 3]; 2] {
-    let memory = LockService::in_memory();
-    [[(); 3].map(|()| service(&server.url())), [(); 3].map(|()| memory.clone())]
+on_every_store!(
+    inspect_shows_the_holder_and_the_waiters_of_every_service,
+    force_release_tells_the_holder_and_wakes_the_next_waiter,
+    force_release_spares_a_successor_in_the_same_service,
+    force_release_refuses_the_holder_of_another_key,
+    force_release_takes_one_reader_of_several,
+    inspect_takes_exactly_one_key,
+);
+
+async fn three_clients(backend: &Backend) -> [LockService; 3] {
+    [backend.client().await, backend.client().await, backend.client().await]
+}
+
+/// Only Redis can have a key that someone else wrote.
+fn redis_backends() -> impl Iterator<Item = Backend> {
+    [Kind::Standalone, Kind::Sentinel, Kind::Cluster].into_iter().map(Backend::new)
 }
 
 async fn holder(locks: &LockService, mutex: &MutexElement) -> Holder {
     locks.inspect(mutex).await.unwrap().holders.remove(0)
 }
 
-async fn await_waiters(locks: &LockService, mutex: &MutexElement, count: usize) {
-    let counted = async {
-        while locks.inspect(mutex).await.unwrap().waiters != count {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(PATIENCE, counted).await.unwrap();
-}
+async fn inspect_shows_the_holder_and_the_waiters_of_every_service(backend: &Backend) {
+    let mutex = mutex("ADMIN").ttl(HOUR);
+    let [first, second, operator] = three_clients(backend).await;
+    let free = operator.inspect(&mutex).await.unwrap();
+    let key = backend.locate("ADMIN:k42").map_or("ADMIN:k42".into(), |(_, key)| key);
+    assert_eq!((free.key, free.holders.len(), free.waiters), (key, 0, 0));
 
-#[tokio::test]
-async fn inspect_shows_the_holder_and_the_waiters_of_every_service() {
-    let (server, mutex) = (Server::start(), mutex("ADMIN").ttl(HOUR));
-    for [first, second, operator] in deployments(&server) {
-        let free = operator.inspect(&mutex).await.unwrap();
-        assert_eq!((&*free.key, free.holders.len(), free.waiters), ("ADMIN:k42", 0, 0));
-
-        let _guard = first.lock(&mutex, NOW).await.unwrap();
-        let mut waiters = Vec::new();
-        for locks in [&first, &second, &second] {
-            waiters.push(pending(locks.lock(&mutex, HOUR)).await);
-        }
-        await_waiters(&operator, &mutex, 3).await;
-        tokio::time::sleep(Duration::from_millis(50)).await;
-
-        let holder = holder(&operator, &mutex).await;
-        assert_eq!(
-            (holder.description(), holder.pid()),
-            ("password reset", Some(std::process::id()))
-        );
-        assert!(!holder.is_foreign() && !holder.host().unwrap().is_empty());
-        assert!(holder.held_for().unwrap() >= Duration::from_millis(40));
-        assert!((50 * MINUTE..=HOUR).contains(&holder.lease_left().unwrap()));
-
-        drop(waiters);
-        await_waiters(&operator, &mutex, 0).await;
+    let _guard = first.lock(&mutex, NOW).await.unwrap();
+    let mut waiters = Vec::new();
+    for locks in [&first, &second, &second] {
+        waiters.push(pending(locks.lock(&mutex, HOUR)).await);
     }
+    await_waiters(&operator, &mutex, 3).await;
+    tokio::time::sleep(Duration::from_millis(50)).await;
+
+    let holder = holder(&operator, &mutex).await;
+    assert_eq!((holder.description(), holder.pid()), ("password reset", Some(std::process::id())));
+    assert!(!holder.is_foreign() && !holder.host().unwrap().is_empty());
+    assert!(holder.held_for().unwrap() >= Duration::from_millis(40));
+    assert!((50 * MINUTE..=HOUR).contains(&holder.lease_left().unwrap()));
+
+    drop(waiters);
+    await_waiters(&operator, &mutex, 0).await;
 }
 
-#[tokio::test]
-async fn force_release_tells_the_holder_and_wakes_the_next_waiter() {
-    let (server, mutex) = (Server::start(), mutex("ADMIN").ttl(HOUR));
-    for [first, second, operator] in deployments(&server) {
-        let guard = first.lock(&mutex, NOW).await.unwrap();
-        let waiter = pending(second.lock(&mutex, PATIENCE)).await;
-        await_waiters(&operator, &mutex, 1).await;
-        let inspected = holder(&operator, &mutex).await;
-        assert!(operator.force_release(&mutex, &inspected).await.unwrap());
+async fn force_release_tells_the_holder_and_wakes_the_next_waiter(backend: &Backend) {
+    let mutex = mutex("ADMIN").ttl(HOUR);
+    let [first, second, operator] = three_clients(backend).await;
+    let guard = first.lock(&mutex, NOW).await.unwrap();
+    let waiter = pending(second.lock(&mutex, PATIENCE)).await;
+    await_waiters(&operator, &mutex, 1).await;
+    let inspected = holder(&operator, &mutex).await;
+    assert!(operator.force_release(&mutex, &inspected).await.unwrap());
 
-        let next = waiter.await.unwrap();
-        assert!(next.fence() > guard.fence());
-        eventually("the holder is told", || !guard.is_held());
-        assert!(!operator.force_release(&mutex, &inspected).await.unwrap());
-        assert!(matches!(guard.unlock().await, Err(LockError::Lost { .. })));
-        next.unlock().await.unwrap();
-    }
+    let next = waiter.await.unwrap();
+    assert!(next.fence() > guard.fence());
+    eventually("the holder is told", || !guard.is_held());
+    assert!(!operator.force_release(&mutex, &inspected).await.unwrap());
+    assert!(matches!(guard.unlock().await, Err(LockError::Lost { .. })));
+    next.unlock().await.unwrap();
 }
 
-#[tokio::test]
-async fn force_release_spares_a_successor_in_the_same_service() {
-    let (server, mutex) = (Server::start(), mutex("ADMIN"));
-    for [locks, _, operator] in deployments(&server) {
+/// A lock that is passed on in memory goes by its former holder's name in Redis for a moment. That
+/// needs a hold of a few milliseconds, so this goes round until it has happened often enough.
+async fn force_release_spares_a_successor_in_the_same_service(backend: &Backend) {
+    let (mutex, (locks, operator)) = (mutex("ADMIN"), backend.pair().await);
+    let can_pass_on = backend.locate("ADMIN:k42").is_some();
+    let mut races = 0;
+    while races < 3 {
         let guard = locks.lock(&mutex, NOW).await.unwrap();
-        let inspected = holder(&operator, &mutex).await;
         let waiter = pending(locks.lock(&mutex, PATIENCE)).await;
+        let (inspected, fence) = (holder(&operator, &mutex).await, guard.fence());
         drop(guard);
         let next = waiter.await.unwrap();
-        assert!(!operator.force_release(&mutex, &inspected).await.unwrap(), "{locks:?}");
+        // A token from Redis would be higher by 1,024 or more.
+        if next.fence() == fence + 1 || !can_pass_on {
+            assert!(!operator.force_release(&mutex, &inspected).await.unwrap(), "{locks:?}");
+            next.verify().await.unwrap();
+            races += 1;
+        }
         next.unlock().await.unwrap();
     }
 }
 
-#[tokio::test]
-async fn force_release_refuses_the_holder_of_another_key() {
-    let server = Server::start();
+async fn force_release_refuses_the_holder_of_another_key(backend: &Backend) {
     let [a, b] = ["a", "b"].map(|key| MutexElement::new(LockType::new("ADMIN"), key));
-    for [locks, _, operator] in deployments(&server) {
-        // Locks that are taken together can have the same value in Redis.
-        let (_a, guard) = tokio::try_join!(locks.lock(&a, NOW), locks.lock(&b, NOW)).unwrap();
-        let result = operator.force_release(&b, &holder(&operator, &a).await).await;
-        assert!(matches!(result, Err(LockError::Config { .. })), "{result:?}");
-        guard.verify().await.unwrap();
-    }
+    let [locks, _, operator] = three_clients(backend).await;
+    // Locks that are taken together can have the same value in Redis.
+    let (_a, guard) = tokio::try_join!(locks.lock(&a, NOW), locks.lock(&b, NOW)).unwrap();
+    let result = operator.force_release(&b, &holder(&operator, &a).await).await;
+    assert!(matches!(result, Err(LockError::Config { .. })), "{result:?}");
+    guard.verify().await.unwrap();
 }
 
-#[tokio::test]
-async fn force_release_takes_one_reader_of_several() {
-    let (server, reader) = (Server::start(), mutex("ADMIN").shared());
-    for [first, second, operator] in deployments(&server) {
-        let stuck = first.lock(&reader.clone().desc("stuck"), NOW).await.unwrap();
-        let fine = second.lock(&reader, NOW).await.unwrap();
-        let holders = operator.inspect(&reader).await.unwrap().holders;
-        let chosen = holders.iter().find(|holder| holder.description() == "stuck").unwrap();
-        assert!(operator.force_release(&reader, chosen).await.unwrap());
-        stuck.verify().await.unwrap_err();
-        fine.verify().await.unwrap();
-    }
+async fn force_release_takes_one_reader_of_several(backend: &Backend) {
+    let reader = mutex("ADMIN").shared();
+    let [first, second, operator] = three_clients(backend).await;
+    let stuck = first.lock(&reader.clone().desc("stuck"), NOW).await.unwrap();
+    let fine = second.lock(&reader, NOW).await.unwrap();
+    let holders = operator.inspect(&reader).await.unwrap().holders;
+    let chosen = holders.iter().find(|holder| holder.description() == "stuck").unwrap();
+    assert!(operator.force_release(&reader, chosen).await.unwrap());
+    stuck.verify().await.unwrap_err();
+    fine.verify().await.unwrap();
 }
 
 #[tokio::test]
 async fn a_foreign_value_is_shown_and_released_only_if_unchanged() {
-    let (server, mutex) = (Server::start(), mutex("ADMIN"));
-    let locks = service(&server.url());
-    server.run(&["SETNX", "ADMIN:k42", "java one"]);
-    let first = holder(&locks, &mutex).await;
-    assert!(first.is_foreign());
-    assert_eq!((first.description(), first.pid(), first.lease_left()), ("java one", None, None));
+    for backend in redis_backends() {
+        let (locks, mutex) = (backend.client().await, mutex("ADMIN"));
+        let (server, key) = backend.locate("ADMIN:k42").unwrap();
+        server.run(&["SETNX", &key, "java one"]);
+        let first = holder(&locks, &mutex).await;
+        assert!(first.is_foreign());
+        assert_eq!(
+            (first.description(), first.pid(), first.lease_left()),
+            ("java one", None, None)
+        );
 
-    let mut set = redis::cmd("SETEX");
-    set.arg("ADMIN:k42")
-        .arg(3600)
-        .arg(b"\xac\xed\0 \n")
-        .exec(&mut server.connection().unwrap())
-        .unwrap();
-    assert!(!locks.force_release(&mutex, &first).await.unwrap());
-    let second = holder(&locks, &mutex).await;
-    assert!(second.lease_left().unwrap() > 50 * MINUTE);
+        let mut set = redis::cmd("SETEX");
+        set.arg(&key)
+            .arg(3600)
+            .arg(b"\xac\xed\0 \n")
+            .exec(&mut server.connection().unwrap())
+            .unwrap();
+        assert!(!locks.force_release(&mutex, &first).await.unwrap());
+        let second = holder(&locks, &mutex).await;
+        assert!(second.lease_left().unwrap() > 50 * MINUTE);
 
-    let waiter = pending(locks.lock(&mutex, PATIENCE)).await;
-    await_waiters(&locks, &mutex, 1).await;
-    assert!(locks.force_release(&mutex, &second).await.unwrap());
-    waiter.await.unwrap().unlock().await.unwrap();
+        let waiter = pending(locks.lock(&mutex, PATIENCE)).await;
+        await_waiters(&locks, &mutex, 1).await;
+        assert!(locks.force_release(&mutex, &second).await.unwrap());
+        waiter.await.unwrap().unlock().await.unwrap();
+    }
 }
 
 #[tokio::test]
 async fn a_key_that_is_not_a_string_is_never_deleted() {
-    let (server, mutex) = (Server::start(), mutex("ADMIN"));
-    let locks = service(&server.url());
-    server.run(&["HSET", "ADMIN:k42", "field", "value"]);
-    assert!(!locks.force_release(&mutex, &holder(&locks, &mutex).await).await.unwrap());
-    assert_eq!(server.lock_keys(), ["ADMIN:k42"]);
+    for backend in redis_backends() {
+        let (locks, mutex) = (backend.client().await, mutex("ADMIN"));
+        let (server, key) = backend.locate("ADMIN:k42").unwrap();
+        server.run(&["HSET", &key, "field", "value"]);
+        assert!(!locks.force_release(&mutex, &holder(&locks, &mutex).await).await.unwrap());
+        assert_eq!(server.call::<String>(&["HGET", &key, "field"]), "value");
+    }
 }
 
-#[tokio::test]
-async fn inspect_takes_exactly_one_key() {
+async fn inspect_takes_exactly_one_key(backend: &Backend) {
+    let locks = backend.client().await;
     for keys in [&[][..], &[""], &["a", "b"]] {
-        let result = LockService::in_memory()
-            .inspect(&MutexElement::many(LockType::new("ADMIN"), keys))
-            .await;
+        let result = locks.inspect(&MutexElement::many(LockType::new("ADMIN"), keys)).await;
         assert!(matches!(result, Err(LockError::InvalidKey { .. })), "{keys:?}");
     }
 }
