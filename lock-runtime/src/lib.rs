@@ -50,5 +50,5 @@ mod web;
 pub use api::support as __private;
 pub use api::{Lease, LockGuard, LockService, LockServiceBuilder, LockType, MutexElement};
 pub use lock_macros::business_lock;
-pub use model::{BusyReason, Holder, LockError, LockStatus};
+pub use model::{BusyReason, Holder, LockError, LockStatus, Mode as LockMode, Waiter};
 pub use store::redis::Credentials;

@@ -5,19 +5,22 @@ use std::time::Duration;
 
 use super::{LockService, MutexElement};
 use crate::model::{Holder, LockError, LockStatus};
-use crate::store::{Answer, Request, Step};
+use crate::store::{Answer, Request, Snapshot, Step};
 
 /// A holder this new may have passed its ticket to a successor that Redis does not name yet.
 const PASS_ON_LAG: Duration = Duration::from_millis(100);
 
 impl LockService {
-    /// Checks that Redis answers and lets this service run its scripts. It takes no lock. On
-    /// Cluster it reaches one primary.
+    /// Checks that Redis answers and lets this service run its scripts, and names any command
+    /// that its ACL lacks. It takes no lock. On Cluster it reaches one primary.
     pub async fn ping(&self) -> Result<(), LockError> {
-        self.inspect_key(self.0.probe.clone()).await.map(drop)
+        self.0.handle.ask(Request::single(self.0.probe.clone(), Step::Check)).await.map(drop)
     }
 
     /// Who holds a key and how many wait for it, in all processes. `mutex` must have one key.
+    ///
+    /// Hundreds of readers or permit holders are read a page at a time, so one that comes or goes
+    /// meanwhile may be listed or not.
     pub async fn inspect(&self, mutex: &MutexElement) -> Result<LockStatus, LockError> {
         self.inspect_key(self.only_key(mutex)?).await
     }
@@ -45,13 +48,19 @@ impl LockService {
     }
 
     pub(crate) async fn inspect_key(&self, key: Arc<str>) -> Result<LockStatus, LockError> {
-        let reply = self.0.handle.ask(Request::single(key.clone(), Step::Look)).await?;
-        let snapshot = reply.snapshot.unwrap_or_default();
-        Ok(LockStatus {
-            key: key.to_string(),
-            holders: snapshot.holders,
-            waiters: snapshot.waiters,
-        })
+        let look = async |step| {
+            let reply = self.0.handle.ask(Request::single(key.clone(), step)).await?;
+            Ok::<_, LockError>(*reply.snapshot.unwrap_or_default())
+        };
+        let Snapshot { mut holders, mut more_after, floor, waiters, queue, .. } =
+            look(Step::Look).await?;
+        // Holders that came after the first page could keep this going for ever.
+        while let Some(place) = more_after.filter(|place| *place < floor) {
+            let page = look(Step::LookAfter(place)).await?;
+            holders.extend(page.holders);
+            more_after = page.more_after;
+        }
+        Ok(LockStatus { key: key.to_string(), holders, waiters, queue })
     }
 
     fn only_key(&self, mutex: &MutexElement) -> Result<Arc<str>, LockError> {

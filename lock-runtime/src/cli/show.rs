@@ -24,7 +24,7 @@ pub async fn show(target: &Target, lock: Lock, format: Format) -> Result<Exit, F
     Ok(Exit::Done)
 }
 
-pub fn describe(LockStatus { key, holders, waiters }: &LockStatus) -> String {
+pub fn describe(LockStatus { key, holders, waiters, .. }: &LockStatus) -> String {
     let state = if holders.is_empty() { "free" } else { "held" };
     let mut text = format!("{} is {state}, with {waiters} waiting\n", Plain(key));
     for holder in holders {

@@ -68,6 +68,11 @@ impl Holder {
         &self.0.desc
     }
 
+    /// Who may hold beside it. A foreign holder is exclusive.
+    pub fn mode(&self) -> Mode {
+        self.0.mode
+    }
+
     /// The name of the holder's machine.
     pub fn host(&self) -> Option<&str> {
         self.0.process.as_ref().map(|(host, _)| &**host)
@@ -104,6 +109,50 @@ impl fmt::Display for Holder {
     }
 }
 
+/// A place in a key's queue, at the moment it was looked at.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Waiter {
+    pub(crate) mode: Mode,
+    pub(crate) desc: Text,
+    pub(crate) host: Arc<str>,
+    pub(crate) pid: u32,
+    pub(crate) waited_for: Duration,
+    pub(crate) callers: usize,
+}
+
+impl Waiter {
+    /// The waiter's `desc`.
+    pub fn description(&self) -> &str {
+        &self.desc
+    }
+
+    /// How it wants to hold the key.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// The name of the waiter's machine.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// The waiter's process id.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// How long it had waited.
+    pub fn waited_for(&self) -> Duration {
+        self.waited_for
+    }
+
+    /// How many callers it stands for: itself, and those of its service that are behind it and
+    /// have no place of their own yet.
+    pub fn callers(&self) -> usize {
+        self.callers
+    }
+}
+
 /// What [`LockService::inspect`](crate::LockService::inspect) found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -114,4 +163,7 @@ pub struct LockStatus {
     pub holders: Vec<Holder>,
     /// Waiting callers in all processes. It trails the truth by about 50 ms.
     pub waiters: usize,
+    /// Who waits, in order: the first 256 places. A service has a place only for the callers that
+    /// could be next, and [counts](Waiter::callers) its others there.
+    pub queue: Vec<Waiter>,
 }

@@ -8,9 +8,9 @@ mod text;
 mod time;
 
 pub use error::{BusyReason, LockError};
-pub use holder::{Holder, LockStatus};
+pub use holder::{Holder, LockStatus, Waiter};
 pub(crate) use holder::{HolderFacts, Identity, Owner, TicketNumber};
-pub(crate) use mode::Mode;
+pub use mode::Mode;
 pub(crate) use terms::Terms;
 pub(crate) use text::{Plain, Text};
 pub(crate) use time::Time;

@@ -2,20 +2,24 @@ use std::fmt;
 
 /// Who may hold a key beside whom.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mode {
+#[non_exhaustive]
+pub enum Mode {
+    /// One holder.
     Exclusive,
+    /// Any number of readers.
     Shared,
+    /// At most this many holders.
     Permits(u32),
 }
 
 impl Mode {
     /// Whether holders of these two modes can ever overlap.
-    pub fn mixes_with(self, other: Self) -> bool {
+    pub(crate) fn mixes_with(self, other: Self) -> bool {
         matches!((self, other), (Self::Shared, Self::Shared) | (Self::Permits(_), Self::Permits(_)))
     }
 
     /// The most holders that a newcomer in this mode may be one of.
-    pub fn capacity(self) -> usize {
+    pub(crate) fn capacity(self) -> usize {
         match self {
             Self::Exclusive => 1,
             Self::Shared => usize::MAX,
@@ -23,12 +27,12 @@ impl Mode {
         }
     }
 
-    pub fn fits_beside(self, holders: impl Iterator<Item = Self>) -> bool {
+    pub(crate) fn fits_beside(self, holders: impl Iterator<Item = Self>) -> bool {
         holders.zip(1..).all(|(holder, count)| self.mixes_with(holder) && count < self.capacity())
     }
 
     /// Whether a hold in this mode is at least as strong as `nested` needs.
-    pub fn covers(self, nested: Self) -> bool {
+    pub(crate) fn covers(self, nested: Self) -> bool {
         self == Self::Exclusive || self.mixes_with(nested) && self.capacity() <= nested.capacity()
     }
 }

@@ -16,6 +16,8 @@
 //! 8. **A store runs none of the user's code** on the service's thread, which includes logging.
 //!    It logs, and starts its tasks, through its [`Host`].
 
+#[cfg(test)]
+mod conformance;
 mod host;
 pub(crate) mod memory;
 mod protocol;

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::model::{Holder, LockError, Mode, Text, TicketNumber};
+use crate::model::{Holder, LockError, Mode, Text, TicketNumber, Waiter};
 
 /// How long a queue entry outlives its last [`Step::Acquire`]. A lease that is handed to the
 /// entry ends then too, so any number of dead waiters cost this much once. Part of format 1.
 pub(crate) const QUEUE_LIFE: Duration = Duration::from_secs(2);
+
+/// How many queue entries [`Step::Look`] shows.
+pub(crate) const QUEUE_SHOWN: usize = 256;
 
 slotmap::new_key_type! {
     /// Where in the core a reply belongs.
@@ -59,8 +62,12 @@ pub(crate) enum Step {
         min_hold_left: Duration,
     },
     Evict(Holder),
-    /// Asks for every holder in the [`Snapshot`].
+    /// Asks for the holders and the queue in the [`Snapshot`].
     Look,
+    /// Asks for the holders that come after [`Snapshot::more_after`].
+    LookAfter(Token),
+    /// Fails unless this client may do all that the store needs. It goes alone, on an unused key.
+    Check,
 }
 
 impl Step {
@@ -69,7 +76,7 @@ impl Step {
             Self::Acquire { ticket, .. }
             | Self::Renew { ticket, .. }
             | Self::Release { ticket, .. } => Some(ticket),
-            Self::Evict(_) | Self::Look => None,
+            _ => None,
         }
     }
 }
@@ -103,15 +110,20 @@ pub(crate) struct Snapshot {
     /// Every later grant has a greater token, and no earlier one has.
     pub floor: Token,
     /// How long the first waiter of another client has waited; zero if there is none. `None` if
-    /// the store could not see the queue.
+    /// the store could not see the queue. In a long queue it may be too long, but never too short.
     pub rival_wait: Option<Duration>,
-    /// When the first lease runs out, if any does.
+    /// When a blocked step should ask again: as the first lease runs out, if any does. A store may
+    /// keep that from a step that is far back in the queue, and says zero if it has work left.
     pub next_expiry: Option<Duration>,
     /// When the last lease runs out; `Duration::MAX` if it never does.
     pub last_expiry: Duration,
     pub waiters: usize,
-    /// The first holder, if a step was blocked; all of them after [`Step::Look`].
+    /// The first holder, if a step was blocked; after a look, a page of them in order of grant.
     pub holders: Vec<Holder>,
+    /// Where the page ends, if there may be more. Holders granted later come after the `floor`.
+    pub more_after: Option<Token>,
+    /// After [`Step::Look`], the first [`QUEUE_SHOWN`] entries.
+    pub queue: Vec<Waiter>,
 }
 
 /// What a store tells a client unasked. It may be lost, late or repeated.

@@ -5,7 +5,8 @@ use crate::support::*;
 
 /// What the manual says that a service needs.
 const LEAST_RIGHTS: &str = "+hello +ping +select +subscribe +eval +evalsha +time +mget +set +pttl \
-                            +pexpire +del +publish ~shop:* &shop:~bl:wake:*";
+                            +pexpire +del +unlink +zadd +zrem +zrank +zrange +zscore +zcount \
+                            +publish ~shop:* &shop:~bl:wake:*";
 
 #[track_caller]
 fn check(url: &str, status: i32, name: &str) -> Value {
@@ -69,8 +70,18 @@ fn the_least_rights_pass_without_info_or_config() {
 
 #[test]
 fn each_missing_right_is_found_and_the_printed_fix_works() {
-    let for_locks =
-        ["-eval", "-evalsha", "-time", "-mget", "-set", "-pttl", "-pexpire", "-del", "resetkeys"];
+    let for_locks = [
+        "-eval",
+        "-evalsha",
+        "-time",
+        "-mget",
+        "-set",
+        "-pttl",
+        "-pexpire",
+        "-del",
+        "-zadd",
+        "resetkeys",
+    ];
     let for_waking = ["-subscribe", "-publish", "resetchannels"];
     for (rules, name, status) in [(&for_locks[..], "acl", 1), (&for_waking, "pubsub", 0)] {
         for rule in rules {

@@ -1,6 +1,7 @@
 //! The ways in which Redis locks are known to fail, each provoked on a real server.
 
 mod cancellation;
+mod crowds;
 mod fail_open;
 mod foreign;
 mod network;

@@ -1,4 +1,4 @@
-//! Format 1, to the letter. Processes of different releases meet in Redis, so a later release
+//! Formats 1 and 2, to the letter. Processes of different releases meet in Redis, so a later release
 //! must still pass these tests as they stand.
 
 use std::time::Duration;
@@ -82,4 +82,69 @@ async fn a_later_format_is_respected_as_a_holder() {
     let rig = Rig::start().await;
     rig.server.run(&["SET", "T:a", "bl2 whatever it will be"]);
     assert_error!(rig.locks.lock(&key("a").shared(), NOW).await, Busy);
+}
+
+/// The members of a sorted set, with their scores.
+fn members(rig: &Rig, name: &str) -> Vec<(String, f64)> {
+    rig.server.call(&["ZRANGE", name, "0", "-1", "WITHSCORES"])
+}
+
+#[tokio::test]
+async fn what_a_crowd_writes() {
+    let rig = Rig::start().await;
+    let (mut readers, mut waiters) = (Vec::new(), Vec::new());
+    for _ in 0..17 {
+        assert_ne!(rig.server.call::<String>(&["TYPE", "T:a"]), "zset");
+        readers.push(rig.locks.lock(&key("a").shared().desc("reader"), NOW).await.unwrap());
+    }
+    for _ in 0..9 {
+        waiters.push(enqueue(&crate::connect(&rig.server.url()).await, &key("a").desc("w")).await);
+    }
+    let mut names = rig.server.call::<Vec<String>>(&["KEYS", "*"]);
+    names.sort();
+    assert_eq!(names, ["T:a", "~bl:back:T:a", "~bl:fence", "~bl:queue:T:a"]);
+    assert_eq!(rig.server.call::<String>(&["GET", "~bl:queue:T:a"]).lines().count(), 8);
+    assert!((1..=2000).contains(&rig.server.call::<i64>(&["PTTL", "~bl:back:T:a"])));
+
+    let group = members(&rig, "T:a");
+    assert_eq!((group.len(), &group[17]), (17 * 3 + 1, &("~bl2".into(), 0.0)));
+    let [.., (owner, place), (line, line_place)] = &group[..] else { panic!() };
+    let [first, "bl1", _since, ends, "s", again, _pid, _host, "reader"] =
+        line.split(' ').collect::<Vec<_>>()[..]
+    else {
+        panic!("{line}")
+    };
+    assert_eq!((first, again, place), (&**owner, &**owner, line_place));
+    assert_eq!(*place as i64, readers[16].fence() / 1024);
+    assert_eq!(owner.split_once('.').map(|(client, n)| (client.len(), n.len())), Some((16, 19)));
+    assert!(group.contains(&(format!("@{owner}"), -ends.parse::<f64>().unwrap())));
+
+    let back = members(&rig, "~bl:back:T:a");
+    let [(expiry, minus_ends), marker, (owner, place), (line, line_place)] = &back[..] else {
+        panic!("{back:?}")
+    };
+    assert_eq!((expiry, marker, place), (&format!("@{owner}"), &("~bl2".into(), 1.0), line_place));
+    let start = format!("{owner} {place} {} x 30000 1 {owner} ", -minus_ends);
+    assert!(line.starts_with(&start) && line.ends_with(" w"), "{line}");
+}
+
+#[tokio::test]
+async fn what_is_read_of_a_crowd() {
+    let rig = Rig::start().await;
+    let write_roster = |name, total, owner: &str, line: String| {
+        let (ends, place) = (format!("-{FAR}"), "1700000000000000");
+        let (expiry, line) = (format!("@{owner}"), format!("{owner} {line}"));
+        rig.server.run(&["ZADD", name, &ends, &expiry, total, "~bl2", place, owner, place, &line]);
+    };
+    let [reader, writer] = ["aa", "bb"].map(|id| format!("00000000000000{id}.1000000000000000007"));
+    write_roster("T:a", "0", &reader, format!("bl1 1700000000000000 {FAR} s {reader} 41 h reader"));
+    rig.locks.lock(&key("a").shared(), NOW).await.unwrap().unlock().await.unwrap();
+
+    let entry = format!("1700000000000000 {FAR} x 30000 3 {writer} 42 h writer");
+    write_roster("~bl:back:T:a", "3", &writer, entry);
+    let status = rig.locks.inspect(&key("a")).await.unwrap();
+    assert_eq!((status.holders[0].description(), status.holders.len()), ("reader", 1));
+    assert_eq!((status.queue[0].description(), status.waiters), ("writer", 3));
+    assert!(rig.locks.force_release(&key("a"), &status.holders[0]).await.unwrap());
+    assert_error!(rig.locks.lock(&key("a"), NOW).await, Busy, "writer");
 }

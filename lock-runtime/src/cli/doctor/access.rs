@@ -8,7 +8,8 @@ use super::finding::{Finding, Verdict};
 use crate::cli::target::{Target, escape_glob, reason};
 use crate::{Holder, LockError, LockType, MutexElement};
 
-const COMMANDS: &str = "+hello +ping +select +eval +evalsha +time +mget +set +pttl +pexpire +del";
+const COMMANDS: &str = "+hello +ping +select +eval +evalsha +time +mget +set +pttl +pexpire +del \
+                        +unlink +zadd +zrem +zrank +zrange +zscore +zcount";
 
 /// Enough keys that even a primary with few slots is likely to serve one.
 const PROBE_CANDIDATES: u32 = 1000;
@@ -65,6 +66,7 @@ async fn probe_on(target: &Target, primary: &mut MultiplexedConnection) -> Optio
 
 /// Returns who holds the lock afterwards: an unlock succeeds even if Redis refuses it.
 async fn take_and_release(target: &Target, mutex: &MutexElement) -> Result<Vec<Holder>, LockError> {
+    target.service.ping().await?;
     let guard = target.service.lock(mutex, Duration::ZERO).await?;
     let renewed = guard.verify().await;
     renewed.and(guard.unlock().await)?;

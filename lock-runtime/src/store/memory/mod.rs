@@ -1,5 +1,7 @@
 //! The store of `LockService::in_memory`.
 
+mod record;
+mod settlement;
 mod table;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,7 +23,7 @@ impl MemoryStore {
         Self { table: Mutex::default(), identity, unavailable: AtomicBool::new(false) }
     }
 
-    #[cfg(feature = "test-util")]
+    #[cfg(any(test, feature = "test-util"))]
     pub fn set_unavailable(&self, unavailable: bool) {
         self.unavailable.store(unavailable, Ordering::Relaxed);
     }

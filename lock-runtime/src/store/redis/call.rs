@@ -1,38 +1,17 @@
 //! Requests as script calls, and the scripts' replies as [`Reply`]s.
 
-use std::sync::LazyLock;
+mod script;
+
 use std::time::Duration;
 
 use redis::{Cmd, Value};
 use smallvec::smallvec;
 
+pub(super) use self::script::{SCRIPT_COMMANDS, Script};
 use super::format::{self, Signature, millis};
 use super::layout::Layout;
 use crate::model::{Identity, Mode, TicketNumber};
 use crate::store::{Answer, Reply, Request, Snapshot, Step, Token};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Script {
-    Quick,
-    Settle,
-}
-
-impl Script {
-    pub fn source(self) -> &'static str {
-        match self {
-            Self::Quick => include_str!("quick.lua"),
-            Self::Settle => include_str!("settle.lua"),
-        }
-    }
-
-    pub fn sha(self) -> &'static str {
-        static SHAS: LazyLock<[String; 2]> = LazyLock::new(|| {
-            [Script::Quick, Script::Settle]
-                .map(|script| sha1_smol::Sha1::from(script.source()).digest().to_string())
-        });
-        &SHAS[self as usize]
-    }
-}
 
 /// What `quick.lua` can do for a request, in the order that it takes them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,7 +33,7 @@ impl QuickStep {
     }
 }
 
-/// Which of a lock's keys `settle.lua` is given.
+/// Which of a lock's keys the settle script is given.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reach {
     Whole,
@@ -96,13 +75,20 @@ impl Encoder {
         format!("{}{}", self.channel_prefix, self.signature.client)
     }
 
-    /// Appends the keys and arguments of `settle.lua` to `cmd`.
+    /// Appends the keys and arguments of the script that [`Script::of`] gives for `request`.
     pub fn settle(&self, request: &Request, reach: Reach, cmd: &mut Cmd) {
-        cmd.arg(if reach == Reach::Whole { 3 } else { 1 }).arg(&*request.key);
+        if Script::of(request) == Script::Check {
+            cmd.arg(1).arg(&*request.key).arg(&SCRIPT_COMMANDS);
+            return;
+        }
+        let side_keys: &[_] = match reach {
+            Reach::Whole => &[Layout::queue, Layout::counter, Layout::back, Layout::absent],
+            Reach::LockOnly => &[],
+        };
+        cmd.arg(1 + side_keys.len()).arg(&*request.key);
         let mut args = Args { cmd, buffer: Vec::with_capacity(128) };
-        if reach == Reach::Whole {
-            args.add(|name| self.layout.queue(&request.key, name));
-            args.add(|name| self.layout.counter(&request.key, name));
+        for name_of in side_keys {
+            args.add(|name| name_of(&self.layout, &request.key, name));
         }
         args.cmd.arg(&self.channel_prefix).arg(&self.signature.client).arg(&self.signature.process);
         for step in &request.steps {
@@ -194,7 +180,7 @@ impl QuickReply {
         Some(Self { token: format::read_token(int(token)?), left })
     }
 
-    /// `None` if the request at `index` needs `settle.lua`.
+    /// `None` if the request at `index` needs the settle script.
     pub fn reply(&self, index: usize, request: &Request) -> Option<Reply> {
         self.left.binary_search(&(index as i64 + 1)).err()?;
         let answer = match QuickStep::of(request)? {
@@ -205,19 +191,28 @@ impl QuickReply {
     }
 }
 
+fn bytes(value: &Value) -> Option<&[u8]> {
+    match value {
+        Value::BulkString(bytes) => Some(bytes),
+        _ => None,
+    }
+}
+
+/// Reads the reply of the script that [`Script::of`] gives for `request`.
 pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Reply> {
-    let [floor, rival_wait, next_expiry, last_expiry, waiters, now, foreign, shown, answers @ ..] =
+    if Script::of(request) == Script::Check {
+        return int(value).map(|_| Reply { answers: smallvec![Answer::Done], snapshot: None });
+    }
+    let [floor, rival_wait, next_expiry, last_expiry, waiters, now, foreign, shown, rest @ ..] =
         value.as_sequence()?
     else {
         return None;
     };
+    let (answers, look) = rest.split_at_checked(request.steps.len())?;
     // A negative time is one that never comes.
     let expiry = |value| Some(u64::try_from(int(value)?).ok().map(Duration::from_millis));
     let (now, last_expiry) = (u64::try_from(int(now)?).ok()?, expiry(last_expiry)?);
-    let shown = match shown {
-        Value::BulkString(bytes) => Some(&bytes[..]),
-        _ => None,
-    };
+    let shown = bytes(shown);
     let holders = if int(foreign)? == 1 {
         vec![format::foreign_holder(&request.key, shown, last_expiry)]
     } else {
@@ -226,6 +221,15 @@ pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Repl
             |line| format::read_holder(&request.key, line, now, last_expiry.unwrap_or_default());
         lines.split('\n').filter_map(read).collect()
     };
+    let (more_after, queue) = match look {
+        [] => (None, Vec::new()),
+        [Value::Array(look)] => {
+            let [more_after, lines] = &look[..] else { return None };
+            let lines = String::from_utf8_lossy(bytes(lines)?);
+            (format::read_token(int(more_after)?), format::read_queue(&lines, now))
+        }
+        _ => return None,
+    };
     let snapshot = Snapshot {
         floor: Token(int(floor)?),
         rival_wait: u64::try_from(int(rival_wait)?).ok().map(Duration::from_micros),
@@ -233,6 +237,8 @@ pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Repl
         last_expiry: last_expiry.unwrap_or(Duration::MAX),
         waiters: int(waiters)?.try_into().ok()?,
         holders,
+        more_after,
+        queue,
     };
     let answer = |value| match int(value)? {
         0 => Some(Answer::Done),
@@ -241,9 +247,8 @@ pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Repl
         -3 => Some(Answer::Later),
         token => format::read_token(token).map(Answer::Granted),
     };
-    let reply = Reply {
+    Some(Reply {
         answers: answers.iter().map(answer).collect::<Option<_>>()?,
         snapshot: Some(Box::new(snapshot)),
-    };
-    (reply.answers.len() == request.steps.len()).then_some(reply)
+    })
 }

@@ -1,126 +1,104 @@
 //! Holds the memory store and the Lua scripts to the same answers on random requests, so that
 //! what the simulation shows of one is true of the other.
 
+mod crowds;
+mod mixed;
+mod rig;
+mod timing;
+
 use std::mem::discriminant;
 use std::time::Duration;
 
 use fastrand::Rng;
 use lock_harness::Server;
-use redis::Value;
 
-use super::call::{Encoder, QuickReply, QuickStep, Reach, Script, read_settle_reply};
-use super::format::read_push;
-use super::layout::Layout;
-use crate::model::{Holder, Identity, Mode, Text, TicketNumber, Time};
+use self::rig::{KEY, Rig, encoder, identity};
+use super::call::{QuickReply, QuickStep, Reach, Script};
+use crate::model::{Holder, Mode, Text, TicketNumber};
 use crate::store::memory::Table;
-use crate::store::{Answer, Push, Reply, Request, Step};
-
-/// Runs before each script, to give it the test's clock and to collect what it publishes.
-const FAKE_CLOCK: &str = r#"
-local real = redis
-local clock = tonumber(real.call('GET', 'clock'))
-local ends = real.call('HGETALL', 'ends')
-for i = 1, #ends, 2 do
-  if tonumber(ends[i + 1]) <= clock then real.call('DEL', ends[i]); real.call('HDEL', 'ends', ends[i]) end
-end
-local function call(command, ...)
-  local args = { ... }
-  local function expire(span) real.call('HSET', 'ends', args[1], string.format('%.0f', clock + span)) end
-  if command == 'TIME' then return { tostring(math.floor(clock / 1000)), tostring(clock % 1000 * 1000) } end
-  if command == 'PUBLISH' then return real.call('RPUSH', 'published', args[1], args[2]) end
-  if command == 'PEXPIRE' then return expire(args[2]) end
-  if command == 'PTTL' then
-    return real.call('EXISTS', args[1]) == 0 and -2 or real.call('HGET', 'ends', args[1]) - clock
-  end
-  if command == 'SET' and args[#args - 1] == 'PX' then
-    local done = real.call('SET', unpack(args, 1, #args - 2))
-    if done then expire(args[#args]) end
-    return done
-  end
-  return real.call(command, ...)
-end
-local redis = { call = call, pcall = call }
-"#;
+use crate::store::{Answer, News, Push, Reply, Request, Step};
 
 struct Pair {
-    connection: redis::Connection,
+    redis: Rig,
     memory: Table,
-    millis: u64,
+    seed: u64,
     /// Holders that replies have shown, to evict one of.
     seen: Vec<Holder>,
 }
 
+/// What the requests of a run are made from.
+struct Mix {
+    clients: u64,
+    tickets: u64,
+    steps: &'static [u64],
+    pauses: &'static [u64],
+    modes: &'static [Mode],
+}
+
+/// What a run came across, to show that it compared what it was meant to.
+#[derive(Debug, Default)]
+struct Tally {
+    grants: usize,
+    later: usize,
+    foreign: usize,
+    large_groups: usize,
+    long_queues: usize,
+}
+
 impl Pair {
-    fn fresh(server: &Server) -> Self {
-        server.run(&["FLUSHALL"]);
-        let (connection, memory) = (server.connection().unwrap(), Table::default());
-        Self { connection, memory, millis: 1_700_000_000_000, seen: Vec::new() }
+    fn fresh(server: &Server, seed: u64) -> Self {
+        Self { redis: Rig::fresh(server), memory: Table::default(), seed, seen: Vec::new() }
     }
 
-    fn now(&self) -> Time {
-        Time::ZERO + Duration::from_millis(self.millis)
-    }
-
-    fn eval(&mut self, script: Script, encode: impl FnOnce(&mut redis::Cmd)) -> Value {
-        redis::cmd("SET").arg("clock").arg(self.millis).exec(&mut self.connection).unwrap();
-        let mut cmd = redis::cmd("EVAL");
-        encode(cmd.arg([FAKE_CLOCK, script.source()].concat()));
-        cmd.query(&mut self.connection).unwrap()
-    }
-
-    fn ask_redis(&mut self, encoder: &Encoder, request: &Request) -> (Reply, Vec<(u64, Push)>) {
-        let quick = QuickStep::of(request).and_then(|_| {
-            let value = self.eval(Script::Quick, |cmd| encoder.quick([request].into_iter(), cmd));
-            QuickReply::read(&value).unwrap().reply(0, request)
-        });
-        let reply = quick.unwrap_or_else(|| {
-            let value = self.eval(Script::Settle, |cmd| encoder.settle(request, Reach::Whole, cmd));
-            read_settle_reply(&value, request).unwrap()
-        });
-        let mut take = redis::pipe();
-        take.lrange("published", 0, -1).del("published").ignore();
-        let (published,): (Vec<(String, Vec<u8>)>,) = take.query(&mut self.connection).unwrap();
-        let read = |(channel, message): (String, Vec<u8>)| {
-            (
-                u64::from_str_radix(channel.strip_prefix("~bl:wake:").unwrap(), 16).unwrap(),
-                read_push(&message).unwrap(),
-            )
-        };
-        (reply, published.into_iter().map(read).collect())
-    }
-
-    /// Returns how many grants there were.
-    fn compare(&mut self, identity: &Identity, request: &Request, seed: u64) -> usize {
-        let encoder = Encoder::new(Layout::new("", false).unwrap(), identity);
-        let mut pushes = Vec::new();
-        let mut expected = self.memory.apply(self.now(), identity, request, &mut pushes);
-        let (reply, published) = self.ask_redis(&encoder, request);
+    fn compare(&mut self, client: u64, request: &Request, reach: Reach, tally: &mut Tally) {
+        let apply = if reach == Reach::Whole { Table::apply } else { Table::apply_without_queue };
+        let (now, mut pushes) = (self.redis.now(), Vec::new());
+        let mut expected = apply(&mut self.memory, now, &identity(client), request, &mut pushes);
+        let reply = self.redis.ask_with(Script::Settle.source(), client, request, reach);
+        let (published, [large_group, long_queue]) = (self.redis.pushes(), self.redis.rosters());
+        if long_queue {
+            allow_for_a_bounded_look(&mut expected, &mut pushes, &reply, &published);
+        }
         match &reply.snapshot {
-            Some(snapshot) => self.seen.extend(snapshot.holders.iter().cloned()),
+            Some(snapshot) => self.seen.extend(snapshot.holders.first().cloned()),
             None => expected.snapshot = None,
         }
-        assert_eq!((&reply, &published), (&expected, &pushes), "seed {seed}: {request:?}");
-        pushes.len()
-            + reply.answers.iter().filter(|answer| matches!(answer, Answer::Granted(_))).count()
+        assert_eq!((&reply, &published), (&expected, &pushes), "seed {}: {request:?}", self.seed);
+
+        let answered = |wanted: fn(&&Answer) -> bool| reply.answers.iter().filter(wanted).count();
+        tally.grants += pushes.len() + answered(|answer| matches!(answer, Answer::Granted(_)));
+        tally.later += answered(|answer| **answer == Answer::Later);
+        tally.foreign += usize::from(self.seen.last().is_some_and(Holder::is_foreign));
+        tally.large_groups += usize::from(large_group);
+        tally.long_queues += usize::from(long_queue);
     }
 
     /// Returns how many requests `quick.lua` did in its one call.
-    fn compare_batch(&mut self, identity: &Identity, batch: &[Request], seed: u64) -> usize {
-        let encoder = Encoder::new(Layout::new("", false).unwrap(), identity);
-        let value = self.eval(Script::Quick, |cmd| encoder.quick(batch.iter(), cmd));
+    fn compare_batch(&mut self, client: u64, batch: &[Request]) -> usize {
+        let encode = |cmd: &mut _| encoder(client).quick(batch.iter(), cmd);
+        let value = self.redis.eval(Script::Quick.source(), encode);
         let (quick, mut done) = (QuickReply::read(&value).unwrap(), 0);
         for (index, request) in batch.iter().enumerate() {
             let reply = quick.reply(index, request).inspect(|_| done += 1);
-            let reply = reply.unwrap_or_else(|| self.ask_redis(&encoder, request).0);
-            let expected = self.memory.apply(self.now(), identity, request, &mut Vec::new());
+            let reply = reply.unwrap_or_else(|| self.redis.ask(client, request));
+            let now = self.redis.now();
+            let expected = self.memory.apply(now, &identity(client), request, &mut Vec::new());
             // The takes of a batch share a token, so the tokens differ.
             let kind = |reply: &Reply| discriminant(&reply.answers[0]);
-            assert_eq!(kind(&reply), kind(&expected), "seed {seed}: {request:?}");
+            assert_eq!(kind(&reply), kind(&expected), "seed {}: {request:?}", self.seed);
         }
         done
     }
 
-    fn random_step(&mut self, rng: &mut Rng, ticket: u64) -> Step {
+    fn write_foreign(&mut self) {
+        let (now, value) = (self.redis.now(), "a Java job");
+        self.memory.write_foreign(now, &KEY.into(), value, now + Duration::from_millis(700));
+        self.redis.eval("redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', '700')", |cmd| {
+            cmd.arg(1).arg(KEY).arg(value);
+        });
+    }
+
+    fn random_step(&mut self, rng: &mut Rng, ticket: u64, mix: &Mix) -> Step {
         let ticket = TicketNumber(ticket);
         let span = |rng: &mut Rng| {
             Duration::from_millis(rng.choice([1, 100, 700, 3000, 100_000_000]).unwrap())
@@ -131,15 +109,7 @@ impl Pair {
         match rng.u32(..12) {
             0..=5 => Step::Acquire {
                 ticket,
-                mode: rng
-                    .choice([
-                        Mode::Exclusive,
-                        Mode::Exclusive,
-                        Mode::Shared,
-                        Mode::Permits(1),
-                        Mode::Permits(3),
-                    ])
-                    .unwrap(),
+                mode: *rng.choice(mix.modes).unwrap(),
                 lease: span(rng),
                 age: Duration::from_micros(rng.choice([0, 0, 1500, 900_000]).unwrap()),
                 waiters: rng.usize(..3),
@@ -155,26 +125,84 @@ impl Pair {
     }
 }
 
-#[test]
-fn the_memory_store_answers_as_the_scripts_do() {
-    let server = Server::start();
-    let mut grants = 0;
-    for seed in 0..40 {
-        let (mut pair, mut rng) = (Pair::fresh(&server), Rng::with_seed(seed));
-        for _ in 0..100 {
-            pair.millis += rng.choice([1, 1, 1, 50, 99, 600, 2000]).unwrap();
-            let identity = Identity { client: rng.u64(1..=3), host: "host".into(), pid: 7 };
-            // A request has at most one step for each ticket.
-            let first = rng.u64(1..=2);
-            let tickets = first..=first + rng.choice([0, 0, 1, 2]).unwrap();
-            let steps = tickets.map(|ticket| pair.random_step(&mut rng, ticket)).collect();
-            let request = Request { key: "T:a key".into(), steps, contended: rng.bool() };
-            grants += pair.compare(&identity, &request, seed);
-            pair.millis += 1;
-            pair.compare(&identity, &Request::single(request.key, Step::Look), seed);
+/// With a long queue the scripts may overstate a rival's wait, and keep the expiry to themselves.
+fn allow_for_a_bounded_look(
+    expected: &mut Reply,
+    pushes: &mut [(u64, Push)],
+    reply: &Reply,
+    published: &[(u64, Push)],
+) {
+    if let (Some(expected), Some(seen)) = (&mut expected.snapshot, &reply.snapshot) {
+        expected.rival_wait = expected.rival_wait.max(seen.rival_wait);
+        if seen.next_expiry.is_none() && reply.answers.contains(&Answer::Blocked) {
+            expected.next_expiry = None;
         }
     }
-    assert!(grants > 500, "only {grants} grants were compared");
+    for ((_, expected), (_, seen)) in pushes.iter_mut().zip(published) {
+        if let (News::Offer(expected), News::Offer(seen)) = (&mut expected.news, seen.news) {
+            expected.lead = expected.lead.min(seen.lead);
+        }
+    }
+}
+
+fn compare_runs(seeds: u64, mix: &Mix) -> Tally {
+    let (server, mut tally) = (Server::start(), Tally::default());
+    for seed in 0..seeds {
+        let (mut pair, mut rng) = (Pair::fresh(&server, seed), Rng::with_seed(seed));
+        for _ in 0..100 {
+            pair.redis.millis += rng.choice(mix.pauses).unwrap();
+            if rng.u32(..10) == 0 {
+                pair.write_foreign();
+            }
+            // A request has at most one step for each ticket.
+            let (client, first) = (rng.u64(1..=mix.clients), rng.u64(1..=mix.tickets));
+            let tickets = first..first + rng.choice(mix.steps).unwrap();
+            let steps = tickets.map(|ticket| pair.random_step(&mut rng, ticket, mix)).collect();
+            let request = Request { key: KEY.into(), steps, contended: rng.bool() };
+            let reach = if rng.u32(..8) == 0 { Reach::LockOnly } else { Reach::Whole };
+            pair.compare(client, &request, reach, &mut tally);
+            pair.redis.millis += 1;
+            pair.compare(client, &rig::request([Step::Look]), Reach::Whole, &mut tally);
+        }
+    }
+    tally
+}
+
+const EVERY_MODE: &[Mode] =
+    &[Mode::Exclusive, Mode::Exclusive, Mode::Shared, Mode::Permits(1), Mode::Permits(3)];
+const CROWD: Mix = Mix {
+    clients: 4,
+    tickets: 10,
+    steps: &[1, 1, 5, 20],
+    pauses: &[1, 1, 1, 1, 1, 20, 50, 99, 99, 600],
+    modes: EVERY_MODE,
+};
+
+#[test]
+fn the_memory_store_answers_as_the_scripts_do() {
+    let pauses = &[1, 1, 1, 50, 99, 600, 2000];
+    let tally =
+        compare_runs(30, &Mix { clients: 3, tickets: 2, steps: &[1, 1, 2, 3], pauses, ..CROWD });
+    assert!(tally.grants > 500 && tally.later > 20 && tally.foreign > 100, "{tally:?}");
+}
+
+#[test]
+fn so_it_does_with_a_long_queue() {
+    let tally = compare_runs(10, &CROWD);
+    assert!(tally.long_queues > 1000 && tally.grants > 100, "{tally:?}");
+}
+
+#[test]
+fn so_it_does_with_a_large_group() {
+    const MOSTLY_READERS: [Mode; 60] = {
+        let mut modes = [Mode::Shared; 60];
+        modes[0] = Mode::Exclusive;
+        modes
+    };
+    for modes in [&[Mode::Shared][..], &MOSTLY_READERS, &[Mode::Permits(18), Mode::Permits(22)]] {
+        let tally = compare_runs(6, &Mix { modes, ..CROWD });
+        assert!(tally.large_groups > 100, "{tally:?}");
+    }
 }
 
 #[test]
@@ -182,11 +210,10 @@ fn each_lock_of_a_batch_keeps_its_own_ticket_lease_and_description() {
     let server = Server::start();
     let mut batched = 0;
     for seed in 0..5 {
-        let (mut pair, mut rng) = (Pair::fresh(&server), Rng::with_seed(seed));
+        let (mut pair, mut rng) = (Pair::fresh(&server, seed), Rng::with_seed(seed));
         for _ in 0..20 {
-            let identity = Identity { client: rng.u64(1..=2), host: "host".into(), pid: 7 };
+            let client = rng.u64(1..=2);
             let request = |key| {
-                // One number is the start of the other.
                 let ticket = TicketNumber(rng.choice([1, 1, 12]).unwrap());
                 let lease = Duration::from_millis(rng.choice([100, 700, 700]).unwrap());
                 let desc = Text::Static(rng.choice(["", "", "other"]).unwrap());
@@ -200,11 +227,12 @@ fn each_lock_of_a_batch_keeps_its_own_ticket_lease_and_description() {
             };
             let mut batch: Vec<_> = (0..24).map(request).collect();
             batch.sort_by_key(QuickStep::of);
-            pair.millis += rng.choice([1, 1, 50, 99]).unwrap();
-            batched += pair.compare_batch(&identity, &batch, seed);
-            pair.millis += 1;
+            pair.redis.millis += rng.choice([1, 1, 50, 99]).unwrap();
+            batched += pair.compare_batch(client, &batch);
+            pair.redis.millis += 1;
             for Request { key, .. } in batch {
-                pair.compare(&identity, &Request::single(key, Step::Look), seed);
+                let look = Request::single(key, Step::Look);
+                pair.compare(client, &look, Reach::Whole, &mut Tally::default());
             }
         }
     }

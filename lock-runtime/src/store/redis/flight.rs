@@ -65,7 +65,7 @@ pub(super) struct Session {
     pub subscribed: bool,
     pub stall: Arc<Stall>,
     /// For each script, whether the server is thought to have it.
-    pub cached: [AtomicBool; 2],
+    pub cached: [AtomicBool; Script::COUNT],
     /// Tells the link that this connection is of no more use.
     pub broken: mpsc::UnboundedSender<Fault>,
 }
@@ -83,7 +83,7 @@ struct Round {
 
 impl Round {
     fn settle(&mut self, job: Job) {
-        self.again.push(Call { script: Script::Settle, jobs: vec![job] });
+        self.again.push(Call { script: Script::of(&job.request), jobs: vec![job] });
     }
 
     fn fail(&mut self, jobs: Vec<Job>, fault: &Fault) {
@@ -139,7 +139,8 @@ impl Session {
         let quick_step =
             |job: &Job| QuickStep::of(&job.request).filter(|_| job.reach == Reach::Whole);
         let alone = |job: Job| {
-            let script = if quick_step(&job).is_some() { Script::Quick } else { Script::Settle };
+            let script =
+                if quick_step(&job).is_some() { Script::Quick } else { Script::of(&job.request) };
             Call { script, jobs: vec![job] }
         };
         if !self.context.encoder.layout.spans_slots() {
@@ -172,9 +173,7 @@ impl Session {
                 Script::Quick => {
                     self.context.encoder.quick(jobs.iter().map(|job| &job.request), &mut cmd)
                 }
-                Script::Settle => {
-                    self.context.encoder.settle(&jobs[0].request, jobs[0].reach, &mut cmd)
-                }
+                _ => self.context.encoder.settle(&jobs[0].request, jobs[0].reach, &mut cmd),
             }
             pipeline.add_command(cmd);
         }

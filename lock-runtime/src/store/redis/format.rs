@@ -1,11 +1,19 @@
-//! The text that the scripts store, take and publish: format 1.
+//! The text that the scripts store, take and publish.
 
 use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{Holder, HolderFacts, Identity, Mode, Owner, Text, TicketNumber};
-use crate::store::{News, Offer, Push, Step, Token};
+use crate::model::{Holder, HolderFacts, Identity, Mode, Owner, Text, TicketNumber, Waiter};
+use crate::store::{News, Offer, Push, QUEUE_SHOWN, Step, Token};
+
+/// Added to a ticket's number in Redis. The 19 digits tell the scripts that its client knows
+/// format 2. The sum wraps, so a ticket of format 1 that is read is written back as it was.
+const FORMAT_2: u64 = 10_u64.pow(18);
+
+fn stored(ticket: TicketNumber) -> u64 {
+    ticket.0.wrapping_add(FORMAT_2)
+}
 
 /// A client as the scripts name it.
 pub(super) struct Signature {
@@ -26,7 +34,7 @@ impl Signature {
 
 /// What follows the time in the line of an exclusive holder that nobody waits for.
 pub(super) fn write_mark(client: &str, ticket: TicketNumber, out: &mut Vec<u8>) {
-    for piece in [" 0 x ", client, ".", itoa::Buffer::new().format(ticket.0), " "] {
+    for piece in [" 0 x ", client, ".", itoa::Buffer::new().format(stored(ticket)), " "] {
         out.extend_from_slice(piece.as_bytes());
     }
 }
@@ -55,11 +63,11 @@ fn read_desc(stored: &str) -> String {
     pieces.join(r"\")
 }
 
-/// A step as `settle.lua` takes it.
+/// A step as the settle script takes it.
 pub(super) fn write_step(step: &Step, out: &mut Vec<u8>) -> std::io::Result<()> {
     match step {
         Step::Acquire { ticket, mode, lease, age, waiters, desc } => {
-            write!(out, "acquire {} ", ticket.0)?;
+            write!(out, "acquire {} ", stored(*ticket))?;
             match mode {
                 Mode::Exclusive => out.push(b'x'),
                 Mode::Shared => out.push(b's'),
@@ -69,38 +77,72 @@ pub(super) fn write_step(step: &Step, out: &mut Vec<u8>) -> std::io::Result<()> 
             write_desc(desc, out);
         }
         Step::Renew { ticket, lease, desc } => {
-            write!(out, "renew {} {}", ticket.0, millis(*lease))?;
+            write!(out, "renew {} {}", stored(*ticket), millis(*lease))?;
             if let Some(desc) = desc {
                 out.push(b' ');
                 write_desc(desc, out);
             }
         }
         Step::Release { ticket, min_hold_left } => {
-            write!(out, "release {} {}", ticket.0, millis(*min_hold_left))?
+            write!(out, "release {} {}", stored(*ticket), millis(*min_hold_left))?
         }
         Step::Evict(holder) => {
             let since = holder.0.since.unwrap_or(0);
             match &holder.0.owner {
                 Owner::Ticket { client, ticket } => {
-                    write!(out, "evict {client:016x}.{} {since}", ticket.0)?
+                    write!(out, "evict {client:016x}.{} {since}", stored(*ticket))?
                 }
                 Owner::Kept { client, ticket } => {
-                    write!(out, "evict {client:016x}.{}+ {since}", ticket.0)?
+                    write!(out, "evict {client:016x}.{}+ {since}", stored(*ticket))?
                 }
                 Owner::Foreign(value) => out.extend(b"evict_foreign - ".iter().chain(value)),
                 Owner::Unknown => out.extend_from_slice(b"evict - 0"),
             }
         }
-        Step::Look => out.extend_from_slice(b"look "),
+        Step::Look | Step::Check => out.extend_from_slice(b"look "),
+        Step::LookAfter(place) => write!(out, "look - {}", place.0)?,
     }
     Ok(())
 }
 
 fn read_ticket(text: &str) -> Option<TicketNumber> {
-    text.parse().ok().map(TicketNumber)
+    text.parse().ok().map(|number: u64| TicketNumber(number.wrapping_sub(FORMAT_2)))
 }
 
-/// One line of a lock's value, read at `now` on the server's clock.
+fn read_mode(text: &str) -> Option<Mode> {
+    Some(match text {
+        "x" => Mode::Exclusive,
+        "s" => Mode::Shared,
+        permits => Mode::Permits(permits.strip_prefix('p')?.parse().ok()?),
+    })
+}
+
+/// The first living entries among `lines`, which may be in any order.
+pub(super) fn read_queue(lines: &str, now: u64) -> Vec<Waiter> {
+    let mut entries: Vec<_> = lines.split('\n').filter_map(|line| read_entry(line, now)).collect();
+    entries.sort_by_key(|(place, _)| *place);
+    entries.into_iter().take(QUEUE_SHOWN).map(|(_, waiter)| waiter).collect()
+}
+
+/// An entry, after the arrival and owner that set its place.
+fn read_entry(line: &str, now: u64) -> Option<((u64, &str), Waiter)> {
+    let fields: Vec<_> = line.splitn(9, ' ').collect();
+    let [arrived, ends, mode, _lease, callers, owner, pid, host, desc] = fields[..] else {
+        return None;
+    };
+    let arrived: u64 = arrived.parse().ok()?;
+    let waiter = Waiter {
+        mode: read_mode(mode)?,
+        desc: Text::Shared(read_desc(desc).into()),
+        host: host.into(),
+        pid: pid.parse().ok()?,
+        waited_for: Duration::from_micros(now.saturating_mul(1000).saturating_sub(arrived)),
+        callers: callers.parse().ok()?,
+    };
+    (ends.parse::<u64>().ok()? > now).then_some(((arrived, owner), waiter))
+}
+
+/// One line of a lock's value, read at `now` on the server's clock. `None` if it has run out.
 pub(super) fn read_holder(
     key: &Arc<str>,
     line: &str,
@@ -110,11 +152,7 @@ pub(super) fn read_holder(
     let mut fields = line.strip_prefix("bl1 ")?.splitn(7, ' ');
     let since: u64 = fields.next()?.parse().ok()?;
     let ends: u64 = fields.next()?.parse().ok()?;
-    let mode = match fields.next()? {
-        "x" => Mode::Exclusive,
-        "s" => Mode::Shared,
-        permits => Mode::Permits(permits.strip_prefix('p')?.parse().ok()?),
-    };
+    let mode = read_mode(fields.next()?).filter(|mode| *mode == Mode::Exclusive || ends > now)?;
     let (client, ticket) = fields.next()?.split_once('.')?;
     let client = u64::from_str_radix(client, 16).ok()?;
     let owner = match ticket.strip_suffix('+') {

@@ -40,10 +40,19 @@ impl Layout {
         !self.cluster
     }
 
+    /// The front of the queue, which is all of it in format 1.
     pub fn queue(&self, key: &str, name: &mut Vec<u8>) {
+        self.side_key(":queue:", key, name);
+    }
+
+    pub fn back(&self, key: &str, name: &mut Vec<u8>) {
+        self.side_key(":back:", key, name);
+    }
+
+    /// A key that is never written.
+    pub fn absent(&self, key: &str, name: &mut Vec<u8>) {
         self.beside(key, name);
-        name.extend_from_slice(b":queue:");
-        name.extend_from_slice(key.as_bytes());
+        name.extend_from_slice(b":absent");
     }
 
     pub fn counter(&self, key: &str, name: &mut Vec<u8>) {
@@ -59,6 +68,12 @@ impl Layout {
     /// A key that health checks can use without touching anyone's lock.
     pub fn probe(&self) -> String {
         format!("{}:probe", self.prefix)
+    }
+
+    fn side_key(&self, kind: &str, key: &str, name: &mut Vec<u8>) {
+        self.beside(key, name);
+        name.extend_from_slice(kind.as_bytes());
+        name.extend_from_slice(key.as_bytes());
     }
 
     /// The start of a name that is in the same slot as `key`.
@@ -111,7 +126,7 @@ mod tests {
             let layout = Layout::new(namespace, true).unwrap();
             for key in ["a", "{", "}", "{}", "}{x}", "{}{x}", "a{b}c", "锁"] {
                 let key = format!("{namespace}T:{key}");
-                for name_of in [Layout::queue, Layout::counter] {
+                for name_of in [Layout::queue, Layout::counter, Layout::back, Layout::absent] {
                     let mut name = Vec::new();
                     name_of(&layout, &key, &mut name);
                     assert_eq!(slot_of(str::from_utf8(&name).unwrap()), slot_of(&key), "{key}");

@@ -189,7 +189,7 @@ end
 
 -- Without the counter, nothing can be said of which grants are earlier.
 reply[1] = counter_key and token or 2 ^ 53
-reply[2] = queue_key and max(now_us - rival_arrival(client), 0) or -1
+reply[2] = max(now_us - rival_arrival(client), 0)
 reply[3] = foreign and left or count > 0 and first_end - now or -1
 reply[4] = foreign and left or last_end - now
 reply[5], reply[6] = waiting, now

@@ -1,0 +1,104 @@
+//! What the memory store knows of one key.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::model::{Holder, HolderFacts, Identity, Mode, Owner, Text, TicketNumber, Time, Waiter};
+
+#[derive(Default)]
+pub(super) struct Record {
+    /// In order of grant.
+    pub holders: Vec<Hold>,
+    /// In order of [`Entry::place`].
+    pub queue: Vec<Entry>,
+}
+
+pub(super) struct Hold {
+    pub owner: Owner,
+    /// `None` if the owner is foreign.
+    pub process: Option<(Arc<str>, u32)>,
+    pub mode: Mode,
+    pub desc: Text,
+    pub since: Time,
+    pub until: Time,
+}
+
+pub(super) struct Entry {
+    pub who: Identity,
+    pub ticket: TicketNumber,
+    pub mode: Mode,
+    pub desc: Text,
+    pub arrived: Time,
+    pub until: Time,
+    pub lease: Duration,
+    pub waiters: usize,
+    /// The step of the current request that asked for it.
+    pub step: Option<usize>,
+}
+
+impl Record {
+    pub fn prune(&mut self, now: Time) {
+        self.holders.retain(|holder| holder.until > now);
+        self.queue.retain(|entry| entry.until > now);
+    }
+
+    pub fn expiry(&self) -> Option<Time> {
+        let queued = self.queue.iter().map(|entry| entry.until);
+        self.holders.iter().map(|holder| holder.until).chain(queued).max()
+    }
+
+    /// The arrival of the first waiter that is not `client`'s.
+    pub fn first_rival(&self, client: u64) -> Option<Time> {
+        self.queue.iter().find(|entry| entry.who.client != client).map(|entry| entry.arrived)
+    }
+}
+
+impl Hold {
+    /// As [`HolderFacts::since`] has it.
+    pub fn stamp(&self) -> Option<u64> {
+        self.process.is_some().then(|| micros(self.since))
+    }
+
+    pub fn describe(&self, key: &Arc<str>, now: Time) -> Holder {
+        Holder::new(HolderFacts {
+            key: key.clone(),
+            owner: self.owner.clone(),
+            since: self.stamp(),
+            mode: self.mode,
+            desc: self.desc.clone(),
+            process: self.process.clone(),
+            held_for: self.stamp().map(|_| now - self.since),
+            lease_left: Some(self.until - now),
+        })
+    }
+}
+
+impl Entry {
+    pub fn place(&self) -> (Time, u64, TicketNumber) {
+        (self.arrived, self.who.client, self.ticket)
+    }
+
+    pub fn owner(&self) -> Owner {
+        Owner::Ticket { client: self.who.client, ticket: self.ticket }
+    }
+
+    pub fn into_hold(self, since: Time, until: Time) -> Hold {
+        let (owner, process) = (self.owner(), Some((self.who.host, self.who.pid)));
+        Hold { owner, process, mode: self.mode, desc: self.desc, since, until }
+    }
+
+    pub fn describe(&self, now: Time) -> Waiter {
+        Waiter {
+            mode: self.mode,
+            desc: self.desc.clone(),
+            host: self.who.host.clone(),
+            pid: self.who.pid,
+            waited_for: now - self.arrived,
+            callers: self.waiters,
+        }
+    }
+}
+
+pub(super) fn micros(time: Time) -> u64 {
+    (time - Time::ZERO).as_micros() as u64
+}

@@ -1,0 +1,161 @@
+//! One request, applied to one record.
+
+use super::record::{Entry, Record, micros};
+use crate::model::{Identity, Owner, TicketNumber, Time};
+use crate::store::{
+    Answer, News, Offer, Push, QUEUE_LIFE, QUEUE_SHOWN, Reply, Request, Snapshot, Step, Token,
+};
+
+/// The floor when the counter is out of reach: above every token.
+const NO_FLOOR: Token = Token(1 << 53);
+
+pub(super) struct Settlement<'a> {
+    pub now: Time,
+    pub caller: &'a Identity,
+    pub request: &'a Request,
+    pub record: &'a mut Record,
+    /// `None` if it and the queue are out of reach, and then nothing is granted.
+    pub counter: Option<&'a mut Token>,
+    pub pushes: &'a mut Vec<(u64, Push)>,
+}
+
+impl Settlement<'_> {
+    pub fn run(mut self) -> Reply {
+        let steps = self.request.steps.iter().enumerate();
+        let answers = steps.map(|(index, step)| self.apply(index, step)).collect();
+        let mut reply = Reply { answers, snapshot: None };
+        self.promote(&mut reply.answers);
+        reply.snapshot = Some(Box::new(self.snapshot(&reply.answers)));
+        reply
+    }
+
+    fn apply(&mut self, index: usize, step: &Step) -> Answer {
+        let (now, client) = (self.now, self.caller.client);
+        let owner = match (step, step.ticket()) {
+            (_, Some(ticket)) => Owner::Ticket { client, ticket },
+            (Step::Evict(holder), None) => holder.0.owner.clone(),
+            (_, None) => return Answer::Done,
+        };
+        let Record { holders, queue } = &mut *self.record;
+        let held = holders.iter().position(|holder| holder.owner == owner);
+        let mut leave_queue =
+            || queue.iter().position(|entry| entry.owner() == owner).map(|at| queue.remove(at));
+
+        match (step, held) {
+            (Step::Acquire { lease, .. }, Some(held)) => {
+                let Some(token) = self.next_token() else { return Answer::Later };
+                let holder = &mut self.record.holders[held];
+                holder.until = holder.until.max(now + *lease);
+                Answer::Granted(token)
+            }
+            (&Step::Acquire { ticket, mode, lease, age, waiters, ref desc }, None) => {
+                let arrived = leave_queue().map_or(now - age, |entry| entry.arrived);
+                let (who, desc, until) = (self.caller.clone(), desc.clone(), now + QUEUE_LIFE);
+                let step = Some(index);
+                let entry = Entry { who, ticket, mode, desc, arrived, until, lease, waiters, step };
+                queue.insert(queue.partition_point(|ahead| ahead.place() < entry.place()), entry);
+                Answer::Blocked
+            }
+            (Step::Renew { lease, desc, .. }, Some(held)) => {
+                let holder = &mut holders[held];
+                holder.until = holder.until.max(now + *lease);
+                let Some(desc) = desc else { return Answer::Done };
+                (holder.desc, holder.since) = (desc.clone(), now);
+                self.next_token().map_or(Answer::Done, Answer::Granted)
+            }
+            (&Step::Release { ticket, min_hold_left }, Some(held)) => {
+                if min_hold_left.is_zero() {
+                    holders.remove(held);
+                } else {
+                    let holder = &mut holders[held];
+                    holder.owner = Owner::Kept { client, ticket };
+                    holder.until = now + min_hold_left;
+                }
+                Answer::Done
+            }
+            (Step::Release { .. }, None) => {
+                leave_queue();
+                Answer::Gone
+            }
+            (Step::Evict(seen), Some(held)) if seen.0.since == holders[held].stamp() => {
+                if let Owner::Ticket { client, ticket } = holders.remove(held).owner {
+                    self.publish(client, ticket, News::Evicted);
+                }
+                Answer::Done
+            }
+            _ => Answer::Gone,
+        }
+    }
+
+    /// Grants the key to the head of the queue for as long as the head fits.
+    fn promote(&mut self, answers: &mut [Answer]) {
+        let now = self.now;
+        let mut offered = Vec::new();
+        while let Some(head) = self.record.queue.first() {
+            let fits = head.mode.fits_beside(self.record.holders.iter().map(|holder| holder.mode));
+            if !fits && head.waiters > 0 {
+                break;
+            }
+            let entry = self.record.queue.remove(0);
+            // One that only tries holds nobody up.
+            if !fits {
+                continue;
+            }
+            let (token, mut until) = (self.next_token(), now + entry.lease);
+            if let Some(step) = entry.step {
+                answers[step] = token.map_or(Answer::Later, Answer::Granted);
+            }
+            let Some(token) = token else { continue };
+            if entry.step.is_none() {
+                offered.push((entry.who.client, entry.ticket, token, entry.arrived));
+                until = until.min(entry.until);
+            }
+            self.record.holders.push(entry.into_hold(now, until));
+        }
+        self.record.queue.retain_mut(|entry| {
+            entry.step = None;
+            entry.waiters > 0
+        });
+        for (client, ticket, token, arrived) in offered {
+            let lead = self.record.first_rival(client).unwrap_or(now) - arrived;
+            self.publish(client, ticket, News::Offer(Offer { token, lead }));
+        }
+    }
+
+    fn publish(&mut self, client: u64, ticket: TicketNumber, news: News) {
+        self.pushes.push((client, Push { key: self.request.key.clone(), ticket, news }));
+    }
+
+    fn floor(&self) -> Option<Token> {
+        Some(Token(self.counter.as_ref()?.0.max(micros(self.now) as i64 - 1)))
+    }
+
+    fn next_token(&mut self) -> Option<Token> {
+        let token = Token(self.floor()?.0 + 1);
+        **self.counter.as_mut()? = token;
+        Some(token)
+    }
+
+    fn snapshot(&self, answers: &[Answer]) -> Snapshot {
+        let (now, Record { holders, queue }) = (self.now, &*self.record);
+        let (holders_shown, queue_shown) =
+            if self.request.steps.iter().any(|step| matches!(step, Step::Look)) {
+                (holders.len(), QUEUE_SHOWN)
+            } else {
+                (usize::from(answers.contains(&Answer::Blocked)), 0)
+            };
+        let leases = holders.iter().map(|holder| holder.until - now);
+        let rival_wait = now - self.record.first_rival(self.caller.client).unwrap_or(now);
+        let shown = holders.iter().take(holders_shown);
+        Snapshot {
+            floor: self.floor().unwrap_or(NO_FLOOR),
+            rival_wait: self.counter.is_some().then_some(rival_wait),
+            next_expiry: leases.clone().min(),
+            last_expiry: leases.max().unwrap_or_default(),
+            waiters: queue.iter().map(|entry| entry.waiters).sum(),
+            holders: shown.map(|holder| holder.describe(&self.request.key, now)).collect(),
+            more_after: None,
+            queue: queue.iter().take(queue_shown).map(|entry| entry.describe(now)).collect(),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! The scripts, and which one a request needs.
+
+use std::sync::LazyLock;
+
+use crate::store::{Request, Step};
+
+/// What the scripts run inside Redis. They also publish, but work without.
+pub(crate) const SCRIPT_COMMANDS: [&str; 13] = [
+    "time", "mget", "set", "pttl", "pexpire", "del", "unlink", "zadd", "zrem", "zrank", "zrange",
+    "zscore", "zcount",
+];
+
+const SETTLE: &str = concat!(
+    include_str!("../settle/start.lua"),
+    include_str!("../settle/roster.lua"),
+    include_str!("../settle/read_holders.lua"),
+    include_str!("../settle/read_queue.lua"),
+    include_str!("../settle/apply_steps.lua"),
+    include_str!("../settle/grant.lua"),
+    include_str!("../settle/divide_queue.lua"),
+    include_str!("../settle/write.lua"),
+    include_str!("../settle/answer.lua"),
+);
+
+/// In the order of [`Script`].
+const SOURCES: [&str; Script::COUNT] =
+    [include_str!("../quick.lua"), SETTLE, include_str!("../check.lua")];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Script {
+    Quick,
+    Settle,
+    Check,
+}
+
+impl Script {
+    pub const COUNT: usize = 3;
+
+    /// The script for a request that goes by itself. It is never `Quick`.
+    pub fn of(request: &Request) -> Self {
+        match request.steps[..] {
+            [Step::Check] => Self::Check,
+            _ => Self::Settle,
+        }
+    }
+
+    pub fn source(self) -> &'static str {
+        SOURCES[self as usize]
+    }
+
+    pub fn sha(self) -> &'static str {
+        static SHAS: LazyLock<[String; Script::COUNT]> = LazyLock::new(|| {
+            SOURCES.map(|source| sha1_smol::Sha1::from(source).digest().to_string())
+        });
+        &SHAS[self as usize]
+    }
+}

@@ -1,0 +1,118 @@
+//! Where the scripts stop at a limit, which the memory store does not have.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use lock_harness::Server;
+
+use super::rig::{Rig, release, request, wait};
+use crate::model::{Mode, Text, TicketNumber};
+use crate::store::{Answer, Request, Step};
+
+const ONE: TicketNumber = TicketNumber(1);
+
+fn send_all(rig: &mut Rig, client: u64, tickets: Range<u64>, step: impl Fn(TicketNumber) -> Step) {
+    let steps: Vec<_> = tickets.map(TicketNumber).map(step).collect();
+    for steps in steps.chunks(250) {
+        rig.ask(client, &request(steps.to_vec()));
+    }
+}
+
+fn try_once(mode: Mode) -> Request {
+    let (lease, age, desc) = (Duration::from_secs(9), Duration::ZERO, Text::Static(""));
+    let step = Step::Acquire { ticket: TicketNumber(99), mode, lease, age, waiters: 0, desc };
+    Request { contended: false, ..request([step]) }
+}
+
+#[test]
+fn a_script_runs_as_many_commands_for_a_crowd_as_for_a_few() {
+    let server = Server::start();
+    let commands = |size| {
+        let count = |rig: &mut Rig, client, step| {
+            let before = server.commands();
+            rig.ask(client, &request([step]));
+            server.commands() - before
+        };
+        let mut rig = Rig::fresh(&server);
+        send_all(&mut rig, 1, 0..size, |ticket| wait(ticket, Mode::Exclusive));
+        let heartbeat = count(&mut rig, 1, wait(TicketNumber(size / 2), Mode::Exclusive));
+        let hand_over = count(&mut rig, 1, release(TicketNumber(0)));
+        let mut rig = Rig::fresh(&server);
+        send_all(&mut rig, 1, 0..size, |ticket| wait(ticket, Mode::Shared));
+        [heartbeat, hand_over, count(&mut rig, 2, wait(ONE, Mode::Shared))]
+    };
+    assert_eq!(commands(50), commands(5000));
+}
+
+#[test]
+fn five_thousand_dead_waiters_cost_no_more_waiting_and_let_nobody_jump() {
+    let server = Server::start();
+    let mut rig = Rig::fresh(&server);
+    send_all(&mut rig, 1, 0..5000, |ticket| wait(ticket, Mode::Exclusive));
+    rig.millis += 1500;
+    let far_back = rig.snapshot(2, wait(ONE, Mode::Exclusive));
+    assert_eq!((far_back.waiters, far_back.next_expiry), (5000, None));
+    rig.millis += 500;
+    rig.ask(1, &request([release(TicketNumber(0))]));
+    assert_eq!(rig.ask(3, &try_once(Mode::Exclusive)).answers[..], [Answer::Later]);
+
+    let mut rounds = 0;
+    loop {
+        let reply = rig.ask(2, &request([wait(ONE, Mode::Exclusive)]));
+        if matches!(reply.answers[0], Answer::Granted(_)) {
+            break;
+        }
+        assert_eq!(reply.snapshot.unwrap().next_expiry, Some(Duration::ZERO));
+        rounds += 1;
+        assert!(rounds < 50);
+    }
+    assert!(rounds > 10, "one script pruned {} entries", 5000 / (rounds + 1));
+    rig.ask(2, &request([release(ONE)]));
+    assert_eq!(server.call::<Vec<String>>(&["KEYS", "*T:*"]), [""; 0]);
+}
+
+#[test]
+fn a_thousand_readers_are_let_in_by_stages_and_listed_by_pages() {
+    let server = Server::start();
+    let mut rig = Rig::fresh(&server);
+    rig.ask(1, &request([wait(ONE, Mode::Exclusive)]));
+    send_all(&mut rig, 2, 0..1000, |ticket| wait(ticket, Mode::Shared));
+    assert_eq!(rig.snapshot(1, Step::Look).queue.len(), 256);
+
+    let (mut offered, mut snapshot) = (Vec::new(), rig.snapshot(1, release(ONE)));
+    loop {
+        let pushes = rig.pushes();
+        assert!((1..=128).contains(&pushes.len()));
+        offered.extend(pushes.into_iter().map(|(_, push)| push.ticket.0));
+        if snapshot.waiters == 0 {
+            break;
+        }
+        assert_eq!(snapshot.next_expiry, Some(Duration::ZERO));
+        snapshot = rig.snapshot(1, release(ONE));
+    }
+    assert_eq!(offered, Vec::from_iter(0..1000));
+
+    // Those that leave between pages do not make it skip any that stay.
+    let mut page = rig.snapshot(1, Step::Look);
+    let mut listed = page.holders.len();
+    send_all(&mut rig, 2, 0..100, release);
+    while let Some(place) = page.more_after {
+        page = rig.snapshot(1, Step::LookAfter(place));
+        assert!(page.holders.len() <= 256);
+        listed += page.holders.len();
+    }
+    assert_eq!(listed, 1000);
+}
+
+#[test]
+fn dead_permit_holders_count_for_nothing_before_they_are_pruned() {
+    let server = Server::start();
+    let mut rig = Rig::fresh(&server);
+    send_all(&mut rig, 1, 0..1000, |ticket| wait(ticket, Mode::Permits(1000)));
+    rig.millis += 599_000;
+    rig.ask(1, &request([wait(TicketNumber(999), Mode::Permits(1000))]));
+    rig.millis += 1000;
+    let blocked = rig.ask(2, &try_once(Mode::Permits(1))).snapshot.unwrap();
+    assert_eq!(blocked.holders[0].lease_left(), Some(Duration::from_secs(599)));
+    assert!(matches!(rig.ask(2, &try_once(Mode::Permits(2))).answers[0], Answer::Granted(_)));
+}

@@ -1,0 +1,72 @@
+-- Apply the steps to `holders` and `queue`.
+local reply, messages = { 0, 0, 0, 0, 0, 0, 0, '', DONE, DONE }, {}
+local changed, looking, look_after = false, false, nil
+for index = 4, #ARGV do
+  local verb, subject, rest = match(ARGV[index], '^(%S+) (%S*) ?(.*)')
+  local slot, answer = FIELDS + index - 3, DONE
+  local owner = verb == 'evict' and subject or client .. '.' .. subject
+  local holder, entry = holder_of[owner] or group and group.read(owner), entry_of[subject]
+
+  if verb == 'acquire' then
+    local mode, lease, age, waiters, desc = match(rest, '^(%S+) (%d+) (%d+) (%d+) (.*)')
+    if holder and counter_key then
+      holder.ends, token, changed = max(holder.ends, now + lease), token + 1, true
+      answer = token
+    elseif holder then
+      answer = LATER
+    else
+      if not entry then
+        entry = back and back.take(owner) or new_entry('', now_us - age, 0, 0, client, subject)
+        local place = #queue + 1
+        while place > 1 and is_ahead(entry, queue[place - 1]) do
+          queue[place], place = queue[place - 1], place - 1
+        end
+        queue[place] = entry
+      end
+      entry.ends, entry.waiters, entry.slot, answer = now + QUEUE_LIFE, tonumber(waiters), slot, BLOCKED
+      entry.line = format('%.0f %.0f ', entry.arrived, entry.ends) .. mode .. ' ' .. lease .. ' ' .. waiters
+        .. ' ' .. owner .. ' ' .. process .. desc
+    end
+  elseif verb == 'look' then
+    looking, look_after = true, rest ~= '' and rest or nil
+  elseif verb == 'evict_foreign' then
+    if foreign and value == rest then foreign = false else answer = GONE end
+  elseif verb == 'release' and not holder then
+    for n = entry and #queue or 0, 1, -1 do
+      if queue[n] == entry then table.remove(queue, n) end
+    end
+    if back and not entry then back.take(owner) end
+    answer = GONE
+  elseif not holder or verb == 'evict' and holder.since ~= rest then
+    answer = GONE
+  elseif verb == 'renew' then
+    local lease, renamed, desc = match(rest, '^(%d+)( ?)(.*)')
+    holder.ends, changed = max(holder.ends, now + lease), true
+    if renamed ~= '' then
+      holder.card, holder.since = process .. desc, format('%.0f', now_us)
+      if counter_key then token, answer = token + 1, token + 1 end
+    end
+  elseif verb == 'release' then
+    holder_of[owner], holder.ends, changed = nil, now + rest, true
+    -- Under a new name, no late step can find what min_hold leaves behind.
+    if rest ~= '0' then holder.owner = owner .. '+' end
+  else
+    holder_of[owner], holder.ends, changed = nil, now, true
+    local whose, ticket = match(owner, '^(%x+)%.(%d+)$')
+    if whose then messages[#messages + 1] = { whose = whose, ticket = ticket } end
+  end
+  reply[slot] = answer
+end
+reply[FIELDS + #ARGV - 2] = nil
+
+-- Drop the holders that have gone, and a roster that they leave empty.
+local count = unread
+for n = 1, #holders do
+  local holder = holders[n]
+  holders[n] = nil
+  if holder.ends > now then count, holders[count - unread + 1] = count + 1, holder end
+end
+if group and count == 0 then
+  call('UNLINK', lock)
+  group, left, changed = nil, -2, false
+end

@@ -1,0 +1,75 @@
+-- A roster is a sorted set of lines that finds one by its owner, its place or its end in
+-- logarithmic time. A large group of holders is one, and so is the back of a queue.
+--
+--   score    member
+--   -ends    @<owner>
+--   total    ~bl2
+--   place    <owner>
+--   place    <owner> <line>     which sorts straight after <owner>
+local function open_roster(key)
+  local MARKER, FIRST_PLACE, PRUNED = '~bl2', '1e14', '128'
+  local roster, minus_now = {}, format('%.0f', -now)
+  local function at_rank(rank)
+    rank = format('%.0f', rank)
+    return unpack(call('ZRANGE', key, rank, rank, 'WITHSCORES'))
+  end
+
+  -- Nil if the key holds no roster.
+  function roster.total()
+    local total = redis.pcall('ZSCORE', key, MARKER)
+    if type(total) ~= 'table' then return tonumber(total) end
+    return not match(total.err, 'WRONGTYPE') and call('ZSCORE', key, MARKER) or nil
+  end
+
+  function roster.set_total(total)
+    call('ZADD', key, format('%.0f', total), MARKER)
+  end
+
+  -- An owner's line and place.
+  function roster.find(owner)
+    local rank = call('ZRANK', key, owner)
+    if not rank then return nil end
+    local member, place = at_rank(rank + 1)
+    return string.sub(member, #owner + 2), tonumber(place)
+  end
+
+  function roster.add(owner, line, place, ends)
+    place = format('%.0f', place)
+    call('ZADD', key, format('%.0f', -ends), '@' .. owner, place, owner, place, owner .. ' ' .. line)
+  end
+
+  function roster.remove(owner, line)
+    call('ZREM', key, '@' .. owner, owner, owner .. ' ' .. line)
+  end
+
+  -- Up to `count` lines, dead or alive, and the owner of the last. `after` is a place.
+  function roster.lines(count, after)
+    local members = call('ZRANGE', key, '(' .. (after or FIRST_PLACE), '+inf', 'BYSCORE', 'LIMIT', '0', 2 * count .. '')
+    local lines = {}
+    for n = 2, #members, 2 do lines[n / 2] = string.sub(members[n], #members[n - 1] + 2) end
+    return lines, members[#members - 1]
+  end
+
+  function roster.count_living()
+    return call('ZCOUNT', key, '-inf', '(' .. minus_now)
+  end
+
+  -- The end and the owner of the line that is the nth to last longest.
+  function roster.nth_longest(n)
+    local member, score = at_rank(n - 1)
+    return -score, string.sub(member, 2)
+  end
+
+  -- Removes some dead lines. Returns them, and whether there may be more.
+  function roster.prune()
+    local dead = call('ZRANGE', key, minus_now, '(0', 'BYSCORE', 'LIMIT', '0', PRUNED)
+    for n = 1, #dead do
+      local owner = string.sub(dead[n], 2)
+      dead[n] = roster.find(owner)
+      roster.remove(owner, dead[n])
+    end
+    return dead, #dead == tonumber(PRUNED)
+  end
+
+  return roster
+end

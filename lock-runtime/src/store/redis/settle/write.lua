@@ -1,0 +1,52 @@
+-- Write. A failed script keeps its earlier writes, so the counter precedes the grant. A script
+-- that starts with PEXPIRE may go on when memory is full, which keeps all but new grants working.
+local granted = token > floor
+local requeued = front_key and is_wanted and new_front ~= stored[2]
+if back or overflow or requeued and not (changed or granted) then call('PEXPIRE', front_key, QUEUE_LIFE) end
+
+-- An exclusive holder's line says whether anyone waits, so that quick.lua need not look.
+local flag = (is_wanted or not front_key) and ' 1 ' or ' 0 '
+local lines, first_end, last_end, all_new = {}, math.huge, now, true
+for n = 1, #holders do
+  local holder = holders[n]
+  first_end, last_end = math.min(first_end, holder.ends), max(last_end, holder.ends)
+  all_new = all_new and #holder.owner >= NEW_OWNER
+  lines[n] = 'bl1 ' .. holder.since .. (holder.mode == 'x' and flag or format(' %.0f ', holder.ends))
+    .. holder.mode .. ' ' .. holder.owner .. ' ' .. holder.card
+end
+
+if changed and count > 0 then call('PEXPIRE', lock, format('%.0f', max(last_end - now, group and left or 0))) end
+if granted then call('SET', counter_key, format('%.0f', token)) end
+
+-- Before a holder is taken out of Redis to be put back, a ZADD shows that the ACL allows it.
+if not group and count > SMALL_GROUP and all_new and absent_key and (changed or granted) then
+  call('ZADD', absent_key, 'XX', '0', '')
+  call('DEL', lock)
+  group = open_roster(lock)
+  group.taken = {}
+end
+if group then
+  if changed or granted then
+    group.set_total(0)
+    for owner, line in pairs(group.taken) do group.remove(owner, line) end
+    for n, holder in ipairs(holders) do
+      group.add(holder.owner, lines[n], holder.place or floor - count + n, holder.ends)
+    end
+  end
+  first_end, last_end = group.nth_longest(count), group.nth_longest(1)
+  if changed or granted then call('PEXPIRE', lock, format('%.0f', last_end - now)) end
+elseif count > 0 then
+  local new_value = count == 1 and lines[1] or table.concat(lines, '\n')
+  if granted or new_value ~= value and (changed or is_wanted) then
+    call('SET', lock, new_value, 'PX', format('%.0f', last_end - now))
+  end
+end
+
+-- While there is a back there is a front, if only an empty one: quick.lua looks no further.
+if requeued then call('SET', front_key, new_front, 'PX', QUEUE_LIFE) end
+if back or overflow then
+  back = back or open_back()
+  back.save(overflow or {})
+end
+if count == 0 and not foreign and left ~= -2 then call('DEL', lock) end
+if not is_wanted and stored[2] then call('DEL', front_key) end
