@@ -53,3 +53,10 @@ impl Core {
         }
     }
 }
+
+#[cfg(test)]
+impl Core {
+    pub(super) fn reenters(&self, id: ClaimId) -> bool {
+        self.claims[id].outer.is_some()
+    }
+}

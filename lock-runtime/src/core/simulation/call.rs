@@ -1,5 +1,6 @@
 //! One simulated caller.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Wake;
@@ -9,7 +10,7 @@ use fastrand::Rng;
 use smallvec::SmallVec;
 
 use crate::core::{Acquisition, Grant, ReceiptId, WatchId};
-use crate::model::{Mode, Terms, Text, Time};
+use crate::model::{Mode, Terms, Text, TicketNumber, Time};
 
 pub const LONGEST_MIN_HOLD: Duration = Duration::from_millis(700);
 pub const LONGEST_TTL: Duration = Duration::from_secs(6);
@@ -27,8 +28,35 @@ pub struct Call {
     /// It is polled only when woken, so a lost wake-up shows as a hang.
     pub woken: Arc<Flag>,
     pub poll_due: bool,
+    pub last_polled: Time,
+    pub pace: Pace,
+    /// Its body goes on after a loss, as a plain guard's holder does.
+    pub outlives_loss: bool,
+    pub guards: u32,
     /// Something outside the lock's control has delayed it.
     pub hindered: bool,
+    /// What the checks remember of each of its keys.
+    pub notes: HashMap<Arc<str>, KeyNotes>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pace {
+    Prompt,
+    /// Until its body starts it ignores wake-ups, and is polled this often.
+    Every(Duration),
+}
+
+#[derive(Default)]
+pub struct KeyNotes {
+    /// The store's name for the hold, if it is not shared with an outer call.
+    pub ticket: Option<TicketNumber>,
+    pub started: Time,
+    pub reenters: bool,
+    pub degraded: bool,
+    /// The last reply that found it waiting: its ticket, and the end of the holder's lease.
+    pub blocked: Option<(TicketNumber, Time)>,
+    /// Until when a holder that it has certainly seen may have its lease.
+    pub taken_until: Time,
 }
 
 pub enum State {
@@ -40,7 +68,13 @@ pub enum State {
 }
 
 #[derive(Default)]
-pub struct Flag(pub AtomicBool);
+pub struct Flag(AtomicBool);
+
+impl Flag {
+    pub fn take(&self) -> bool {
+        self.0.swap(false, Ordering::Relaxed)
+    }
+}
 
 impl Wake for Flag {
     fn wake(self: Arc<Self>) {
@@ -56,6 +90,10 @@ pub struct Habits {
     pub rarity: u32,
     pub ttl: Duration,
     pub quick: bool,
+    pub fail_open: bool,
+    pub reads: bool,
+    /// A caller that has had its turn calls again at once.
+    pub loops: bool,
 }
 
 pub fn millis(rng: &mut Rng, choices: &[u64]) -> Duration {
@@ -69,6 +107,9 @@ impl Habits {
             rarity: rng.u32(2..12),
             ttl: random_ttl(rng),
             quick: rng.bool(),
+            fail_open: rng.u32(..3) == 0,
+            loops: rng.u32(..4) == 0,
+            reads: rng.u32(..6) == 0,
         }
     }
 }
@@ -82,7 +123,7 @@ impl Call {
         let mut coin = rng.fork();
         let mut rarely = || coin.u32(..habits.rarity) == 0;
         let modes = [Mode::Shared, Mode::Shared, Mode::Permits(2), Mode::Permits(3)];
-        let count = if rarely() { rng.usize(2..=3) } else { 1 };
+        let count = if rarely() || habits.fail_open && rng.bool() { rng.usize(2..=3) } else { 1 };
         Self {
             client,
             parent: None,
@@ -90,7 +131,11 @@ impl Call {
             terms: Terms {
                 type_name: Text::Static("T"),
                 desc: Text::Static("simulated"),
-                mode: if rarely() { modes[rng.usize(..modes.len())] } else { Mode::Exclusive },
+                mode: if rarely() || habits.reads && rng.bool() {
+                    modes[rng.usize(..modes.len())]
+                } else {
+                    Mode::Exclusive
+                },
                 ttl: if rarely() { random_ttl(rng) } else { habits.ttl },
                 min_hold: if rarely() && rarely() {
                     LONGEST_MIN_HOLD / rng.u32(1..20)
@@ -99,7 +144,7 @@ impl Call {
                 },
                 max_hold: if rarely() && rarely() { millis(rng, &[1, 300]) } else { Duration::MAX },
                 max_waiters: if rarely() && rarely() { rng.u32(..3) } else { u32::MAX },
-                fail_open: rarely(),
+                fail_open: rarely() != habits.fail_open,
             },
             timeout: match rng.u32(..5) {
                 0 => Duration::ZERO,
@@ -109,13 +154,18 @@ impl Call {
             body: if habits.quick && !rarely() {
                 Duration::from_micros(rng.u64(..1500))
             } else {
-                millis(rng, &[0, 3, 20, 250, 900])
+                millis(rng, &[0, 3, 20, 250, 900, 2500])
             },
             arrived: Time::NEVER,
             state: State::Unborn,
             woken: Arc::default(),
             poll_due: false,
+            last_polled: Time::ZERO,
+            pace: Pace::Prompt,
+            outlives_loss: rarely(),
+            guards: 1,
             hindered: false,
+            notes: HashMap::new(),
         }
     }
 
@@ -123,6 +173,16 @@ impl Call {
         match &self.state {
             State::Running { grants, .. } => grants,
             _ => &[],
+        }
+    }
+
+    pub fn is_acquiring(&self, key: &str) -> bool {
+        matches!(self.state, State::Acquiring(_)) && self.keys.iter().any(|own| &**own == key)
+    }
+
+    pub fn forget_holder(&mut self, key: &str) {
+        if let Some(notes) = self.notes.get_mut(key) {
+            (notes.blocked, notes.taken_until) = (None, Time::ZERO);
         }
     }
 

@@ -1,21 +1,44 @@
 //! The promises, as assertions on a [`World`].
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::call::{Call, LONGEST_MIN_HOLD, LONGEST_TTL, State};
-use super::world::{GRACE, HOP, Weather, World};
-use crate::core::{Grant, Loss, Standing};
-use crate::model::{BusyReason, LockError, Mode, Owner, Time};
+use super::world::{GRACE, HOP, Rarity, Shutdown, Weather, World};
+use crate::core::{Loss, Standing};
+use crate::model::{BusyReason, LockError, Mode, Owner, TicketNumber, Time};
+use crate::store::{Answer, Fault, Reply, Request, Step};
 
 /// Arrivals closer together than this may be served in either order: a millisecond, plus the
 /// round trip that a request may have to wait for and its own way to the store.
 const SIMULTANEOUS: Duration = Duration::from_millis(1).saturating_add(HOP.saturating_mul(4));
+
+/// How long ago the store may have been seen to be away when a body starts without it.
+const OUTAGE_AT_START: Duration = Duration::from_millis(100);
+
+/// The same for a holder, which may be between two attempts to renew.
+const OUTAGE_AT_LAPSE: Duration = Duration::from_millis(600);
+
+/// How long a caller that is not polled may keep others waiting.
+const UNPOLLED: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct KeyHistory {
     fences: Vec<(Mode, i64)>,
     /// The end of the last exclusive holder's `min_hold`, at the earliest.
     kept_until: Time,
+    evicted: Vec<(Owner, Time)>,
+}
+
+impl KeyHistory {
+    pub fn note_eviction(&mut self, owner: &Owner, now: Time) {
+        self.kept_until = Time::ZERO;
+        self.evicted.push((owner.clone(), now));
+    }
+}
+
+fn owner(call: &Call, ticket: TicketNumber) -> Owner {
+    Owner::Ticket { client: call.client as u64, ticket }
 }
 
 impl World {
@@ -24,76 +47,176 @@ impl World {
         Some(self.clients[call.client].core.standing(call.grant(key)?.claim, self.now))
     }
 
-    /// Whoever believes that it holds a key does.
-    pub fn check_leases(&mut self) {
-        for call in &self.calls {
-            let core = &mut self.clients[call.client].core;
-            for Grant { key, claim, .. } in call.grants() {
-                match core.standing(*claim, self.now) {
-                    Standing::Held => {
-                        let owner = Owner::Ticket {
-                            client: call.client as u64,
-                            ticket: core.ticket_of(*claim).unwrap(),
-                        };
-                        assert!(
-                            self.store.is_held_by(key, &owner, self.now),
-                            "a lease outlived the store's"
-                        );
-                    }
-                    Standing::Lost(Loss::MaxHold) => {}
-                    other => {
-                        assert!(self.weather == Weather::Stormy, "{other:?} with nothing wrong")
-                    }
+    fn owner(&self, call: usize, key: &str) -> Option<Owner> {
+        let call = &self.calls[call];
+        Some(owner(call, self.clients[call.client].core.ticket_of(call.grant(key)?.claim)?))
+    }
+
+    /// An evicted holder is told late, and until then nothing is promised to it.
+    fn evicted_at(&self, call: usize, key: &str) -> Option<Time> {
+        let (owner, history) = (self.owner(call, key)?, self.history.get(key)?);
+        history.evicted.iter().rfind(|(evicted, _)| *evicted == owner).map(|(_, at)| *at)
+    }
+
+    /// The call whose hold this one re-enters, if it does.
+    fn outer(&self, call: usize, key: &str) -> Option<usize> {
+        let call = &self.calls[call];
+        call.parent.filter(|_| call.notes[key].reenters)
+    }
+
+    pub fn check_holders(&mut self) {
+        for index in 0..self.calls.len() {
+            for grant in 0..self.calls[index].grants().len() {
+                if self.is_awake(self.calls[index].client) {
+                    self.check_holder(index, &self.calls[index].grants()[grant].key.clone());
                 }
             }
         }
     }
 
-    pub fn check_start(&mut self, index: usize) {
-        self.started += 1;
-        self.check_deadline(index);
-        let keys: Vec<_> = self.calls[index]
-            .grants()
-            .iter()
-            .map(|grant| (grant.key.clone(), grant.fence))
-            .collect();
+    fn check_holder(&mut self, index: usize, key: &Arc<str>) {
+        let standing = self.standing(index, key).unwrap();
+        let (now, call) = (self.now, &self.calls[index]);
+        let notes = &call.notes[key];
+        match standing {
+            Standing::Held => {
+                let held = self.store.is_held_by(key, &self.owner(index, key).unwrap(), now);
+                let excused =
+                    || self.evicted_at(index, key).is_some_and(|at| now - at < LONGEST_TTL);
+                assert!(held || excused(), "a lease outlived the store's");
+            }
+            Standing::Degraded => {
+                assert!(call.terms.fail_open, "degraded without fail_open");
+                if !notes.degraded && !notes.reenters {
+                    let calm_for = now - self.clients[call.client].link.last_trouble();
+                    assert!(calm_for <= OUTAGE_AT_LAPSE, "a holder degraded with no outage");
+                    self.calls[index].notes.get_mut(key).unwrap().degraded = true;
+                    self.saw(Rarity::DegradedHolder);
+                }
+            }
+            Standing::Lost(Loss::MaxHold) if self.weather == Weather::Calm => {
+                let overdue = now > notes.started + call.terms.max_hold + HOP * 4;
+                let held = |ticket| self.store.is_held_by(key, &owner(call, ticket), now);
+                assert!(!overdue || !notes.ticket.is_some_and(held), "a key outlived max_hold");
+            }
+            Standing::Lost(loss) => {
+                assert!(self.weather != Weather::Calm, "{loss} with nothing wrong")
+            }
+        }
+    }
+
+    /// No key is renewed for nobody.
+    pub fn check_request(&mut self, client: usize, request: &Request) {
+        let wants = |call: &Call| {
+            let alive = call.parent.is_none() || self.now - call.last_polled <= UNPOLLED;
+            call.grant(&request.key).is_some() || call.is_acquiring(&request.key) && alive
+        };
         assert!(
-            self.calls[index].keys.iter().all(|key| self.calls[index].grant(key).is_some()),
-            "a key is missing"
+            !request.steps.iter().any(|step| matches!(step, Step::Renew { .. }))
+                || self.calls.iter().any(|call| call.client == client && wants(call)),
+            "a key was renewed for nobody"
         );
-        for (key, fence) in keys {
+    }
+
+    /// Only a holder or a waiter keeps a reader out.
+    pub fn check_reply(&self, request: &Request, reply: &Reply) {
+        let Some(key) = reply.snapshot.as_ref().filter(|key| key.waiters == 0) else { return };
+        let refused = request.steps.iter().zip(&reply.answers).any(|pair| {
+            matches!(pair, (Step::Acquire { mode: Mode::Shared, .. }, Answer::Blocked))
+        });
+        let readers = key.holders.iter().all(|holder| holder.0.mode == Mode::Shared);
+        assert!(!(refused && readers), "a try kept a reader out");
+    }
+
+    /// Remembers the holder that a call waits behind. Only a ticket's second reply shows that
+    /// the call was still there for the first.
+    pub fn note_reply(&mut self, client: usize, request: &Request, result: &Result<Reply, Fault>) {
+        let Ok(reply) = result else { return };
+        let (now, key) = (self.now, &request.key);
+        let blocked = match (&request.steps[..], &reply.answers[..], &reply.snapshot) {
+            (&[Step::Acquire { ticket, waiters: 1, .. }], [Answer::Blocked], Some(snapshot)) => {
+                let ours = |owner: &Owner| matches!(owner, Owner::Ticket { client: whose, .. } if *whose == client as u64);
+                let rival = snapshot.holders.first().filter(|holder| !ours(&holder.0.owner));
+                rival.map(|_| (ticket, now + snapshot.last_expiry))
+            }
+            _ => None,
+        };
+        let calls = self.calls.iter_mut().filter(|call| call.client == client);
+        let mut calls: Vec<_> = calls.filter(|call| call.is_acquiring(key)).collect();
+        match (&mut calls[..], blocked) {
+            ([call], Some((ticket, until))) if call.parent.is_none() => {
+                let notes = call.notes.entry(key.clone()).or_default();
+                notes.taken_until = match notes.blocked.replace((ticket, until)) {
+                    Some((same, earlier)) if same == ticket => until.min(earlier),
+                    _ => Time::ZERO,
+                };
+            }
+            _ => calls.into_iter().for_each(|call| call.forget_holder(key)),
+        }
+    }
+
+    pub fn check_start(&mut self, index: usize) {
+        self.tally.started += 1;
+        self.check_deadline(index);
+        for key in self.calls[index].keys.clone() {
+            let call = &mut self.calls[index];
+            let (claim, core) = (
+                call.grant(&key).expect("a key is missing").claim,
+                &self.clients[call.client].core,
+            );
+            let notes = call.notes.entry(key).or_default();
+            (notes.started, notes.reenters) = (self.now, core.reenters(claim));
+            notes.ticket = core.ticket_of(claim).filter(|_| !notes.reenters);
+        }
+        let grants = self.calls[index].grants().iter();
+        for (key, fence) in grants.map(|grant| (grant.key.clone(), grant.fence)).collect::<Vec<_>>()
+        {
             let standing = self.standing(index, &key).unwrap();
             assert!(!matches!(standing, Standing::Lost(_)), "a body started on a lost lease");
-            assert!(
-                standing == Standing::Held || self.calls[index].terms.fail_open,
-                "degraded without fail_open"
-            );
             self.check_exclusion(index, &key, standing);
-
-            let Call { parent, ref terms, arrived, .. } = self.calls[index];
-            if let Some(parent) = parent {
-                let inherited = self.calls[parent].grant(&key).map(|grant| grant.fence);
+            if let Some(outer) = self.outer(index, &key) {
+                let inherited = self.calls[outer].grant(&key).map(|grant| grant.fence);
                 assert!(
                     inherited.is_none_or(|outer| outer == fence),
                     "a nested call has its own token"
                 );
-            } else if standing == Standing::Held {
-                let history = self.history.entry(key.clone()).or_default();
-                let mut rivals =
-                    history.fences.iter().filter(|(mode, _)| !mode.mixes_with(terms.mode));
-                assert!(
-                    fence > 0 && rivals.all(|(_, earlier)| *earlier < fence),
-                    "a token did not rise"
-                );
-                assert!(self.now >= history.kept_until, "min_hold was cut short");
-                history.fences.push((terms.mode, fence));
-                if terms.mode == Mode::Exclusive {
-                    history.kept_until = arrived + terms.min_hold;
-                }
-                self.check_order(index);
-            } else {
+            } else if standing == Standing::Degraded {
                 assert_eq!(fence, 0, "a degraded call has a token");
+                self.check_opening(index, &key);
+            } else if self.evicted_at(index, &key).is_none() {
+                self.check_grant(index, &key, fence);
             }
+        }
+    }
+
+    fn check_opening(&mut self, index: usize, key: &str) {
+        let call = &mut self.calls[index];
+        let calm_for = self.now - self.clients[call.client].link.last_trouble();
+        assert!(calm_for <= OUTAGE_AT_START, "a lock opened while the store answers");
+        let notes = call.notes.get_mut(key).unwrap();
+        assert!(self.now >= notes.taken_until, "a lock opened beside a holder that was seen");
+        notes.degraded = true;
+        self.saw(Rarity::DegradedStart);
+    }
+
+    fn check_grant(&mut self, index: usize, key: &Arc<str>, fence: i64) {
+        let Call { ref terms, arrived, .. } = self.calls[index];
+        let history = self.history.entry(key.clone()).or_default();
+        let mut rivals = history.fences.iter().filter(|(mode, _)| !mode.mixes_with(terms.mode));
+        assert!(fence > 0 && rivals.all(|(_, earlier)| *earlier < fence), "a token did not rise");
+        assert!(self.now >= history.kept_until, "min_hold was cut short");
+        history.fences.push((terms.mode, fence));
+        if terms.mode == Mode::Exclusive {
+            history.kept_until = arrived + terms.min_hold;
+        }
+        let passed_on = fence % 1024 != 0;
+        let blind =
+            self.migration.contains(&self.now) && arrived > self.migration.start + SIMULTANEOUS;
+        if self.weather == Weather::Calm || passed_on && blind {
+            self.check_order(index);
+        }
+        if passed_on {
+            self.saw(Rarity::PassedOn);
         }
     }
 
@@ -101,15 +224,19 @@ impl World {
     fn check_exclusion(&mut self, index: usize, key: &str, standing: Standing) {
         let (mut in_store, mut in_service) = (Vec::new(), Vec::new());
         for other in (0..self.calls.len()).filter(|other| *other != index) {
+            if !self.is_awake(self.calls[other].client) {
+                continue;
+            }
             let Some(theirs @ (Standing::Held | Standing::Degraded)) = self.standing(other, key)
             else {
                 continue;
             };
-            let (call, other) = (&self.calls[index], &self.calls[other]);
-            if other.parent == call.parent {
-                in_store.extend(
-                    ([standing, theirs] == [Standing::Held; 2]).then_some(other.terms.mode),
-                );
+            if self.outer(other, key) == self.outer(index, key) {
+                let evicted =
+                    [index, other].iter().any(|call| self.evicted_at(*call, key).is_some());
+                let (call, other) = (&self.calls[index], &self.calls[other]);
+                let leased = [standing, theirs] == [Standing::Held; 2] && !evicted;
+                in_store.extend(leased.then_some(other.terms.mode));
                 in_service.extend((other.client == call.client).then_some(other.terms.mode));
             }
         }
@@ -127,6 +254,7 @@ impl World {
         let call = &self.calls[index];
         let overtaken = |other: &Call| {
             matches!(other.state, State::Acquiring(_))
+                && matches!(self.clients[other.client].shutdown, Shutdown::Unasked)
                 && other.parent.is_none()
                 && other.keys == call.keys
                 && other.keys.len() == 1
@@ -135,23 +263,17 @@ impl World {
                 && other.arrived + other.timeout > self.now
                 && other.terms.max_waiters == u32::MAX
         };
-        assert!(
-            self.weather == Weather::Stormy || !self.calls.iter().any(overtaken),
-            "a waiter was overtaken"
-        );
+        assert!(!self.calls.iter().any(overtaken), "a waiter was overtaken");
     }
 
     fn check_deadline(&self, index: usize) {
         let call = &self.calls[index];
         let latest = call.arrived + call.timeout + GRACE + HOP * 2;
-        assert!(
-            call.hindered || self.now <= latest,
-            "a call outlasted its deadline by {:?}",
-            self.now - latest
-        );
+        let late = self.now - latest;
+        assert!(call.hindered || late.is_zero(), "a call outlasted its deadline by {late:?}");
     }
 
-    pub fn check_refusal(&self, index: usize, error: &LockError) {
+    pub fn check_refusal(&mut self, index: usize, error: &LockError) {
         self.check_deadline(index);
         let call = &self.calls[index];
         let overdue = self.now >= call.arrived + call.timeout;
@@ -161,27 +283,27 @@ impl World {
             }
             LockError::Busy { .. } => overdue,
             LockError::Unavailable { .. } => {
-                self.weather == Weather::Stormy
+                self.weather != Weather::Calm
                     && (overdue || call.parent.is_some() || call.terms.max_waiters == 0)
             }
             LockError::WouldDeadlock { .. } | LockError::Lost { .. } => call.parent.is_some(),
+            LockError::Denied { .. } => self.weather == Weather::Stormy,
+            LockError::ShutDown => !matches!(self.clients[call.client].shutdown, Shutdown::Unasked),
             _ => false,
         };
-        assert!(
-            justified,
-            "refused without cause after {:?} of {:?}: {error}",
-            self.now - call.arrived,
-            call.timeout
-        );
+        let waited = self.now - call.arrived;
+        assert!(justified, "refused without cause after {waited:?} of {:?}: {error}", call.timeout);
+        if let LockError::Denied { .. } = error {
+            self.saw(Rarity::Denied);
+        }
     }
 
     pub fn check_nothing_is_left(&mut self) {
-        assert!(
-            self.calls.iter().all(|call| matches!(call.state, State::Finished)),
-            "a call hangs"
-        );
-        for core in self.clients.iter().filter(|client| !client.crashed).map(|client| &client.core)
-        {
+        let finished = |call: &Call| matches!(call.state, State::Finished);
+        assert!(self.calls.iter().all(finished), "a call hangs");
+        for client in self.clients.iter().filter(|client| !client.crashed) {
+            assert!(!matches!(client.shutdown, Shutdown::Pending(_)), "a shutdown hangs");
+            let core = &client.core;
             let counts =
                 [core.claims.len(), core.tickets.len(), core.lanes.len(), core.lane_of.len()];
             let more = [core.receipts.len(), core.watchers.len(), core.timers.len(), core.duties];
@@ -189,10 +311,7 @@ impl World {
         }
         // Only a crash or a late request may leave a key to expire.
         let linger = if self.weather == Weather::Calm { LONGEST_MIN_HOLD } else { LONGEST_TTL };
-        assert_eq!(
-            self.store.live_keys(self.last_served + linger),
-            0,
-            "the store has something left"
-        );
+        let left = self.store.live_keys(self.last_served + linger);
+        assert_eq!(left, 0, "the store has something left");
     }
 }

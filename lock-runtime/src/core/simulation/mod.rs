@@ -3,35 +3,49 @@
 //! `SIM_SEEDS=100000` runs more seeds, and `SIM_SEED=n` only the one that a failure printed.
 
 mod call;
+mod callers;
 mod checks;
+mod network;
 mod world;
 
+use std::collections::BTreeMap;
 use std::panic::catch_unwind;
 
-use world::{Weather, World};
+use world::{Rarity, Weather, World};
 
-fn run_seeds(weather: Weather) {
+/// Runs the seeds that have this weather, and expects each of `expected` to come up.
+fn run_seeds(weather: Weather, expected: &[Rarity]) {
     let setting =
         |name| std::env::var(name).ok().map(|value| value.parse::<u64>().expect("a number"));
     let seeds =
-        setting("SIM_SEED").map_or(0..setting("SIM_SEEDS").unwrap_or(2000), |seed| seed..seed + 1);
-    let (count, mut started) = (seeds.end - seeds.start, 0);
-    for seed in seeds {
-        let run = catch_unwind(|| World::new(seed, weather).run());
-        started += run.unwrap_or_else(|_| panic!("{weather:?} failed with SIM_SEED={seed}"));
+        setting("SIM_SEED").map_or(0..setting("SIM_SEEDS").unwrap_or(4000), |seed| seed..seed + 1);
+    let (mut histories, mut started, mut seen) = (0, 0, BTreeMap::<Rarity, u64>::new());
+    for seed in seeds.filter(|seed| Weather::of(*seed) == weather) {
+        let run = catch_unwind(|| World::new(seed).run());
+        let tally = run.unwrap_or_else(|_| panic!("{weather:?} failed with SIM_SEED={seed}"));
+        (histories, started) = (histories + 1, started + tally.started);
+        tally.seen.into_iter().for_each(|rarity| *seen.entry(rarity).or_default() += 1);
     }
-    assert!(
-        count < 100 || started > 10 * count,
-        "only {started} bodies ran, so little was checked"
-    );
+    println!("{weather:?}: {histories} histories, {started} bodies; histories with {seen:?}");
+    if histories >= 100 {
+        assert!(started > 10 * histories, "only {started} bodies ran, so little was checked");
+        assert!(expected.iter().all(|rarity| seen.contains_key(rarity)), "only {seen:?}");
+    }
 }
 
 #[test]
 fn a_sound_network_serves_callers_in_order() {
-    run_seeds(Weather::Calm);
+    use Rarity::*;
+    run_seeds(Weather::Calm, &[NoSnapshot, PassedOn, SecondGuard, ShutDown]);
+}
+
+#[test]
+fn a_hidden_queue_is_not_jumped() {
+    run_seeds(Weather::Migrating, &[Rarity::Later, Rarity::PassedOn]);
 }
 
 #[test]
 fn faults_never_break_exclusion() {
-    run_seeds(Weather::Stormy);
+    use Rarity::*;
+    run_seeds(Weather::Stormy, &[Denied, Evicted, LatePoll, DegradedStart, DegradedHolder]);
 }

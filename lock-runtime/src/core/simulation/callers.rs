@@ -1,0 +1,186 @@
+//! What simulated callers do with their core.
+
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::call::{Call, Pace, State, millis};
+use super::world::{CallEvent, Event, GRACE, HOP, Rarity, World};
+use crate::core::{Acquisition, Standing, Target};
+
+/// Where callers that loop stop.
+const MOST_CALLS: usize = 70;
+
+impl World {
+    pub fn add_call(&mut self, mut call: Call, span: Duration) {
+        if self.mishap(if call.parent.is_some() { 6 } else { 40 }) {
+            // Only a deadline ends the wait of a caller that always misses its turn.
+            call.timeout = call.timeout.min(Duration::from_secs(5));
+            (call.pace, call.hindered) = (Pace::Every(millis(&mut self.rng, &[2200, 9000])), true);
+        }
+        self.within(span, Event::Call(self.calls.len(), CallEvent::Arrive));
+        self.calls.push(call);
+    }
+
+    pub fn on_call_event(&mut self, index: usize, event: CallEvent) {
+        match event {
+            CallEvent::Arrive => self.arrive(index),
+            CallEvent::Poll => self.poll(index),
+            CallEvent::GuardDrops => self.drop_guard(index),
+            CallEvent::Cancel => self.cancel(index),
+        }
+    }
+
+    pub fn schedule_woken(&mut self) {
+        for index in 0..self.calls.len() {
+            let call = &mut self.calls[index];
+            if call.woken.take() && !std::mem::replace(&mut call.poll_due, true) {
+                let neglected = self.mishap(30);
+                self.calls[index].hindered |= neglected;
+                let delay = if neglected { Duration::from_secs(5) } else { HOP };
+                self.within(delay, Event::Call(index, CallEvent::Poll));
+            }
+        }
+    }
+
+    fn arrive(&mut self, index: usize) {
+        let call = &self.calls[index];
+        let outer = |key: &str| Some(self.calls[call.parent?].grant(key)?.claim);
+        if call.parent.is_some_and(|parent| self.calls[parent].grants().is_empty()) {
+            self.calls[index].state = State::Finished;
+            return;
+        }
+        let targets = call.keys.iter().map(|key| Target { key: key.clone(), outer: outer(key) });
+        let acquisition =
+            Acquisition::new(targets, call.terms.clone(), call.timeout, call.parent.is_some());
+        (self.calls[index].state, self.calls[index].arrived) =
+            (State::Acquiring(Box::new(acquisition)), self.now);
+        if self.rng.u32(..6) == 0 {
+            let span = millis(&mut self.rng, &[1, 3, 100, 2000]);
+            self.within(span, Event::Call(index, CallEvent::Cancel));
+        }
+        self.poll(index);
+    }
+
+    fn poll(&mut self, index: usize) {
+        let (now, call) = (self.now, &mut self.calls[index]);
+        let (core, waker) = (&mut self.clients[call.client].core, Waker::from(call.woken.clone()));
+        (call.poll_due, call.last_polled) = (false, now);
+        match &mut call.state {
+            State::Acquiring(acquisition) => {
+                let Poll::Ready(result) = acquisition.poll(core, now, &waker) else {
+                    return self.stay_pending(index);
+                };
+                acquisition.receipts.drain(..).for_each(|receipt| core.discard(receipt));
+                call.state = State::Finished;
+                match result {
+                    Ok(grants) => {
+                        call.state = State::Running { grants, watch: core.new_watch() };
+                        self.begin_body(index);
+                    }
+                    Err(error) => self.check_refusal(index, &error),
+                }
+            }
+            State::Running { .. } if call.outlives_loss => {}
+            State::Running { grants, watch } => {
+                let mut standings = grants.iter().map(|grant| core.standing(grant.claim, now));
+                if standings.any(|standing| matches!(standing, Standing::Lost(_))) {
+                    return self.release(index);
+                }
+                grants.iter().for_each(|grant| core.watch(grant.claim, *watch, &waker));
+            }
+            State::Releasing { receipts, since } => {
+                if receipts.iter().all(|receipt| core.poll_receipt(*receipt, &waker).is_ready()) {
+                    let timely = call.hindered || now - *since <= GRACE + HOP;
+                    assert!(timely, "a release outlasted the I/O timeout");
+                    self.cancel(index);
+                }
+            }
+            State::Unborn | State::Finished => {}
+        }
+    }
+
+    fn stay_pending(&mut self, index: usize) {
+        let call = &mut self.calls[index];
+        let overdue = self.now > call.arrived + call.timeout + GRACE;
+        assert!(!overdue, "a poll past the deadline got no answer");
+        if let Pace::Every(period) = call.pace {
+            call.poll_due = true;
+            self.at(self.now + period, Event::Call(index, CallEvent::Poll));
+            self.saw(Rarity::LatePoll);
+        }
+    }
+
+    fn begin_body(&mut self, index: usize) {
+        self.check_start(index);
+        let Call { client, body, ref keys, parent, .. } = self.calls[index];
+        let key = keys[0].clone();
+        self.at(self.now + body, Event::Call(index, CallEvent::GuardDrops));
+        if self.rng.u32(..12) == 0 {
+            let (call, core) = (&mut self.calls[index], &mut self.clients[client].core);
+            assert!(call.grants().iter().all(|grant| core.keep(grant.claim)));
+            call.guards += 1;
+            self.within(body * 2, Event::Call(index, CallEvent::GuardDrops));
+            self.saw(Rarity::SecondGuard);
+        }
+        let children = match (parent, self.rng.u32(..8)) {
+            (None, 0) => 3,
+            (Some(_), 0) => 1,
+            _ => 0,
+        };
+        for _ in 0..children {
+            let child = Call::random(&mut self.rng, client, self.habits);
+            self.add_call(Call { parent: Some(index), keys: vec![key.clone()], ..child }, body);
+        }
+        self.poll(index);
+    }
+
+    fn drop_guard(&mut self, index: usize) {
+        let call = &mut self.calls[index];
+        let core = &mut self.clients[call.client].core;
+        if call.guards > 1 {
+            call.guards -= 1;
+            return call.grants().iter().for_each(|grant| {
+                assert!(core.close(grant.claim, self.now).is_none(), "one guard of two released");
+            });
+        }
+        let mut standings = call.grants().iter().map(|grant| core.standing(grant.claim, self.now));
+        let untold =
+            standings.any(|standing| matches!(standing, Standing::Lost(_))) && !call.outlives_loss;
+        self.flush();
+        assert!(!untold || self.calls[index].poll_due, "a holder was not woken for its loss");
+        self.release(index);
+    }
+
+    fn release(&mut self, index: usize) {
+        let (now, call) = (self.now, &mut self.calls[index]);
+        let core = &mut self.clients[call.client].core;
+        let State::Running { grants, watch } = &call.state else { return };
+        grants.iter().for_each(|grant| core.unwatch(grant.claim, *watch));
+        let shares = (0..call.guards).flat_map(|_| grants);
+        let receipts: SmallVec<_> =
+            shares.filter_map(|grant| core.close(grant.claim, now)).collect();
+        call.state = State::Releasing { receipts, since: now };
+        if self.habits.loops && call.parent.is_none() && self.calls.len() < MOST_CALLS {
+            let again = Call::random(&mut self.rng, self.calls[index].client, self.habits);
+            self.add_call(again, HOP);
+        }
+        self.poll(index);
+    }
+
+    fn cancel(&mut self, index: usize) {
+        self.release(index);
+        let call = &mut self.calls[index];
+        let core = &mut self.clients[call.client].core;
+        let receipts = match std::mem::replace(&mut call.state, State::Finished) {
+            State::Acquiring(mut acquisition) => {
+                acquisition.retreat(core, 0, self.now);
+                acquisition.receipts
+            }
+            State::Releasing { receipts, .. } => receipts,
+            _ => return,
+        };
+        receipts.into_iter().for_each(|receipt| core.discard(receipt));
+    }
+}
