@@ -85,7 +85,7 @@ impl Wrapper<'_> {
 
     /// ```text
     /// let exit = exit::<R>();
-    /// let request = Request::new(..);
+    /// let request = Call::new(..);
     /// let guard = match request.lock().await { Ok(guard) => guard, Err(e) => return exit.fail(e) };
     /// match Guarded::new(guard, Abort, async move { body }).await { Ok(r) => r, Err(e) => exit.fail(e) }
     /// ```

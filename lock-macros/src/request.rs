@@ -58,8 +58,8 @@ pub fn request(options: &Options, function: &Ident) -> TokenStream {
     );
 
     match options.service.as_ref().map(borrowed) {
-        Some(service) => quote!(#support::Request::on(#element, #timeout, #service)),
-        None => quote!(#support::Request::new(#element, #timeout)),
+        Some(service) => quote!(#support::Call::on(#element, #timeout, #service)),
+        None => quote!(#support::Call::new(#element, #timeout)),
     }
 }
 

@@ -1,6 +1,7 @@
 //! `LockError` as an HTTP response. A response never shows the key, the holder or an address.
 
 use crate::model::LockError;
+use crate::telemetry::throttled;
 
 struct Answer {
     status: u16,
@@ -29,7 +30,13 @@ fn answer(error: &LockError) -> Answer {
 fn answer_and_log(error: &LockError) -> Answer {
     let answer = answer(error);
     if answer.status >= 500 {
-        tracing::error!(%error, status = answer.status, "a lock error failed a request");
+        let (message, error, status) =
+            ("a lock error failed a request", error.clone(), answer.status);
+        throttled(
+            message,
+            "",
+            move |suppressed| tracing::error!(%error, status, suppressed, "{message}"),
+        );
     }
     answer
 }

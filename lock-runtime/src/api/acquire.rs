@@ -8,7 +8,7 @@ use super::client::Client;
 use super::guard::OnDrop;
 use super::lease::{Hold, Lease};
 use super::{LockGuard, MutexElement, reentry};
-use crate::core::{Acquisition, Target};
+use crate::core::{Acquisition, WantedKey};
 use crate::driver::Releasing;
 use crate::model::LockError;
 use crate::telemetry::{self, CallMeter};
@@ -69,14 +69,14 @@ impl<'a> Attempt<'a> {
         mutex: &'a MutexElement,
         timeout: Duration,
     ) -> Result<Box<Self>, LockError> {
-        let nested = reentry::is_inside(client);
-        let target = |key: Arc<str>| Target {
-            outer: nested.then(|| reentry::claim_on(client, &key)).flatten(),
+        let inside_body = reentry::is_inside(client);
+        let wanted = |key: Arc<str>| WantedKey {
+            outer: inside_body.then(|| reentry::claim_on(client, &key)).flatten(),
             key,
         };
-        let targets = mutex.redis_keys(&client.namespace)?.map(target);
+        let keys = mutex.redis_keys(&client.namespace)?.map(wanted);
         let acquisition =
-            Acquisition::new(targets, mutex.terms_under(client.fail_open), timeout, nested);
+            Acquisition::new(keys, mutex.terms_under(client.fail_open), timeout, inside_body);
         Ok(Box::new(Self { client, mutex, acquisition, decided: false }))
     }
 
@@ -85,11 +85,11 @@ impl<'a> Attempt<'a> {
         let result =
             ready!(client.driver().poll(|core, now| self.acquisition.poll(core, now, cx.waker())));
         self.decided = true;
-        let (grants, prefix_len) = (result?, mutex.prefix_len(&client.namespace));
-        let first = grants.iter().find(|grant| Some(&grant.key[prefix_len..]) == mutex.first_key());
-        let fence = first.map_or(0, |grant| grant.fence);
+        let (keys, prefix_len) = (result??, mutex.prefix_len(&client.namespace));
+        let first = keys.iter().find(|held| Some(&held.key[prefix_len..]) == mutex.first_key());
+        let fence = first.map_or(0, |held| held.fence);
         let (client, type_name) = (client.clone(), mutex.terms().type_name.clone());
-        Poll::Ready(Ok(Lease(Arc::new(Hold { client, type_name, prefix_len, fence, grants }))))
+        Poll::Ready(Ok(Lease(Arc::new(Hold { client, type_name, prefix_len, fence, keys }))))
     }
 }
 
@@ -97,7 +97,7 @@ impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         if !self.decided {
             let driver = self.client.driver();
-            driver.with(|core, now| self.acquisition.retreat(core, 0, now));
+            let _ = driver.with(|core, now| self.acquisition.retreat(core, 0, now));
             drop(Releasing::new(driver, std::mem::take(&mut self.acquisition.receipts)));
         }
     }

@@ -126,16 +126,7 @@ impl MutexElement {
     }
 
     pub(super) fn without_keys(lock_type: LockType) -> Self {
-        let terms = Terms {
-            type_name: lock_type.label(),
-            desc: lock_type.label(),
-            mode: Mode::Exclusive,
-            ttl: lock_type.ttl,
-            min_hold: Duration::ZERO,
-            max_hold: Duration::MAX,
-            max_waiters: u32::MAX,
-            fail_open: false,
-        };
+        let terms = Terms::new(lock_type.label(), lock_type.ttl);
         Self(Box::new(Parts {
             lock_type,
             keys: SmallVec::new(),

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use smallvec::SmallVec;
 
 use super::lease::{Hold, Lease};
-use crate::core::{Event, Grant, Loss, Notice, Release, Standing};
+use crate::core::{Event, HeldKey, Loss, Notice, Release, Standing};
 use crate::driver::Releasing;
 use crate::model::LockError;
 use crate::telemetry;
@@ -59,20 +59,16 @@ impl LockGuard {
     pub(super) fn release(&mut self) -> Unlocking {
         let hold = &*self.lease.0;
         let owns = std::mem::replace(&mut self.on_drop, OnDrop::Nothing) != OnDrop::Nothing;
-        let (lost, receipts) = hold.client.driver().with(|core, now| {
-            let lost = hold.check(core, now).err().map(Box::new);
-            let mut receipts = SmallVec::new();
-            for grant in hold.grants.iter().filter(|_| owns) {
-                if let Some(receipt) = core.close(grant.claim, now) {
-                    receipts.push(receipt);
-                }
-            }
-            (lost, receipts)
+        let closed = hold.client.driver().with(|core, now| {
+            let (lost, keys) = (hold.check(core, now).err(), hold.keys.iter().filter(|_| owns));
+            (lost, keys.filter_map(|held| core.close(held.claim, now)).collect())
         });
+        let (lost, receipts) =
+            closed.unwrap_or_else(|broken| (hold.broken(broken).err(), SmallVec::new()));
         Unlocking {
             releasing: Releasing::new(hold.client.driver(), receipts),
             lease: self.lease.clone(),
-            lost,
+            lost: lost.map(Box::new),
         }
     }
 }
@@ -81,15 +77,15 @@ impl Lease {
     /// Delays the release until the returned guard drops too, for work that is handed to `spawn`
     /// or `spawn_blocking`. After the release, it gives a guard that holds nothing.
     pub fn keep(&self) -> LockGuard {
-        let Hold { client, grants, .. } = &*self.0;
+        let Hold { client, keys, .. } = &*self.0;
         let kept = client.driver().with(|core, now| {
             let released = Standing::Lost(Loss::Released);
-            grants.iter().all(|grant| core.standing(grant.claim, now) != released)
-                && grants.iter().all(|grant| core.keep(grant.claim))
+            keys.iter().all(|held| core.standing(held.claim, now) != released)
+                && keys.iter().all(|held| core.add_guard(held.claim))
         });
         LockGuard {
             lease: self.clone(),
-            on_drop: if kept { OnDrop::Post } else { OnDrop::Nothing },
+            on_drop: if kept.unwrap_or(false) { OnDrop::Post } else { OnDrop::Nothing },
         }
     }
 }
@@ -133,27 +129,17 @@ impl Future for Unlocking {
         if let Some(lost) = self.lost.take() {
             return Poll::Ready(Err(*lost));
         }
-        let Hold { type_name, grants, .. } = &*self.lease.0;
-        Poll::Ready(match (outcome, grants.first()) {
-            (Release::Gone, Some(Grant { key, .. })) => {
-                let event = Event::Lost(Loss::Removed);
-                telemetry::notice(&Notice {
-                    type_name: type_name.clone(),
-                    key: key.clone(),
-                    event,
-                });
-                Err(Loss::Removed.to_error(key))
-            }
-            (Release::Unconfirmed, Some(Grant { key, .. })) => {
-                let event = Event::ReleaseUnconfirmed;
-                telemetry::notice(&Notice {
-                    type_name: type_name.clone(),
-                    key: key.clone(),
-                    event,
-                });
-                Ok(())
-            }
-            _ => Ok(()),
+        let Hold { type_name, keys, .. } = &*self.lease.0;
+        let (event, HeldKey { key, .. }) = match (outcome, keys.first()) {
+            (Release::Gone, Some(first)) => (Event::Lost(Loss::Removed), first),
+            (Release::Unconfirmed, Some(first)) => (Event::ReleaseUnconfirmed, first),
+            _ => return Poll::Ready(Ok(())),
+        };
+        telemetry::notice(Notice { type_name: type_name.clone(), key: key.clone(), event });
+        Poll::Ready(if outcome == Release::Gone {
+            Err(Loss::Removed.to_error(key))
+        } else {
+            Ok(())
         })
     }
 }

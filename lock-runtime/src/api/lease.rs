@@ -6,7 +6,8 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::client::Client;
-use crate::core::{Core, Grant, Standing, WatchId};
+use crate::core::{Core, HeldKey, Standing, WatchId};
+use crate::driver::Broken;
 use crate::model::{LockError, Text, Time};
 use crate::store::{Answer, Request, Step};
 
@@ -15,7 +16,7 @@ pub(super) struct Hold {
     pub client: Arc<Client>,
     pub type_name: Text,
     /// Sorted by key.
-    pub grants: SmallVec<[Grant; 1]>,
+    pub keys: SmallVec<[HeldKey; 1]>,
     /// How many bytes of each key are the namespace and the prefix.
     pub prefix_len: usize,
     pub fence: i64,
@@ -23,10 +24,15 @@ pub(super) struct Hold {
 
 impl Hold {
     pub fn check(&self, core: &mut Core, now: Time) -> Result<(), LockError> {
-        self.grants.iter().try_for_each(|grant| match core.standing(grant.claim, now) {
-            Standing::Lost(loss) => Err(loss.to_error(&grant.key)),
+        self.keys.iter().try_for_each(|held| match core.standing(held.claim, now) {
+            Standing::Lost(loss) => Err(loss.to_error(&held.key)),
             Standing::Held | Standing::Degraded => Ok(()),
         })
+    }
+
+    /// What [`check`](Self::check) would say if the service could still be asked.
+    pub fn broken(&self, broken: Broken) -> Result<(), LockError> {
+        self.keys.first().map_or(Ok(()), |held| Err(broken.loss().to_error(&held.key)))
     }
 }
 
@@ -44,9 +50,9 @@ impl Lease {
     /// The fencing token of one of the keys, given without its prefix. `None` if it is not one
     /// of them.
     pub fn fence_for(&self, key: impl Display) -> Option<i64> {
-        let (key, Hold { grants, prefix_len, .. }) = (key.to_string(), &*self.0);
-        let index = grants.binary_search_by(|grant| grant.key[*prefix_len..].cmp(&key)).ok()?;
-        Some(grants[index].fence)
+        let (key, Hold { keys, prefix_len, .. }) = (key.to_string(), &*self.0);
+        let index = keys.binary_search_by(|held| held.key[*prefix_len..].cmp(&key)).ok()?;
+        Some(keys[index].fence)
     }
 
     /// Whether the lease is certain to be running in Redis, by this machine's clock. It is false
@@ -61,10 +67,11 @@ impl Lease {
     }
 
     fn any_key(&self, test: impl Fn(Standing) -> bool) -> bool {
-        let Hold { client, grants, .. } = &*self.0;
+        let Hold { client, keys, .. } = &*self.0;
         client
             .driver()
-            .with(|core, now| grants.iter().any(|grant| test(core.standing(grant.claim, now))))
+            .with(|core, now| keys.iter().any(|held| test(core.standing(held.claim, now))))
+            .unwrap_or_else(|broken| test(Standing::Lost(broken.loss())))
     }
 
     /// Completes when the lease is lost or released.
@@ -78,12 +85,12 @@ impl Lease {
     /// Gives [`LockError::Lost`] if it is not, and [`LockError::Unavailable`] if Redis does not
     /// answer or the lease is degraded.
     pub async fn verify(&self) -> Result<(), LockError> {
-        futures_util::future::try_join_all(self.0.grants.iter().map(|grant| self.verify_key(grant)))
+        futures_util::future::try_join_all(self.0.keys.iter().map(|held| self.verify_key(held)))
             .await
             .map(drop)
     }
 
-    async fn verify_key(&self, Grant { key, claim, .. }: &Grant) -> Result<(), LockError> {
+    async fn verify_key(&self, HeldKey { key, claim, .. }: &HeldKey) -> Result<(), LockError> {
         let client = &self.0.client;
         let ticket =
             |core: &mut Core, now| match (core.standing(*claim, now), core.ticket_of(*claim)) {
@@ -91,25 +98,29 @@ impl Lease {
                 (Standing::Lost(loss), _) => Err(loss.to_error(key)),
                 _ => Err(LockError::unavailable("the lease is degraded")),
             };
+        let lost = |broken: Broken| broken.loss().to_error(key);
         // A renewal never shortens a lease, so the shortest one is a pure question.
         let step = Step::Renew {
-            ticket: client.driver().with(ticket)?,
+            ticket: client.driver().with(ticket).map_err(lost)??,
             lease: Duration::from_millis(1),
             desc: None,
         };
         let reply = client.handle.ask(Request::single(key.clone(), step)).await?;
-        client.driver().with(|core, now| {
-            if reply.answers[..] != [Answer::Done] {
-                core.disprove(*claim, now);
-            }
-            ticket(core, now).map(drop)
-        })
+        client
+            .driver()
+            .with(|core, now| {
+                if reply.answers[..] != [Answer::Done] {
+                    core.disprove(*claim, now);
+                }
+                ticket(core, now).map(drop)
+            })
+            .map_err(lost)?
     }
 }
 
 impl fmt::Debug for Lease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.0.grants.iter().map(|grant| (&grant.key, grant.fence))).finish()
+        f.debug_map().entries(self.0.keys.iter().map(|held| (&held.key, held.fence))).finish()
     }
 }
 
@@ -125,29 +136,36 @@ impl Watch {
     }
 
     pub fn check(&self) -> Result<(), LockError> {
-        self.lease.0.client.driver().with(|core, now| self.lease.0.check(core, now))
+        let hold = &*self.lease.0;
+        hold.client
+            .driver()
+            .with(|core, now| hold.check(core, now))
+            .unwrap_or_else(|broken| hold.broken(broken))
     }
 
     pub fn poll_loss(&mut self, waker: &Waker) -> Poll<LockError> {
         let hold = &*self.lease.0;
-        hold.client.driver().with(|core, now| {
-            if let Err(lost) = hold.check(core, now) {
-                return Poll::Ready(lost);
-            }
-            let id = *self.id.get_or_insert_with(|| core.new_watch());
-            hold.grants.iter().for_each(|grant| core.watch(grant.claim, id, waker));
-            Poll::Pending
-        })
+        hold.client
+            .driver()
+            .with(|core, now| {
+                if let Err(lost) = hold.check(core, now) {
+                    return Poll::Ready(lost);
+                }
+                let id = *self.id.get_or_insert_with(|| core.new_watch());
+                hold.keys.iter().for_each(|held| core.watch(held.claim, id, waker));
+                Poll::Pending
+            })
+            .unwrap_or_else(|broken| hold.broken(broken).err().map_or(Poll::Pending, Poll::Ready))
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            let Hold { client, grants, .. } = &*self.lease.0;
-            client
+            let Hold { client, keys, .. } = &*self.lease.0;
+            let _ = client
                 .driver()
-                .with(|core, _| grants.iter().for_each(|grant| core.unwatch(grant.claim, id)));
+                .with(|core, _| keys.iter().for_each(|held| core.unwatch(held.claim, id)));
         }
     }
 }

@@ -56,7 +56,7 @@ pub(super) fn is_inside(client: &Arc<Client>) -> bool {
 /// The nearest caller's claim on `key`.
 pub(super) fn claim_on(client: &Arc<Client>, key: &str) -> Option<ClaimId> {
     innermost(client, |hold| {
-        let index = hold.grants.binary_search_by(|grant| (*grant.key).cmp(key)).ok()?;
-        Some(hold.grants[index].claim)
+        let index = hold.keys.binary_search_by(|held| (*held.key).cmp(key)).ok()?;
+        Some(hold.keys[index].claim)
     })
 }

@@ -8,7 +8,17 @@ use super::client::Client;
 use super::{Lease, LockGuard, MutexElement};
 use crate::model::LockError;
 
-static INSTALLED: OnceLock<LockService> = OnceLock::new();
+static INSTALLED: Slot = Slot(OnceLock::new());
+
+/// An installed service, and the slot that a forked child uses in its place.
+struct Slot(OnceLock<(LockService, Box<Slot>)>);
+
+impl Slot {
+    /// The slots that are filled, the oldest process's first.
+    fn filled(&self) -> impl Iterator<Item = &(LockService, Box<Slot>)> {
+        std::iter::successors(self.0.get(), |(_, next)| next.0.get())
+    }
+}
 
 tokio::task_local! {
     static SCOPED: LockService;
@@ -40,9 +50,15 @@ tokio::task_local! {
 pub struct LockService(pub(crate) Arc<Client>);
 
 impl LockService {
-    /// Makes this the service of every attribute that names none. Only the first call succeeds.
+    /// Makes this the service of every attribute that names none. Only a process's first call
+    /// succeeds; a forked child may install a service of its own.
     pub fn install(&self) -> Result<(), LockError> {
-        INSTALLED.set(self.clone()).map_err(|_| {
+        // A service from before a fork must not take the child's place.
+        self.0.driver().with(|_, _| ())?;
+        let inherited =
+            INSTALLED.filled().take_while(|(service, _)| service.0.driver().is_forked());
+        let slot = inherited.last().map_or(&INSTALLED, |(_, next)| next);
+        slot.0.set((self.clone(), Box::new(Slot(OnceLock::new())))).map_err(|_| {
             LockError::config(
                 "a lock service is already installed; use `scope` or `service = ..` for another",
             )
@@ -62,7 +78,7 @@ impl LockService {
 
     pub(super) fn current() -> Option<Self> {
         let scoped = SCOPED.try_with(Self::clone).ok();
-        scoped.or_else(|| INSTALLED.get().cloned())
+        scoped.or_else(|| INSTALLED.filled().last().map(|(service, _)| service.clone()))
     }
 
     /// Takes a lock, waiting for up to `timeout`. Zero tries once, and `Duration::MAX` waits for ever.
@@ -132,7 +148,8 @@ impl LockService {
     ///
     /// Once it is polled the service stays shut down, and it can be awaited again.
     pub async fn shutdown(&self) {
-        std::future::poll_fn(|cx| {
+        // A broken service has nothing left to wait for.
+        let _ = std::future::poll_fn(|cx| {
             self.0.driver().poll(|core, now| core.poll_shutdown(now, cx.waker()))
         })
         .await;

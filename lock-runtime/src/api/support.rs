@@ -15,6 +15,7 @@ use super::acquire::{acquire, acquire_blocking};
 pub use super::body::{Guarded, OnLost, Section};
 use super::{LockGuard, LockService, LockType, MutexElement};
 use crate::model::LockError;
+use crate::telemetry::throttled;
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a lock key, because it does not implement `Display`",
@@ -94,13 +95,13 @@ pub fn count(count: impl Count) -> usize {
 }
 
 /// A call's arguments, owned, so that nothing that was borrowed to make them crosses an await.
-pub struct Request {
+pub struct Call {
     mutex: MutexElement,
     timeout: Duration,
     service: Option<LockService>,
 }
 
-impl Request {
+impl Call {
     pub fn new(mutex: MutexElement, timeout: Duration) -> Self {
         Self { mutex, timeout, service: LockService::current() }
     }
@@ -174,10 +175,15 @@ pub fn map_err<R: Fallible<E>, E, F: FnOnce(LockError) -> E>(map: F) -> (Exit<R,
 }
 
 pub fn or_else<R, F: FnOnce(LockError) -> R>(fallback: F) -> (Exit<R, F>, Output<R>) {
-    let apply = |fallback: F, error| {
+    let apply = |fallback: F, error: LockError| {
         // The fallback may swallow the error, and only `Busy` is in the normal course of things.
         if !matches!(error, LockError::Busy { .. }) {
-            tracing::warn!(%error, "or_else is handling a lock error");
+            let (message, error) = ("or_else is handling a lock error", error.clone());
+            throttled(
+                message,
+                "",
+                move |suppressed| tracing::warn!(%error, suppressed, "{message}"),
+            );
         }
         fallback(error)
     };

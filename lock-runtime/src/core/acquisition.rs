@@ -10,17 +10,18 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::waiting::{Progress, Wish};
+use super::records::{Ending, Wait};
+use super::rules::{Progress, Wish};
 use super::{ClaimId, Core, ReceiptId};
-use crate::model::{LockError, Terms, Time};
+use crate::model::{BusyReason, LockError, Terms, Time};
 
-pub(crate) struct Target {
+pub(crate) struct WantedKey {
     pub key: Arc<str>,
     /// The caller's own hold on this key, if it has one.
     pub outer: Option<ClaimId>,
 }
 
-pub(crate) struct Grant {
+pub(crate) struct HeldKey {
     pub key: Arc<str>,
     pub claim: ClaimId,
     pub fence: i64,
@@ -30,136 +31,149 @@ pub(crate) struct Acquisition {
     /// Sorted by key, without repeats.
     legs: SmallVec<[Leg; 1]>,
     terms: Terms,
-    nested: bool,
-    timeout: Duration,
-    /// Zero until the first poll.
-    deadline: Time,
-    give_up: Time,
-    /// The leg that may wait. Those before it are offered, and the others only try.
-    frontier: Option<usize>,
-    /// Until when the holder that made it the frontier may have its lease.
-    blocked_until: Time,
-    firm: bool,
+    inside_body: bool,
+    limit: Limit,
+    /// The leg that may wait. Those before it are offered, and those after it only try.
+    frontier: usize,
+    /// No leg needs to wait for another.
+    last_key: bool,
     /// For the keys that it has given back.
     pub receipts: SmallVec<[ReceiptId; 2]>,
 }
 
-struct Leg {
-    target: Target,
-    claim: Option<Result<ClaimId, Box<LockError>>>,
+/// The clock starts at the first poll.
+enum Limit {
+    Timeout(Duration),
+    Deadline(Time),
 }
+
+struct Leg {
+    key: Arc<str>,
+    /// The caller's own holds on the key, the innermost first. Any may end before this one starts.
+    outers: Vec<ClaimId>,
+    claim: Option<Result<ClaimId, Box<LockError>>>,
+    /// Until when a holder that an earlier claim met may have its lease.
+    taken_until: Time,
+}
+
+type Outcome = Result<SmallVec<[HeldKey; 1]>, LockError>;
 
 impl Acquisition {
     pub fn new(
-        targets: impl Iterator<Item = Target>,
+        keys: impl Iterator<Item = WantedKey>,
         terms: Terms,
         timeout: Duration,
-        nested: bool,
+        inside_body: bool,
     ) -> Self {
         let mut legs = SmallVec::<[_; 1]>::new();
-        targets.for_each(|target| legs.push(Leg { target, claim: None }));
+        for WantedKey { key, outer } in keys {
+            legs.push(Leg {
+                key,
+                outers: outer.into_iter().collect(),
+                claim: None,
+                taken_until: Time::ZERO,
+            });
+        }
         if legs.len() > 1 {
-            legs.sort_by(|a, b| a.target.key.cmp(&b.target.key));
-            legs.dedup_by(|a, b| a.target.key == b.target.key);
+            legs.sort_by(|a, b| a.key.cmp(&b.key));
+            legs.dedup_by(|a, b| a.key == b.key);
         }
-        Self {
-            firm: legs.len() == 1,
-            legs,
-            terms,
-            nested,
-            timeout,
-            deadline: Time::ZERO,
-            give_up: Time::ZERO,
-            frontier: Some(0),
-            blocked_until: Time::ZERO,
-            receipts: SmallVec::new(),
-        }
+        let (limit, last_key) = (Limit::Timeout(timeout), legs.len() == 1);
+        Self { legs, terms, inside_body, limit, frontier: 0, last_key, receipts: SmallVec::new() }
     }
 
     /// On success the caller owns the claims, sorted by key. On failure it has none.
-    pub fn poll(
-        &mut self,
-        core: &mut Core,
-        now: Time,
-        waker: &Waker,
-    ) -> Poll<Result<SmallVec<[Grant; 1]>, LockError>> {
-        if core.draining.is_some() && !self.nested {
-            self.retreat(core, 0, now);
-            return Poll::Ready(Err(LockError::ShutDown));
-        }
-        if self.deadline == Time::ZERO {
-            self.deadline = now + self.timeout;
-            self.give_up = self.deadline + core.settings.grace;
-        }
-        // A caller this late was not being polled, which must not pass for an outage.
-        let give_up = self.give_up;
-        if now > give_up + core.settings.grace / 20 {
-            self.give_up = now + core.settings.grace;
+    pub fn poll(&mut self, core: &mut Core, now: Time, waker: &Waker) -> Poll<Outcome> {
+        let deadline = self.deadline(core, now);
+        let give_up = deadline + core.settings.grace;
+        if core.shutting_down && !self.inside_body {
+            return self.fail(core, LockError::ShutDown, give_up, now);
         }
         loop {
-            match self.first_obstacle(core, now, waker) {
-                None if self.legs.len() > 1 && self.drop_stale_offers(core, now) => {}
-                None if self.firm || self.terms.min_hold.is_zero() => {
+            let obstacle = self.first_obstacle(core, deadline, now, waker).or_else(|| {
+                let stale = self.claims().position(|claim| core.has_stale_offer(claim, now));
+                stale.map(|index| (index, Progress::Ended(Ending::Lapsed)))
+            });
+            match obstacle {
+                None if self.last_key || self.terms.min_hold.is_zero() => {
                     return Poll::Ready(Ok(self.start(core, now)));
                 }
                 None => {
-                    self.firm = true;
-                    self.claims().for_each(|claim| core.make_firm(claim, self.give_up, now));
+                    self.last_key = true;
+                    self.claims().for_each(|claim| core.make_last_key(claim, give_up, now));
                 }
-                Some((_, Progress::Pending | Progress::Offered)) => return Poll::Pending,
-                Some((_, Progress::Skipped)) => self.retreat(core, 0, now),
-                Some((index, Progress::Refused(error))) => {
+                Some((index, Progress::Ended(Ending::Refused(error)))) => {
                     let curable =
-                        matches!(error, LockError::Busy { .. } | LockError::Unavailable { .. });
-                    if Some(index) == self.frontier || now >= self.deadline || !curable || self.firm
-                    {
-                        self.retreat(core, 0, now);
-                        self.receipts.iter().for_each(|id| core.hasten(*id, give_up, now));
-                        return Poll::Ready(Err(error));
+                        matches!(*error, LockError::Busy { .. } | LockError::Unavailable { .. });
+                    if index == self.frontier || now >= deadline || !curable || self.last_key {
+                        return self.fail(core, *error, give_up, now);
                     }
                     self.retreat(core, index, now);
-                    // This service's own holders are accounted for as they come and go.
-                    if let LockError::Busy { holder: Some(holder), .. } = error
-                        && holder.is_from_store()
-                    {
-                        self.blocked_until = now + holder.lease_left().unwrap_or(Duration::MAX);
-                    }
+                }
+                Some((_, Progress::Pending)) if now <= give_up => return Poll::Pending,
+                Some((_, Progress::Ended(Ending::Lapsed))) if now < give_up => {
+                    self.retreat(core, 0, now)
+                }
+                Some((_, Progress::Ended(Ending::Ignored))) if now < deadline => {
+                    self.retreat(core, 0, now)
+                }
+                // The caller was not being polled, which must pass neither for an outage nor for a new call.
+                Some((index, _)) => {
+                    let key = String::from(&*self.legs[index].key);
+                    let error = LockError::Busy { key, reason: BusyReason::TimedOut, holder: None };
+                    return self.fail(core, error, give_up, now);
                 }
             }
         }
+    }
+
+    fn deadline(&mut self, core: &Core, now: Time) -> Time {
+        let timeout = match self.limit {
+            Limit::Deadline(deadline) => return deadline,
+            Limit::Timeout(timeout) => timeout,
+        };
+        for leg in &mut self.legs {
+            if let Some(innermost) = leg.outers.pop() {
+                leg.outers.extend(core.ancestry(innermost));
+            }
+        }
+        self.limit = Limit::Deadline(now + timeout);
+        now + timeout
     }
 
     /// Opens the claims that are due, and finds the first that is not offered.
     fn first_obstacle(
         &mut self,
         core: &mut Core,
+        deadline: Time,
         now: Time,
         waker: &Waker,
     ) -> Option<(usize, Progress)> {
-        let mut obstacle = None;
+        let (mut obstacle, give_up) = (None, deadline + core.settings.grace);
         for (index, leg) in self.legs.iter_mut().enumerate() {
-            let waits = Some(index) == self.frontier;
+            let waits = index == self.frontier;
+            if leg.claim.is_none() && now > give_up {
+                return obstacle.or(Some((index, Progress::Ended(Ending::Ignored))));
+            }
             let claim = leg.claim.get_or_insert_with(|| {
+                let deadline = if waits { deadline } else { now };
                 let wish = Wish {
-                    key: &leg.target.key,
-                    outer: leg.target.outer,
+                    key: &leg.key,
+                    outer: leg.outers.iter().copied().find(|outer| core.is_running(*outer)),
                     terms: &self.terms,
-                    deadline: if waits { self.deadline } else { now },
-                    give_up: self.give_up,
-                    blocked_until: if waits { self.blocked_until } else { Time::ZERO },
-                    firm: self.firm,
-                    nested: self.nested,
+                    wait: Wait::new(deadline, give_up, self.last_key, self.inside_body, now),
+                    taken_until: leg.taken_until,
                 };
-                core.open(&wish, now).map_err(Box::new)
+                core.open(wish, now).map_err(Box::new)
             });
             let progress = match claim {
                 Ok(claim) => core.poll_claim(*claim, now, waker),
-                Err(error) => Progress::Refused((**error).clone()),
+                Err(error) => Progress::Ended(Ending::Refused(error.clone())),
             };
             let ends_round = match progress {
                 Progress::Offered => continue,
                 Progress::Pending => waits,
-                Progress::Skipped | Progress::Refused(_) => true,
+                Progress::Ended(_) => true,
             };
             obstacle.get_or_insert((index, progress));
             if ends_round {
@@ -169,51 +183,46 @@ impl Acquisition {
         obstacle
     }
 
-    /// Arranges to try again for the keys that `fail_open` let through a while ago.
-    fn drop_stale_offers(&mut self, core: &mut Core, now: Time) -> bool {
-        let mut dropped = false;
-        for leg in &mut self.legs {
-            let stale = |claim: &mut Result<_, _>| matches!(claim, Ok(id) if core.has_stale_offer(*id, now));
-            if let Some(Ok(claim)) = leg.claim.take_if(stale) {
-                self.receipts.extend(core.close(claim, now));
-                (dropped, self.frontier, self.firm) = (true, None, false);
-            }
-        }
-        dropped
-    }
-
     fn claims(&self) -> impl Iterator<Item = ClaimId> {
-        self.legs.iter().filter_map(|leg| leg.claim.as_ref()?.as_ref().ok().copied())
+        self.legs.iter().filter_map(Leg::claim)
     }
 
-    fn start(&mut self, core: &mut Core, now: Time) -> SmallVec<[Grant; 1]> {
-        self.forget_receipts(core);
-        let mut grants = SmallVec::with_capacity(self.legs.len());
-        for Leg { target, claim } in std::mem::take(&mut self.legs) {
-            if let Some(Ok(claim)) = claim {
-                grants.push(Grant { key: target.key, claim, fence: core.start(claim, now) });
-            }
-        }
-        grants
+    fn start(&mut self, core: &mut Core, now: Time) -> SmallVec<[HeldKey; 1]> {
+        self.receipts.drain(..).for_each(|receipt| core.discard(receipt));
+        let start = |leg: Leg| {
+            let claim = leg.claim()?;
+            Some(HeldKey { key: leg.key, claim, fence: core.start(claim, now) })
+        };
+        std::mem::take(&mut self.legs).into_iter().filter_map(start).collect()
     }
 
-    fn forget_receipts(&mut self, core: &mut Core) {
-        while let Some(receipt) = self.receipts.pop() {
-            core.discard(receipt);
-        }
+    fn fail(
+        &mut self,
+        core: &mut Core,
+        error: LockError,
+        give_up: Time,
+        now: Time,
+    ) -> Poll<Outcome> {
+        self.retreat(core, 0, now);
+        self.receipts.iter().for_each(|id| core.hasten(*id, give_up, now));
+        Poll::Ready(Err(error))
     }
 
     /// Gives back every key from `frontier` on, and waits for that one next.
     pub fn retreat(&mut self, core: &mut Core, frontier: usize, now: Time) {
-        self.forget_receipts(core);
+        self.receipts.drain(..).for_each(|receipt| core.discard(receipt));
         for leg in &mut self.legs[frontier..] {
             if let Some(Ok(claim)) = leg.claim.take() {
+                leg.taken_until = core.taken_until(claim);
                 self.receipts.extend(core.close(claim, now));
             }
         }
-        if Some(frontier) != self.frontier {
-            self.blocked_until = Time::ZERO;
-        }
-        (self.frontier, self.firm) = (Some(frontier), self.legs.len() == 1);
+        (self.frontier, self.last_key) = (frontier, self.legs.len() == 1);
+    }
+}
+
+impl Leg {
+    fn claim(&self) -> Option<ClaimId> {
+        self.claim.as_ref()?.as_ref().ok().copied()
     }
 }

@@ -1,53 +1,30 @@
 //! The lock protocol as a state machine. It has no clock and does no I/O: calls, replies and
 //! `now` go in, and requests, wake-ups and the next deadline come out.
 //!
-//! - A **claim** is one caller's wish for one key, and later its hold on it.
-//! - A **lane** is everything that this service has going on for one key.
-//! - A **ticket** stands for a claim in the store. Only the front of a lane has tickets.
-//!
-//! Each event changes some state and then calls [`Core::advance`], which draws the consequences.
+//! [`records`] own the state, and [`rules`] say which of their transitions each event makes. Every
+//! event ends with [`Core::review`] of its lane. docs/architecture.md has the words and the states.
 
 mod acquisition;
-mod admission;
-mod claim;
-mod holding;
-mod lane;
-mod nesting;
-mod notice;
-mod patience;
-mod push;
-mod release;
-mod reply;
-mod request;
+mod records;
+mod rules;
 #[cfg(test)]
 mod simulation;
-mod ticket;
-mod timers;
-mod trouble;
-mod waiting;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::task::{Poll, Waker};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 
 use slotmap::SlotMap;
 
-pub(crate) use acquisition::{Acquisition, Grant, Target};
-use claim::{Claim, Phase};
-pub(crate) use claim::{ClaimId, Loss, Standing};
-pub(crate) use holding::WatchId;
-use lane::{Lane, LaneKey, Line};
-pub(crate) use notice::{Event, Notice};
-use release::Receipt;
-pub(crate) use release::{ReceiptId, Release};
-pub(crate) use request::Traffic;
-use ticket::{Ticket, TicketId};
-use timers::{Timer, Timers};
+pub(crate) use acquisition::{Acquisition, HeldKey, WantedKey};
+use records::{Claim, Lane, LaneKey, Outbox, Receipts, Serial, Ticket, TicketId, Timers, Watchers};
+pub(crate) use records::{
+    ClaimId, Effects, Event, Loss, Notice, ReceiptId, Release, Standing, WatchId,
+};
 
-use crate::model::{Identity, LockError, TicketNumber, Time};
-use crate::store::LaneId;
-
-const SPARE_LINES: usize = 512;
+use crate::model::{Identity, TicketNumber, Time};
+use crate::store::{LaneId, Servers};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -60,96 +37,69 @@ pub(crate) struct Settings {
     pub passes_on: bool,
 }
 
-/// What must happen once the core is unlocked, because it runs other people's code.
-#[derive(Default)]
-pub(crate) struct Effects {
-    pub wakers: smallvec::SmallVec<[Waker; 2]>,
-    pub notices: Vec<Notice>,
-    /// Dropping a waker may drop its task, and a guard with it.
-    pub retired: Vec<Waker>,
-}
-
-impl Effects {
-    pub fn is_empty(&self) -> bool {
-        self.wakers.is_empty() && self.notices.is_empty() && self.retired.is_empty()
-    }
-}
-
 pub(crate) struct Core {
     settings: Settings,
+    servers: Arc<dyn Servers>,
     claims: SlotMap<ClaimId, Claim>,
     tickets: SlotMap<TicketId, Ticket>,
-    /// What the next ticket is called in the store.
-    ticket_number: TicketNumber,
     lanes: SlotMap<LaneId, Lane>,
     lane_of: HashMap<LaneKey, LaneId>,
-    receipts: SlotMap<ReceiptId, Receipt>,
-    watchers: BTreeMap<(ClaimId, WatchId), Waker>,
-    timers: Timers,
-    /// Lanes that have a request to send.
-    ready: VecDeque<LaneId>,
-    /// How many lanes await a reply.
-    in_flight: usize,
-    /// Every uncontended call needs a line for a moment, and a used one has its maps allocated.
-    #[allow(clippy::vec_box, reason = "the boxes are what is reused")]
-    spare_lines: Vec<Box<Line>>,
-    /// Numbers waiters and watchers.
-    serial: u64,
-    /// Started claims, plus releases that have neither finished nor failed.
-    duties: usize,
-    /// Present once the service is shutting down: who waits for `duties` to reach zero.
-    draining: Option<Vec<Waker>>,
+    claim_timers: Timers<ClaimId>,
+    ticket_timers: Timers<TicketId>,
+    lane_timers: Timers<LaneId>,
+    outbox: Outbox,
+    receipts: Receipts,
+    watchers: Watchers,
+    last_serial: Serial,
+    /// What the next ticket is called in the store.
+    ticket_number: TicketNumber,
+    shutting_down: bool,
     pub effects: Effects,
     /// Whether anyone listens for [`Event::Waiting`], which is too frequent to make for nobody.
     pub reports_waiting: bool,
 }
 
 impl Core {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: Settings, servers: Arc<dyn Servers>) -> Self {
         Self {
             settings,
+            servers,
             claims: SlotMap::default(),
             tickets: SlotMap::default(),
-            ticket_number: TicketNumber(1),
             lanes: SlotMap::default(),
             lane_of: HashMap::new(),
-            receipts: SlotMap::default(),
-            watchers: BTreeMap::new(),
-            timers: Timers::new(),
-            ready: VecDeque::new(),
-            in_flight: 0,
-            spare_lines: Vec::new(),
-            serial: 0,
-            duties: 0,
-            draining: None,
+            claim_timers: Timers::default(),
+            ticket_timers: Timers::default(),
+            lane_timers: Timers::default(),
+            outbox: Outbox::default(),
+            receipts: Receipts::default(),
+            watchers: Watchers::default(),
+            last_serial: Serial::default(),
+            ticket_number: TicketNumber(1),
+            shutting_down: false,
             effects: Effects::default(),
             reports_waiting: false,
         }
     }
 
-    /// Refuses everyone who does not hold yet, and is ready when every hold is released.
-    pub fn poll_shutdown(&mut self, now: Time, waker: &Waker) -> Poll<()> {
-        if self.draining.is_none() {
-            self.draining = Some(Vec::new());
-            let unstarted = self.claims.iter().filter(|(_, claim)| {
-                !claim.nested && (claim.is_pending() || matches!(claim.phase, Phase::Offered))
-            });
-            let doomed: Vec<_> = unstarted.map(|(id, claim)| (id, claim.lane)).collect();
-            for &(id, _) in &doomed {
-                self.refuse(id, LockError::ShutDown, now);
-            }
-            for (_, lane) in doomed {
-                self.advance(lane, now);
-            }
+    /// When [`tick`](Self::tick) may next have something to do.
+    pub fn next_tick(&self) -> Time {
+        self.ticket_timers.next().min(self.lane_timers.next()).min(self.claim_timers.next())
+    }
+
+    /// Handles one timer that is due, and says whether there was one. Tickets come first, so that
+    /// a flood of callers' deadlines delays no renewal.
+    pub fn tick(&mut self, now: Time) -> bool {
+        if self.ticket_timers.next() <= now {
+            self.ticket_timers.pop().into_iter().for_each(|id| self.on_ticket_timer(id, now));
+        } else if self.lane_timers.next() <= now {
+            self.lane_timers.pop().into_iter().for_each(|id| self.review(id, now));
+        } else if self.claim_timers.next() <= now {
+            self.claim_timers.pop().into_iter().for_each(|id| self.on_claim_timer(id, now));
+        } else {
+            return false;
         }
-        if self.duties == 0 {
-            return Poll::Ready(());
-        }
-        let wakers = self.draining.get_or_insert_default();
-        if !wakers.iter().any(|known| known.will_wake(waker)) {
-            wakers.push(waker.clone());
-        }
-        Poll::Pending
+        true
     }
 
     /// Whether nothing is held, wanted or still to be cleaned up.
@@ -157,60 +107,33 @@ impl Core {
         self.lanes.is_empty()
     }
 
-    pub fn serves_one_caller(&self) -> bool {
-        self.claims.len() <= 1 && self.lanes.len() <= 1
+    /// Everyone who waits for anything. It is safe after a panic, and the core is of no more use.
+    pub fn take_wakers(&mut self) -> impl Iterator<Item = Waker> {
+        let claims = self.claims.values_mut().filter_map(|claim| claim.waker.take());
+        claims.chain(self.receipts.take_wakers()).chain(self.watchers.take_wakers())
     }
 
-    /// Brings a lane up to date after any change, and plans its next request and timer.
-    fn advance(&mut self, id: LaneId, now: Time) {
-        if self.lanes.get(id).is_none_or(|lane| self.is_passing_on(lane, now)) {
+    /// Brings a lane up to date after any change: admits whoever can enter, and plans a request.
+    fn review(&mut self, id: LaneId, now: Time) {
+        if !self.lanes.contains_key(id) {
             return;
         }
-        let review_at = self.review_holders(id, now).min(self.review_tickets(id, now));
         self.admit(id, now);
-
-        let lane = &mut self.lanes[id];
-        if let Some(mut line) =
-            lane.take_empty_line().filter(|_| self.spare_lines.len() < SPARE_LINES)
-        {
-            *line = Line { waiting: line.waiting, trying: line.trying, ..Line::default() };
-            self.spare_lines.push(line);
-        }
-        if lane.is_empty() {
-            if let Some(lane) = self.lanes.remove(id) {
-                self.lane_of.remove(&lane.key);
-            }
-            return;
-        }
-
-        let mut send_at = self.next_send(id, now);
-        // With nothing to retry no success would clear it, and it would outlive the outage.
-        if send_at == Time::NEVER && !self.lanes[id].in_flight {
-            self.lanes[id].trouble = None;
-        }
-        if send_at <= now {
-            send_at = Time::NEVER;
-            if !std::mem::replace(&mut self.lanes[id].ready, true) {
-                self.ready.push_back(id);
-            }
-        }
-        self.fire_by(Timer::Lane(id), review_at.min(send_at));
-    }
-
-    fn wake(&mut self, id: ClaimId) {
-        let wait = self.claims[id].wait.as_mut();
-        self.effects.wakers.extend(wait.and_then(|wait| wait.waker.take()));
-    }
-
-    fn finish_duty(&mut self) {
-        self.duties -= 1;
-        if let (0, Some(wakers)) = (self.duties, &mut self.draining) {
-            self.effects.wakers.extend(wakers.drain(..));
+        if !self.lanes[id].tidy() {
+            self.plan_request(id, now);
+        } else if let Some(lane) = self.lanes.remove(id) {
+            self.lane_of.remove(lane.key());
+            self.lane_timers.cancel(id);
         }
     }
 
-    fn next_serial(&mut self) -> u64 {
-        self.serial += 1;
-        self.serial
+    fn notify(&mut self, id: ClaimId, event: Event) {
+        let claim = &self.claims[id];
+        let key = self.lanes[claim.lane()].key().name.clone();
+        self.effects.notices.push(Notice {
+            type_name: claim.terms().type_name.clone(),
+            key,
+            event,
+        });
     }
 }

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::Driver;
-use crate::core::{ReceiptId, Release};
+use super::engine::Driver;
+use crate::core::{Core, ReceiptId, Release};
 
 /// Releases go out in order, so a thread need remember only its latest.
 const REMEMBERED: usize = 64;
@@ -35,7 +35,7 @@ impl Releasing {
         if self.receipts.is_empty() {
             return Poll::Ready(self.outcome);
         }
-        self.driver.with(|core, _| {
+        let polled = self.driver.with(|core, _| {
             while let Some(&receipt) = self.receipts.last() {
                 self.outcome =
                     self.outcome.max(std::task::ready!(core.poll_receipt(receipt, waker)));
@@ -43,7 +43,9 @@ impl Releasing {
                 self.receipts.pop();
             }
             Poll::Ready(self.outcome)
-        })
+        });
+        // Nothing more will come of a broken service's releases, and its keys expire.
+        polled.unwrap_or(Poll::Ready(Release::Unconfirmed))
     }
 }
 
@@ -102,7 +104,9 @@ impl Unfinished {
     fn wait(&self) -> bool {
         let Some(driver) = self.driver.upgrade() else { return true };
         let began = Instant::now();
-        while driver.lock().core.poll_receipt(self.receipt, Waker::noop()).is_pending() {
+        let pending =
+            |core: &mut Core, _| core.poll_receipt(self.receipt, Waker::noop()).is_pending();
+        while driver.with(pending).unwrap_or(false) {
             if began.elapsed() > driver.io_timeout {
                 return false;
             }
@@ -115,7 +119,7 @@ impl Unfinished {
 impl Drop for Unfinished {
     fn drop(&mut self) {
         if let Some(driver) = self.driver.upgrade() {
-            driver.lock().core.discard(self.receipt);
+            let _ = driver.with(|core, _| core.discard(self.receipt));
         }
     }
 }

@@ -4,8 +4,12 @@ use super::{Holder, Plain};
 
 /// Why a lock was not taken, or did not last.
 ///
-/// Only [`Lost`](Self::Lost) can follow the start of a body. After any other error nothing is
-/// locked and nothing has run.
+/// When a call gives [`Lost`](Self::Lost), its body may have run in part. When it gives any other
+/// error of its own, its body has not started. But a body that passes on the error of a nested
+/// call, or of [`Lease::verify`](crate::Lease::verify), has run up to that point.
+///
+/// After [`Unavailable`](Self::Unavailable) Redis may still have granted the key, to nobody. The
+/// service undoes that as soon as it can, and the key's `ttl` does otherwise.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum LockError {
@@ -19,7 +23,7 @@ pub enum LockError {
         /// The holder, or the longest-standing of several, where known.
         holder: Option<Holder>,
     },
-    /// Redis cannot be reached, or cannot take a write just now.
+    /// Redis cannot be reached or cannot take a write just now, or the service is overloaded.
     #[non_exhaustive]
     Unavailable {
         /// What went wrong, for an operator.

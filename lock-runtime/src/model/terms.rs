@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::{Mode, Text};
+use super::{Mode, Text, Time};
 
 /// Everything that a caller asks of a lock, but for its keys and its timeout.
 #[derive(Clone, Debug)]
@@ -13,4 +13,25 @@ pub(crate) struct Terms {
     pub max_hold: Duration,
     pub max_waiters: u32,
     pub fail_open: bool,
+}
+
+impl Terms {
+    /// A plain exclusive lock.
+    pub fn new(type_name: Text, ttl: Duration) -> Self {
+        Self {
+            desc: type_name.clone(),
+            type_name,
+            mode: Mode::Exclusive,
+            ttl,
+            min_hold: Duration::ZERO,
+            max_hold: Duration::MAX,
+            max_waiters: u32::MAX,
+            fail_open: false,
+        }
+    }
+
+    /// Whether the caller joins the queue, or only tries.
+    pub fn may_wait(&self, deadline: Time, now: Time) -> bool {
+        deadline > now && self.max_waiters > 0
+    }
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 /// A reading of a service's monotonic clock, in nanoseconds. Arithmetic saturates, so
 /// `Duration::MAX` from any moment is [`Time::NEVER`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Time(u64);
 
 impl Time {

@@ -161,6 +161,8 @@ pub(crate) enum FaultKind {
     /// A dropped connection or a redirection: the next attempt will probably work.
     Passing,
     Outage,
+    /// The user's provider gave no credentials. It may next time, but this is no outage.
+    NoCredentials,
     Denied,
     Config,
 }
@@ -182,7 +184,7 @@ impl Fault {
     pub fn to_error(&self) -> LockError {
         match self.kind {
             FaultKind::Passing | FaultKind::Outage => LockError::unavailable(&*self.reason),
-            FaultKind::Denied => LockError::denied(&*self.reason),
+            FaultKind::NoCredentials | FaultKind::Denied => LockError::denied(&*self.reason),
             FaultKind::Config => LockError::config(&*self.reason),
         }
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use smallvec::SmallVec;
 
-use crate::core::{Acquisition, Grant, ReceiptId, WatchId};
+use crate::core::{Acquisition, ClaimId, HeldKey, ReceiptId, WatchId};
 use crate::model::{Mode, Terms, Text, TicketNumber, Time};
 
 pub const LONGEST_MIN_HOLD: Duration = Duration::from_millis(700);
@@ -51,7 +51,8 @@ pub struct KeyNotes {
     /// The store's name for the hold, if it is not shared with an outer call.
     pub ticket: Option<TicketNumber>,
     pub started: Time,
-    pub reenters: bool,
+    /// The claim that it re-enters.
+    pub outer: Option<ClaimId>,
     pub degraded: bool,
     /// The last reply that found it waiting: its ticket, and the end of the holder's lease.
     pub blocked: Option<(TicketNumber, Time)>,
@@ -62,7 +63,7 @@ pub struct KeyNotes {
 pub enum State {
     Unborn,
     Acquiring(Box<Acquisition>),
-    Running { grants: SmallVec<[Grant; 1]>, watch: WatchId },
+    Running { grants: SmallVec<[HeldKey; 1]>, watch: WatchId },
     Releasing { receipts: SmallVec<[ReceiptId; 2]>, since: Time },
     Finished,
 }
@@ -169,7 +170,7 @@ impl Call {
         }
     }
 
-    pub fn grants(&self) -> &[Grant] {
+    pub fn grants(&self) -> &[HeldKey] {
         match &self.state {
             State::Running { grants, .. } => grants,
             _ => &[],
@@ -186,7 +187,7 @@ impl Call {
         }
     }
 
-    pub fn grant(&self, key: &str) -> Option<&Grant> {
+    pub fn grant(&self, key: &str) -> Option<&HeldKey> {
         self.grants().iter().find(|grant| &*grant.key == key)
     }
 }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::call::{Call, Pace, State, millis};
 use super::world::{CallEvent, Event, GRACE, HOP, Rarity, World};
-use crate::core::{Acquisition, Standing, Target};
+use crate::core::{Acquisition, Standing, WantedKey};
 
 /// Where callers that loop stop.
 const MOST_CALLS: usize = 70;
@@ -51,7 +51,7 @@ impl World {
             self.calls[index].state = State::Finished;
             return;
         }
-        let targets = call.keys.iter().map(|key| Target { key: key.clone(), outer: outer(key) });
+        let targets = call.keys.iter().map(|key| WantedKey { key: key.clone(), outer: outer(key) });
         let acquisition =
             Acquisition::new(targets, call.terms.clone(), call.timeout, call.parent.is_some());
         (self.calls[index].state, self.calls[index].arrived) =
@@ -119,7 +119,7 @@ impl World {
         self.at(self.now + body, Event::Call(index, CallEvent::GuardDrops));
         if self.rng.u32(..12) == 0 {
             let (call, core) = (&mut self.calls[index], &mut self.clients[client].core);
-            assert!(call.grants().iter().all(|grant| core.keep(grant.claim)));
+            assert!(call.grants().iter().all(|grant| core.add_guard(grant.claim)));
             call.guards += 1;
             self.within(body * 2, Event::Call(index, CallEvent::GuardDrops));
             self.saw(Rarity::SecondGuard);

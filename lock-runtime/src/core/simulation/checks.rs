@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::call::{Call, LONGEST_MIN_HOLD, LONGEST_TTL, State};
 use super::world::{GRACE, HOP, Rarity, Shutdown, Weather, World};
-use crate::core::{Loss, Standing};
+use crate::core::{ClaimId, Loss, Standing};
 use crate::model::{BusyReason, LockError, Mode, Owner, TicketNumber, Time};
 use crate::store::{Answer, Fault, Reply, Request, Step};
 
@@ -58,10 +58,9 @@ impl World {
         history.evicted.iter().rfind(|(evicted, _)| *evicted == owner).map(|(_, at)| *at)
     }
 
-    /// The call whose hold this one re-enters, if it does.
-    fn outer(&self, call: usize, key: &str) -> Option<usize> {
+    fn outer(&self, call: usize, key: &str) -> Option<(usize, ClaimId)> {
         let call = &self.calls[call];
-        call.parent.filter(|_| call.notes[key].reenters)
+        Some((call.client, call.notes[key].outer?))
     }
 
     pub fn check_holders(&mut self) {
@@ -87,7 +86,7 @@ impl World {
             }
             Standing::Degraded => {
                 assert!(call.terms.fail_open, "degraded without fail_open");
-                if !notes.degraded && !notes.reenters {
+                if !notes.degraded && notes.outer.is_none() {
                     let calm_for = now - self.clients[call.client].link.last_trouble();
                     assert!(calm_for <= OUTAGE_AT_LAPSE, "a holder degraded with no outage");
                     self.calls[index].notes.get_mut(key).unwrap().degraded = true;
@@ -165,8 +164,8 @@ impl World {
                 &self.clients[call.client].core,
             );
             let notes = call.notes.entry(key).or_default();
-            (notes.started, notes.reenters) = (self.now, core.reenters(claim));
-            notes.ticket = core.ticket_of(claim).filter(|_| !notes.reenters);
+            (notes.started, notes.outer) = (self.now, core.claims[claim].outer());
+            notes.ticket = core.ticket_of(claim).filter(|_| notes.outer.is_none());
         }
         let grants = self.calls[index].grants().iter();
         for (key, fence) in grants.map(|grant| (grant.key.clone(), grant.fence)).collect::<Vec<_>>()
@@ -174,12 +173,9 @@ impl World {
             let standing = self.standing(index, &key).unwrap();
             assert!(!matches!(standing, Standing::Lost(_)), "a body started on a lost lease");
             self.check_exclusion(index, &key, standing);
-            if let Some(outer) = self.outer(index, &key) {
-                let inherited = self.calls[outer].grant(&key).map(|grant| grant.fence);
-                assert!(
-                    inherited.is_none_or(|outer| outer == fence),
-                    "a nested call has its own token"
-                );
+            if let Some((client, outer)) = self.outer(index, &key) {
+                let inherited = self.clients[client].core.claims[outer].run().map(|run| run.fence);
+                assert!(inherited == Some(fence), "a nested call has its own token");
             } else if standing == Standing::Degraded {
                 assert_eq!(fence, 0, "a degraded call has a token");
                 self.check_opening(index, &key);
@@ -301,13 +297,9 @@ impl World {
     pub fn check_nothing_is_left(&mut self) {
         let finished = |call: &Call| matches!(call.state, State::Finished);
         assert!(self.calls.iter().all(finished), "a call hangs");
-        for client in self.clients.iter().filter(|client| !client.crashed) {
+        for client in self.clients.iter_mut().filter(|client| !client.crashed) {
             assert!(!matches!(client.shutdown, Shutdown::Pending(_)), "a shutdown hangs");
-            let core = &client.core;
-            let counts =
-                [core.claims.len(), core.tickets.len(), core.lanes.len(), core.lane_of.len()];
-            let more = [core.receipts.len(), core.watchers.len(), core.timers.len(), core.duties];
-            assert_eq!((counts, more), ([0; 4], [0; 4]), "a client has something left");
+            client.core.check_is_empty();
         }
         // Only a crash or a late request may leave a key to expire.
         let linger = if self.weather == Weather::Calm { LONGEST_MIN_HOLD } else { LONGEST_TTL };

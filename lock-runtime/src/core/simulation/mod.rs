@@ -5,6 +5,7 @@
 mod call;
 mod callers;
 mod checks;
+mod invariants;
 mod network;
 mod world;
 

@@ -7,8 +7,9 @@ use std::time::Duration;
 use super::call::millis;
 use super::world::{ClientEvent, Event, HOP, Rarity, World};
 use crate::model::{Identity, Mode, Time};
+use crate::store::memory::Table;
 use crate::store::{
-    Answer, Contact, Fault, FaultKind, LaneId, Push, Reply, Request, ServerId, Servers, Step, Token,
+    Answer, Contact, Fault, FaultKind, LaneId, Push, Reply, Request, ServerId, Servers, Step,
 };
 
 const STORE_TIMEOUT: Duration = Duration::from_millis(450);
@@ -129,11 +130,17 @@ impl World {
     pub fn serve(&mut self, client: usize, request: Request, reply_to: Option<(LaneId, Time)>) {
         let identity = self.clients[client].identity.clone();
         let mut reply = if self.migration.contains(&self.now) {
-            self.renew_only(&identity, &request)
+            let apply = |store: &mut Table, now, pushes: &mut _| {
+                store.apply_without_queue(now, &identity, &request, pushes)
+            };
+            self.publishing(apply)
         } else {
             self.apply(&identity, &request)
         };
         self.check_reply(&request, &reply);
+        if reply.answers.contains(&Answer::Later) {
+            self.saw(Rarity::Later);
+        }
         if needs_no_snapshot(&request, &reply) && self.rng.u32(..4) != 0 {
             reply.snapshot = None;
             self.saw(Rarity::NoSnapshot);
@@ -147,9 +154,16 @@ impl World {
     }
 
     fn apply(&mut self, identity: &Identity, request: &Request) -> Reply {
+        self.publishing(|store, now, pushes| store.apply(now, identity, request, pushes))
+    }
+
+    fn publishing(
+        &mut self,
+        apply: impl FnOnce(&mut Table, Time, &mut Vec<(u64, Push)>) -> Reply,
+    ) -> Reply {
         self.last_served = self.now;
-        let mut pushes = Vec::<(u64, Push)>::new();
-        let reply = self.store.apply(self.now, identity, request, &mut pushes);
+        let mut pushes = Vec::new();
+        let reply = apply(&mut self.store, self.now, &mut pushes);
         for (client, push) in pushes {
             for _ in 0..if self.mishap(5) { self.rng.u32(0..=2) } else { 1 } {
                 let transit = self.transit();
@@ -160,25 +174,6 @@ impl World {
             }
         }
         reply
-    }
-
-    /// The least that a store must do while it cannot see its queues or its counter.
-    fn renew_only(&mut self, identity: &Identity, request: &Request) -> Reply {
-        let answer = |step: &Step| {
-            if !matches!(step, Step::Renew { .. }) {
-                self.saw(Rarity::Later);
-                return Answer::Later;
-            }
-            match self.apply(identity, &Request::single(request.key.clone(), step.clone())).answers
-                [0]
-            {
-                Answer::Granted(_) => Answer::Done,
-                answer => answer,
-            }
-        };
-        let answers = request.steps.iter().map(answer).collect();
-        let blind = crate::store::Snapshot { floor: Token(1 << 53), ..Default::default() };
-        Reply { answers, snapshot: Some(Box::new(blind)) }
     }
 
     pub fn evict(&mut self, key: Arc<str>) {

@@ -27,7 +27,7 @@ const CALLS: usize = 30;
 pub enum Weather {
     /// Calls are cancelled and services shut down, and nothing else goes wrong.
     Calm,
-    /// For a while the store cannot see its queues, and only renews.
+    /// For a while the store cannot see its queues, and grants nothing.
     Migrating,
     /// Messages are delayed, lost, repeated and denied; clients pause, crash and are cut off;
     /// holders are evicted; tasks go unpolled.
@@ -135,7 +135,7 @@ impl World {
             let settings =
                 Settings { identity: identity.clone(), grace: GRACE, confirm_offers, passes_on };
             let link = Arc::<Link>::default();
-            let core = Core::new(settings);
+            let core = Core::new(settings, link.clone());
             Client {
                 core,
                 identity,
@@ -310,6 +310,7 @@ impl World {
             if !self.is_awake(client) {
                 continue;
             }
+            self.clients[client].core.check_invariants(self.now);
             while let Some((lane, request)) = self.clients[client].core.next_request(self.now) {
                 self.check_request(client, &request);
                 self.send(client, lane, request);

@@ -1,0 +1,422 @@
+//! One caller's wish for one key, and then its hold on it.
+
+use std::fmt;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::ticket::TicketId;
+use crate::model::{LockError, Mode, Terms, Time};
+use crate::store::{LaneId, QUEUE_LIFE};
+
+/// A claim that has not started is woken after one to two of these, to see if it is still polled.
+const NUDGE_STEP: Duration = Duration::from_millis(250);
+
+/// A claim that ignores a wake-up for this long loses its turn. The time runs while it waits, so
+/// any number of such claims cost this much once.
+const IGNORED_AFTER: Duration = Duration::from_secs(2);
+
+slotmap::new_key_type! {
+    pub struct ClaimId;
+}
+
+/// Numbers claims in order of arrival.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Serial(pub u64);
+
+pub struct Claim {
+    lane: LaneId,
+    serial: Serial,
+    terms: Terms,
+    /// The mode in which it takes turns. It differs from its terms' only inside a permit.
+    mode: Mode,
+    /// The hold that it re-enters.
+    outer: Option<ClaimId>,
+    state: State,
+    pub waker: Option<Waker>,
+}
+
+pub enum State {
+    /// Only the front of a line has tickets.
+    Waiting(Wait, Option<TicketId>),
+    /// The store's next answer is final.
+    Trying(Wait, Option<TicketId>),
+    /// The key is the caller's if it comes for it.
+    Offered {
+        wait: Wait,
+        right: Right,
+        fence: i64,
+    },
+    Running(Run),
+    /// Released under `min_hold`, and remembered in case the store cannot enforce that.
+    Cooling {
+        until: Time,
+    },
+    /// It never started, and has left its lane.
+    Ended {
+        ending: Ending,
+        taken_until: Time,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub arrived: Time,
+    pub deadline: Time,
+    /// When to stop waiting for the store's answer.
+    pub give_up: Time,
+    /// The caller needs no other key, so it will start as soon as it is offered this one.
+    pub last_key: bool,
+    /// Made inside a body of this service, so `shutdown` lets it through.
+    pub inside_body: bool,
+    attention: Attention,
+}
+
+/// Whether anyone still polls a claim.
+#[derive(Clone, Copy)]
+enum Attention {
+    Polled(Time),
+    /// Woken at this time, and not polled since.
+    Nudged(Time),
+}
+
+/// What an offer rests on.
+#[derive(Clone, Copy)]
+pub enum Right {
+    Ticket(TicketId),
+    Reentry,
+    /// `fail_open`, since the store was away at this time.
+    Outage(Time),
+}
+
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub since: Time,
+    pub fence: i64,
+    pub status: Status,
+    pub min_hold_until: Option<Time>,
+    /// Guards, and running claims that re-enter this one. The last to go releases it.
+    guards: u32,
+    reported_long: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Status {
+    Held(TicketId),
+    /// It stands as its outer claim does, and counts as one of that claim's guards.
+    Reentered,
+    Degraded,
+    /// With the ticket that its loss closed, whose release its guard should still wait for.
+    Lost(Loss, Option<TicketId>),
+}
+
+#[derive(Clone)]
+pub enum Ending {
+    Refused(Box<LockError>),
+    /// What its offer rested on has gone. The caller may queue again.
+    Lapsed,
+    /// It was not polled when its turn came. The caller may queue again.
+    Ignored,
+}
+
+/// How a running claim stands, as its holder sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Held,
+    /// Running under `fail_open`, with nothing in the store to rely on.
+    Degraded,
+    Lost(Loss),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    Expired,
+    Removed,
+    MaxHold,
+    Released,
+    Forked,
+    ServiceFailed,
+}
+
+impl Wait {
+    pub fn new(
+        deadline: Time,
+        give_up: Time,
+        last_key: bool,
+        inside_body: bool,
+        now: Time,
+    ) -> Self {
+        let attention = Attention::Polled(now);
+        Self { arrived: now, deadline, give_up, last_key, inside_body, attention }
+    }
+
+    pub fn nudge_at(&self) -> Time {
+        match self.attention {
+            Attention::Polled(at) => (at + NUDGE_STEP).round_up(NUDGE_STEP),
+            Attention::Nudged(_) => Time::NEVER,
+        }
+    }
+
+    pub fn ignored_at(&self) -> Time {
+        match self.attention {
+            Attention::Polled(_) => Time::NEVER,
+            Attention::Nudged(at) => at + IGNORED_AFTER,
+        }
+    }
+}
+
+impl Claim {
+    pub fn new(
+        lane: LaneId,
+        serial: Serial,
+        terms: Terms,
+        mode: Mode,
+        outer: Option<ClaimId>,
+        wait: Wait,
+    ) -> Self {
+        let waits = terms.may_wait(wait.deadline, wait.arrived);
+        let state = if waits { State::Waiting(wait, None) } else { State::Trying(wait, None) };
+        Self { lane, serial, terms, mode, outer, state, waker: None }
+    }
+
+    pub fn lane(&self) -> LaneId {
+        self.lane
+    }
+
+    pub fn serial(&self) -> Serial {
+        self.serial
+    }
+
+    pub fn terms(&self) -> &Terms {
+        &self.terms
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    pub fn outer(&self) -> Option<ClaimId> {
+        self.outer
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn is_pending(&self) -> bool {
+        matches!(self.state, State::Waiting(..) | State::Trying(..))
+    }
+
+    /// Present until it starts or ends.
+    pub fn wait(&self) -> Option<&Wait> {
+        match &self.state {
+            State::Waiting(wait, _) | State::Trying(wait, _) | State::Offered { wait, .. } => {
+                Some(wait)
+            }
+            _ => None,
+        }
+    }
+
+    fn wait_mut(&mut self) -> Option<&mut Wait> {
+        match &mut self.state {
+            State::Waiting(wait, _) | State::Trying(wait, _) | State::Offered { wait, .. } => {
+                Some(wait)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn run(&self) -> Option<&Run> {
+        if let State::Running(run) = &self.state { Some(run) } else { None }
+    }
+
+    fn run_mut(&mut self) -> Option<&mut Run> {
+        if let State::Running(run) = &mut self.state { Some(run) } else { None }
+    }
+
+    /// The ticket that asks or holds for it.
+    pub fn ticket(&self) -> Option<TicketId> {
+        match self.state {
+            State::Waiting(_, ticket) | State::Trying(_, ticket) => ticket,
+            State::Offered { right: Right::Ticket(ticket), .. }
+            | State::Running(Run { status: Status::Held(ticket), .. }) => Some(ticket),
+            _ => None,
+        }
+    }
+
+    pub fn max_hold_ends(&self) -> Time {
+        match self.run() {
+            None | Some(Run { status: Status::Lost(..), .. }) => Time::NEVER,
+            Some(run) => run.since + self.terms.max_hold,
+        }
+    }
+
+    pub fn min_hold_left(&self, now: Time) -> Duration {
+        self.run().and_then(|run| run.min_hold_until).map_or(Duration::ZERO, |until| until - now)
+    }
+
+    /// The lease that a running body needs, which covers what is left of its `min_hold`.
+    pub fn full_lease(&self, now: Time) -> Duration {
+        let min_hold =
+            if self.run().is_some() { self.min_hold_left(now) } else { self.terms.min_hold };
+        self.terms.ttl.max(min_hold)
+    }
+
+    /// The lease for a caller that may never start.
+    pub fn short_lease(&self) -> Duration {
+        self.terms.ttl.min(QUEUE_LIFE)
+    }
+
+    /// Whether it is ready to start, but only once the store has its `min_hold`.
+    pub fn needs_full_lease(&self) -> bool {
+        self.wait().is_some_and(|wait| wait.last_key) && !self.terms.min_hold.is_zero()
+    }
+
+    pub fn give_ticket(&mut self, id: TicketId) {
+        if let State::Waiting(_, ticket) | State::Trying(_, ticket) = &mut self.state {
+            *ticket = Some(id);
+        }
+    }
+
+    pub fn on_poll(&mut self, now: Time) {
+        self.wait_mut().into_iter().for_each(|wait| wait.attention = Attention::Polled(now));
+    }
+
+    /// Returns the waker to wake.
+    pub fn nudge(&mut self, now: Time) -> Option<Waker> {
+        if let Some(Wait { attention: attention @ Attention::Polled(_), .. }) = self.wait_mut() {
+            *attention = Attention::Nudged(now);
+        }
+        self.waker.take()
+    }
+
+    pub fn become_last_key(&mut self, give_up: Time) {
+        self.wait_mut()
+            .into_iter()
+            .for_each(|wait| (wait.last_key, wait.give_up) = (true, give_up));
+    }
+
+    pub fn stop_waiting(&mut self) {
+        if let State::Waiting(wait, ticket) = self.state {
+            self.state = State::Trying(wait, ticket);
+        }
+    }
+
+    pub fn offer(&mut self, right: Right, fence: i64) {
+        if let Some(&wait) = self.wait() {
+            self.state = State::Offered { wait, right, fence };
+        }
+    }
+
+    pub fn end(&mut self, ending: Ending, taken_until: Time) {
+        self.state = State::Ended { ending, taken_until };
+    }
+
+    /// Takes up its offer.
+    pub fn start(&mut self, now: Time) -> Run {
+        let State::Offered { right, fence, .. } = self.state else {
+            panic!("a claim started without an offer")
+        };
+        let status = match right {
+            Right::Ticket(ticket) => Status::Held(ticket),
+            Right::Reentry => Status::Reentered,
+            Right::Outage(_) => Status::Degraded,
+        };
+        let min_hold_until = (!self.terms.min_hold.is_zero()).then(|| now + self.terms.min_hold);
+        let run =
+            Run { since: now, fence, status, min_hold_until, guards: 1, reported_long: false };
+        self.state = State::Running(run);
+        run
+    }
+
+    /// False if it is not running.
+    pub fn add_guard(&mut self) -> bool {
+        self.run_mut().map(|run| run.guards += 1).is_some()
+    }
+
+    /// False, and no change, unless another guard remains.
+    pub fn drop_spare_guard(&mut self) -> bool {
+        self.run_mut().filter(|run| run.guards > 1).map(|run| run.guards -= 1).is_some()
+    }
+
+    pub fn extend_min_hold(&mut self, until: Time) {
+        if let Some(run) = self.run_mut() {
+            run.min_hold_until = run.min_hold_until.max(Some(until));
+        }
+    }
+
+    pub fn degrade(&mut self) {
+        self.run_mut().into_iter().for_each(|run| run.status = Status::Degraded);
+    }
+
+    pub fn lose(&mut self, loss: Loss, closing: Option<TicketId>) {
+        self.run_mut().into_iter().for_each(|run| run.status = Status::Lost(loss, closing));
+    }
+
+    /// How long it has run, the first time that this is longer than its `ttl`.
+    pub fn take_long_hold(&mut self, now: Time) -> Option<Duration> {
+        let ttl = self.terms.ttl;
+        let run = self.run_mut().filter(|run| now - run.since > ttl)?;
+        (!std::mem::replace(&mut run.reported_long, true)).then(|| now - run.since)
+    }
+
+    pub fn cool(&mut self, until: Time) {
+        self.state = State::Cooling { until };
+    }
+}
+
+impl Loss {
+    pub fn to_error(self, key: &str) -> LockError {
+        LockError::Lost { key: key.to_owned(), reason: self.to_string() }
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Expired => "its lease ran out before it could be renewed",
+            Self::Removed => "its key was deleted or taken over",
+            Self::MaxHold => "it was held for longer than max_hold",
+            Self::Released => "it has been released",
+            Self::Forked => "it belongs to the process that this one was forked from",
+            Self::ServiceFailed => "the lock service has failed",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Text;
+
+    fn at(millis: u64) -> Time {
+        Time::ZERO + Duration::from_millis(millis)
+    }
+
+    fn claim(deadline: Time) -> Claim {
+        let terms = Terms::new(Text::Static("T"), Duration::from_secs(1));
+        let wait = Wait::new(deadline, Time::NEVER, true, false, at(0));
+        Claim::new(LaneId::default(), Serial(1), terms, Mode::Exclusive, None, wait)
+    }
+
+    #[test]
+    fn only_the_first_unanswered_nudge_starts_the_clock() {
+        let mut claim = claim(Time::NEVER);
+        assert_eq!(claim.wait().unwrap().ignored_at(), Time::NEVER);
+        [300, 900].into_iter().for_each(|now| drop(claim.nudge(at(now))));
+        assert_eq!(claim.wait().unwrap().ignored_at(), at(2300));
+        claim.on_poll(at(1100));
+        let wait = claim.wait().unwrap();
+        assert_eq!((wait.nudge_at(), wait.ignored_at()), (at(1500), Time::NEVER));
+    }
+
+    #[test]
+    fn the_last_guard_stays_and_a_long_hold_is_reported_once() {
+        let mut claim = claim(at(0));
+        assert!(matches!(claim.state(), State::Trying(..)) && !claim.add_guard());
+        claim.offer(Right::Ticket(TicketId::default()), 7);
+        assert_eq!(claim.start(at(0)).fence, 7);
+        assert!(claim.add_guard() && claim.drop_spare_guard() && !claim.drop_spare_guard());
+        let reports = [900, 1100, 1200].map(|now| claim.take_long_hold(at(now)).is_some());
+        assert_eq!(reports, [false, true, false]);
+    }
+}

@@ -1,0 +1,50 @@
+//! What must wait until the core is unlocked, because it runs the user's code.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::claim::Loss;
+use crate::model::Text;
+
+#[derive(Default)]
+pub struct Effects {
+    pub wakers: SmallVec<[Waker; 2]>,
+    /// Dropping a waker may drop its task, and a guard with it.
+    pub retired: SmallVec<[Waker; 1]>,
+    pub notices: Vec<Notice>,
+}
+
+impl Effects {
+    pub fn is_empty(&self) -> bool {
+        self.wakers.is_empty() && self.notices.is_empty() && self.retired.is_empty()
+    }
+
+    /// Leaves `waker` in `slot`.
+    pub fn register(&mut self, slot: &mut Option<Waker>, waker: &Waker) {
+        if !slot.as_ref().is_some_and(|known| known.will_wake(waker)) {
+            self.retired.extend(slot.replace(waker.clone()));
+        }
+    }
+}
+
+/// Something that an operator may want to know about a lock.
+pub struct Notice {
+    pub type_name: Text,
+    pub key: Arc<str>,
+    pub event: Event,
+}
+
+pub enum Event {
+    Waiting,
+    Lost(Loss),
+    Degraded,
+    LongHold(Duration),
+    ReleaseUnconfirmed,
+    #[cfg(feature = "metrics")]
+    Started,
+    #[cfg(feature = "metrics")]
+    Stopped(Duration),
+}

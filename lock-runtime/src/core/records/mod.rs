@@ -1,0 +1,27 @@
+//! The core's state. Each record keeps its fields to itself, changes only by named transitions,
+//! and knows nothing of the core.
+
+mod claim;
+mod effects;
+mod holders;
+mod lane;
+mod line;
+mod outbox;
+mod receipts;
+mod small_map;
+mod ticket;
+mod timers;
+mod watchers;
+mod window;
+
+pub(super) use claim::{Claim, Ending, Right, Serial, State, Status, Wait};
+pub(crate) use claim::{ClaimId, Loss, Standing};
+pub(crate) use effects::{Effects, Event, Notice};
+pub(super) use lane::{Lane, LaneKey, Trouble};
+pub(super) use outbox::{Outbox, Priority};
+pub(super) use receipts::Receipts;
+pub(crate) use receipts::{ReceiptId, Release};
+pub(super) use ticket::{Grant, HEARTBEAT, Holding, Ticket, TicketId};
+pub(super) use timers::Timers;
+pub(crate) use watchers::WatchId;
+pub(super) use watchers::Watchers;

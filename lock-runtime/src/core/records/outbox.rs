@@ -1,0 +1,180 @@
+//! The lanes that have something to send, for each server. A request is written only when there
+//! is room for it, so a caller that leaves before then has cost the store nothing.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::window::Window;
+use crate::model::Time;
+use crate::store::{LaneId, ServerId};
+
+/// Once the oldest acquire has waited this long, every other one that is sent is the newest.
+/// Otherwise callers that give up early would all do so just before their turn.
+const STANDING_QUEUE: Duration = Duration::from_millis(20);
+
+/// The most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    Renew,
+    /// Also a waiter's heartbeat.
+    Release,
+    Acquire,
+}
+
+#[derive(Default)]
+pub struct Outbox {
+    servers: Vec<Backlog>,
+    /// Whose turn it is.
+    turn: usize,
+}
+
+#[derive(Default)]
+struct Backlog {
+    window: Window,
+    renewals: VecDeque<LaneId>,
+    releases: VecDeque<LaneId>,
+    acquires: VecDeque<Entry>,
+    newest_next: bool,
+    /// How long an acquire has lately waited for each request that was ahead of it.
+    pace: Duration,
+}
+
+struct Entry {
+    lane: LaneId,
+    since: Time,
+    ahead: u32,
+}
+
+impl Outbox {
+    pub fn push(&mut self, server: ServerId, priority: Priority, lane: LaneId, now: Time) {
+        if self.servers.len() <= server.0 {
+            self.servers.resize_with(server.0 + 1, Backlog::default);
+        }
+        let backlog = &mut self.servers[server.0];
+        match priority {
+            Priority::Renew => backlog.renewals.push_back(lane),
+            Priority::Release => backlog.releases.push_back(lane),
+            Priority::Acquire => {
+                backlog.acquires.push_back(Entry { lane, since: now, ahead: backlog.ahead() });
+            }
+        }
+    }
+
+    pub fn can_send(&self) -> bool {
+        self.servers.iter().any(|backlog| backlog.next().is_some())
+    }
+
+    /// The next lane that there is room for. It may have lost its reason to send.
+    pub fn pop(&mut self, now: Time) -> Option<(ServerId, LaneId)> {
+        let count = self.servers.len();
+        let mut turns = (1..=count).map(|step| (self.turn + step) % count);
+        self.turn = turns.find(|turn| self.servers[*turn].next().is_some())?;
+        Some((ServerId(self.turn), self.servers[self.turn].pop(now)?))
+    }
+
+    pub fn window(&mut self, server: ServerId) -> &mut Window {
+        &mut self.servers[server.0].window
+    }
+
+    /// About how long an acquire that came now would wait to be sent.
+    pub fn wait(&self, server: ServerId, now: Time) -> Duration {
+        self.servers.get(server.0).map_or(Duration::ZERO, |backlog| {
+            // The pace may be that of an earlier bad moment, so the wait must also be seen.
+            (backlog.pace * backlog.ahead()).min(backlog.oldest_wait(now) * 4)
+        })
+    }
+
+    #[cfg(test)]
+    pub fn lists(&self, lane: LaneId) -> bool {
+        self.servers.iter().any(|Backlog { renewals, releases, acquires, .. }| {
+            let acquires = acquires.iter().map(|entry| &entry.lane);
+            renewals.iter().chain(releases).chain(acquires).any(|listed| *listed == lane)
+        })
+    }
+
+    #[cfg(test)]
+    pub fn in_flight(&self) -> usize {
+        self.servers.iter().map(|backlog| backlog.window.in_flight()).sum()
+    }
+}
+
+impl Backlog {
+    fn next(&self) -> Option<Priority> {
+        if !self.renewals.is_empty() && self.window.has_room_to_renew() {
+            Some(Priority::Renew)
+        } else if !self.window.has_room() {
+            None
+        } else if !self.releases.is_empty() {
+            Some(Priority::Release)
+        } else {
+            (!self.acquires.is_empty()).then_some(Priority::Acquire)
+        }
+    }
+
+    fn pop(&mut self, now: Time) -> Option<LaneId> {
+        match self.next()? {
+            Priority::Renew => return self.renewals.pop_front(),
+            Priority::Release => return self.releases.pop_front(),
+            Priority::Acquire => {}
+        }
+        self.newest_next = !self.newest_next && self.oldest_wait(now) > STANDING_QUEUE;
+        if self.newest_next {
+            return self.acquires.pop_back().map(|entry| entry.lane);
+        }
+        let Entry { lane, since, ahead } = self.acquires.pop_front()?;
+        self.pace = (self.pace * 63 + (now - since) / ahead) / 64;
+        Some(lane)
+    }
+
+    fn ahead(&self) -> u32 {
+        u32::try_from(1 + self.acquires.len() + self.window.in_flight()).unwrap_or(u32::MAX)
+    }
+
+    fn oldest_wait(&self, now: Time) -> Duration {
+        self.acquires.front().map_or(Duration::ZERO, |entry| now - entry.since)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lanes<const N: usize>() -> [LaneId; N] {
+        let mut lanes = slotmap::SlotMap::with_key();
+        [(); N].map(|()| lanes.insert(()))
+    }
+
+    fn drain(outbox: &mut Outbox, now: Time) -> Vec<LaneId> {
+        std::iter::from_fn(|| outbox.pop(now)).map(|(_, lane)| lane).collect()
+    }
+
+    #[test]
+    fn renewals_go_first_and_need_no_room_and_a_full_server_holds_up_no_other() {
+        let (mut outbox, now, full) = (Outbox::default(), Time::ZERO, ServerId(0));
+        let [acquire, release, renew, elsewhere] = lanes();
+        outbox.push(full, Priority::Acquire, acquire, now);
+        outbox.push(full, Priority::Release, release, now);
+        outbox.push(full, Priority::Renew, renew, now);
+        while outbox.window(full).has_room() {
+            outbox.window(full).on_send();
+        }
+        outbox.push(ServerId(2), Priority::Acquire, elsewhere, now);
+        assert_eq!(drain(&mut outbox, now), [elsewhere, renew]);
+        assert!(!outbox.can_send());
+        outbox.window(full).on_failure();
+        assert_eq!(drain(&mut outbox, now), [release, acquire]);
+    }
+
+    #[test]
+    fn a_standing_queue_is_served_from_both_ends() {
+        let [a, b, c, d] = lanes();
+        for (waited, order) in [(Duration::ZERO, [a, b, c, d]), (STANDING_QUEUE * 2, [d, a, c, b])]
+        {
+            let mut outbox = Outbox::default();
+            for lane in [a, b, c, d] {
+                outbox.push(ServerId(0), Priority::Acquire, lane, Time::ZERO);
+            }
+            assert_eq!(drain(&mut outbox, Time::ZERO + waited), order);
+        }
+    }
+}

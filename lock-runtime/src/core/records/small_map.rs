@@ -1,0 +1,81 @@
+//! An ordered map that allocates only for its second entry. Most lanes have one of everything,
+//! and some have a hundred thousand.
+
+use std::collections::BTreeMap;
+
+pub struct SmallMap<K, V> {
+    /// Less than every key in `rest`.
+    first: Option<(K, V)>,
+    #[allow(clippy::box_collection, reason = "the box keeps every lane small")]
+    rest: Option<Box<BTreeMap<K, V>>>,
+}
+
+impl<K, V> Default for SmallMap<K, V> {
+    fn default() -> Self {
+        Self { first: None, rest: None }
+    }
+}
+
+impl<K: Ord + Copy, V: Copy> SmallMap<K, V> {
+    pub fn insert(&mut self, key: K, value: V) {
+        let least = self.iter().next().map(|(least, _)| least);
+        let spilled = match least {
+            Some(least) if least < key || least == key && self.first.is_none() => {
+                Some((key, value))
+            }
+            _ => self.first.replace((key, value)).filter(|(earlier, _)| *earlier != key),
+        };
+        if let Some((key, value)) = spilled {
+            self.rest.get_or_insert_default().insert(key, value);
+        }
+    }
+
+    pub fn remove(&mut self, key: K) -> Option<V> {
+        let first = self.first.take_if(|(first, _)| *first == key);
+        first.map(|(_, value)| value).or_else(|| self.rest.as_mut()?.remove(&key))
+    }
+
+    pub fn get(&self, key: K) -> Option<V> {
+        let first = self.first.filter(|(first, _)| *first == key);
+        first.map(|(_, value)| value).or_else(|| self.rest.as_ref()?.get(&key).copied())
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (K, V)> {
+        let rest = self.rest.iter().flat_map(|rest| rest.iter());
+        self.first.into_iter().chain(rest.map(|(key, value)| (*key, *value)))
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = V> {
+        self.iter().map(|(_, value)| value)
+    }
+
+    pub fn len(&self) -> usize {
+        usize::from(self.first.is_some()) + self.rest.as_ref().map_or(0, |rest| rest.len())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_behaves_as_a_tree_does() {
+        let (mut rng, mut small, mut tree) =
+            (fastrand::Rng::with_seed(1), SmallMap::default(), BTreeMap::new());
+        for value in 0..5000 {
+            let key = rng.u8(..4);
+            if rng.bool() {
+                small.insert(key, value);
+                tree.insert(key, value);
+            } else {
+                assert_eq!(small.remove(key), tree.remove(&key));
+            }
+            assert_eq!((small.len(), small.get(1)), (tree.len(), tree.get(&1).copied()));
+            assert!(small.iter().eq(tree.clone()));
+        }
+    }
+}

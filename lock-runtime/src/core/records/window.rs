@@ -1,0 +1,99 @@
+//! How many requests one server may have in flight: enough to keep it busy, and few enough that
+//! a renewal which is sent behind them is answered soon.
+
+use std::time::Duration;
+
+use crate::model::Time;
+
+const SMALLEST: usize = 32;
+const INITIAL: usize = 1024;
+const LARGEST: usize = 2048;
+
+/// How much longer than a bare round trip a request may take before the window shrinks.
+const QUEUEING: Duration = Duration::from_millis(50);
+
+pub struct Window {
+    size: usize,
+    in_flight: usize,
+    round_trip: Duration,
+    /// Requests that were sent before this say nothing about the present size.
+    shrunk: Time,
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self { size: INITIAL, in_flight: 0, round_trip: Duration::MAX, shrunk: Time::ZERO }
+    }
+}
+
+impl Window {
+    pub fn has_room(&self) -> bool {
+        self.in_flight < self.size
+    }
+
+    /// Renewals need not wait for other requests to end.
+    pub fn has_room_to_renew(&self) -> bool {
+        self.in_flight < self.size + self.size.max(INITIAL / 4)
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    pub fn on_send(&mut self) {
+        self.in_flight += 1;
+    }
+
+    pub fn on_failure(&mut self) {
+        self.in_flight -= 1;
+    }
+
+    pub fn on_answer(&mut self, sent: Time, now: Time) {
+        let (took, was_used) = (now - sent, self.in_flight * 2 >= self.size);
+        self.in_flight -= 1;
+        self.round_trip = self.round_trip.min(took);
+        if took <= self.round_trip + QUEUEING {
+            self.size = LARGEST.min(self.size + usize::from(was_used));
+        } else if sent >= self.shrunk {
+            // If even the smallest window is slow, the server has moved away or slowed down.
+            if self.size == SMALLEST {
+                self.round_trip = took;
+            }
+            (self.size, self.shrunk) = (SMALLEST.max(self.size / 2), now);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    /// Keeps a server busy for a minute. Returns its share of time at work, and the last latency.
+    fn saturate(distance: Duration, each: Duration) -> (f64, Duration) {
+        let (mut window, mut flights) = (Window::default(), VecDeque::new());
+        let (mut now, mut free_at, mut served, mut took) = (Time::ZERO, Time::ZERO, 0, distance);
+        while now - Time::ZERO < Duration::from_secs(60) {
+            while window.has_room() {
+                window.on_send();
+                free_at = free_at.max(now) + each;
+                flights.push_back((now, free_at + distance));
+            }
+            let sent;
+            (sent, now) = flights.pop_front().unwrap();
+            window.on_answer(sent, now);
+            (served, took) = (served + 1, now - sent);
+        }
+        ((each * served).as_secs_f64() / 60.0, took)
+    }
+
+    #[test]
+    fn a_slow_server_stays_busy_and_its_queue_stays_short() {
+        let millis = Duration::from_millis;
+        for (distance, each) in [(0, 1), (240, 1), (1, 5)] {
+            let (busy, took) = saturate(millis(distance), millis(each));
+            assert!(busy > 0.7 && took < millis(distance + 500), "{distance}: {busy} {took:?}");
+        }
+    }
+}

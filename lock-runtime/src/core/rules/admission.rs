@@ -1,0 +1,125 @@
+//! Who in a lane is offered the key.
+
+use std::time::Duration;
+
+use super::fail_open::Moment;
+use super::tickets::LAZY_WRITE;
+use crate::core::records::{Claim, Right, TicketId};
+use crate::core::{ClaimId, Core};
+use crate::model::{Mode, Time};
+use crate::store::LaneId;
+
+/// A ticket is passed on in memory only if the store confirmed it this recently. Otherwise a
+/// deleted key would go on admitting new holders.
+const CONFIRMED_WITHIN: Duration = Duration::from_millis(10);
+
+/// How long before the cutoff a busy line asks for a later one.
+const LOOKAHEAD: Duration = Duration::from_micros(300);
+
+impl Core {
+    /// Offers the key to every pending claim that can have it.
+    pub(in crate::core) fn admit(&mut self, lane: LaneId, now: Time) {
+        while let Some((id, right)) = self.next_to_enter(lane, now) {
+            match right {
+                Right::Outage(_) => self.offer_without_store(id, now),
+                _ => self.offer(id, right, now),
+            }
+        }
+    }
+
+    fn next_to_enter(&self, lane: LaneId, now: Time) -> Option<(ClaimId, Right)> {
+        let (lane, line) = (&self.lanes[lane], self.lanes[lane].line()?);
+        let fits = |id: &ClaimId| lane.holders.has_room(self.claims[*id].mode());
+        if lane.is_nested() {
+            return line.all().next().filter(fits).map(|id| (id, Right::Reentry));
+        }
+        if let Some(id) = line.granted().find(fits) {
+            return Some((id, Right::Ticket(self.claims[id].ticket()?)));
+        }
+        let id = line.first_fail_open().filter(|id| self.may_open(*id, Moment::Pending, now))?;
+        Some((id, Right::Outage(now)))
+    }
+
+    pub(super) fn offer_without_store(&mut self, id: ClaimId, now: Time) {
+        self.close_ticket(id, now);
+        self.offer(id, Right::Outage(now), now);
+    }
+
+    fn offer(&mut self, id: ClaimId, right: Right, now: Time) {
+        let claim = &self.claims[id];
+        let fence = match right {
+            Right::Ticket(ticket) => self.tickets[ticket].holding().map(|held| held.fence()),
+            Right::Reentry => {
+                claim.outer().and_then(|outer| Some(self.claims.get(outer)?.run()?.fence))
+            }
+            Right::Outage(_) => None,
+        };
+        if claim.is_pending() {
+            let lane = &mut self.lanes[claim.lane()];
+            lane.line_mut().leave(claim);
+            lane.holders.add(claim.serial(), id, claim.mode());
+        }
+        self.claims[id].offer(right, fence.unwrap_or(0));
+        self.effects.wakers.extend(self.claims[id].nudge(now));
+        if self.awaits_full_lease(id) {
+            self.send_by(id, now, now);
+        }
+        self.plan_claim(id);
+    }
+
+    /// Gives a leaving holder's ticket to the next waiter, with no round trip, if that is safe.
+    pub(super) fn pass_on(&mut self, id: ClaimId, now: Time) -> bool {
+        let Some((heir, ticket, update_by)) = self.heir(id, now) else { return false };
+        self.close_ticket(heir, now);
+        self.tickets[ticket].pass_to(heir);
+        self.offer(heir, Right::Ticket(ticket), now);
+        self.send_by(heir, update_by, now);
+        true
+    }
+
+    /// The waiter that may take over a holder's ticket, and when the store should hear of it.
+    fn heir(&self, id: ClaimId, now: Time) -> Option<(ClaimId, TicketId, Time)> {
+        let (holder, lane) = (&self.claims[id], &self.lanes[self.claims[id].lane()]);
+        let heir_id = lane.waiting().next().filter(|_| self.settings.passes_on)?;
+        let (heir, holding) = (&self.claims[heir_id], self.holding(id)?);
+        let (wait, confirmed) = (heir.wait()?, holding.confirmed()?);
+        let plain =
+            |claim: &Claim| claim.mode() == Mode::Exclusive && claim.terms().min_hold.is_zero();
+        // The store learns of the heir a little late, so a holder that an operator may be looking
+        // at goes through the store instead.
+        let brief = holder.run().is_none_or(|run| now - run.since <= CONFIRMED_WITHIN);
+        let inherits = brief
+            && plain(holder)
+            && plain(heir)
+            && holder.min_hold_left(now).is_zero()
+            && wait.last_key
+            && heir.terms().ttl == holder.terms().ttl
+            && lane.holders.has_room(Mode::Exclusive)
+            && holding.can_serve(wait.arrived)
+            && now - confirmed <= CONFIRMED_WITHIN
+            && holding.valid_until() - now > heir.short_lease() / 3
+            // A grant of its own means that the store no longer agrees with this one.
+            && self.holding(heir_id).is_none();
+        let update_by = match holding.is_running_out(wait.arrived + LOOKAHEAD) {
+            _ if lane.is_in_flight() => now + LAZY_WRITE,
+            // Renewing just in time spares the line a stall.
+            true => now,
+            false => confirmed + LAZY_WRITE,
+        };
+        inherits.then_some((heir_id, holder.ticket()?, update_by))
+    }
+
+    /// Whether a newcomer is known, without asking, to be unable to enter now.
+    pub(super) fn is_blocked(&self, id: LaneId, mode: Mode, waits: bool) -> bool {
+        let lane = &self.lanes[id];
+        // A queued reader may just have been let in, so a reader that only tries has to ask.
+        let queued_ahead = |id: ClaimId| {
+            let claim = &self.claims[id];
+            claim.ticket().is_some_and(|ticket| self.tickets[ticket].queued_callers().is_some())
+                && (waits || !claim.mode().mixes_with(mode))
+        };
+        !lane.holders.has_room(mode)
+            || lane.is_nested() && lane.waiters() > 0
+            || lane.trouble().is_none() && self.front(id).any(queued_ahead)
+    }
+}

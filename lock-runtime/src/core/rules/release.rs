@@ -1,0 +1,144 @@
+//! The end of a claim, the wait for the store to confirm it, and the end of the service.
+
+use std::task::{Poll, Waker};
+
+use crate::core::records::{State, Status, TicketId};
+use crate::core::{ClaimId, Core, ReceiptId, Release};
+use crate::model::{LockError, Time};
+use crate::store::FaultKind;
+
+impl Core {
+    /// Gives up one guard's share of a claim, or a claim that never started. Returns a receipt
+    /// if there is a release to wait for.
+    pub fn close(&mut self, id: ClaimId, now: Time) -> Option<ReceiptId> {
+        let claim = self.claims.get_mut(id)?;
+        if claim.drop_spare_guard() {
+            return None;
+        }
+        let (lane, mut kept_outer) = (claim.lane(), None);
+        let closing = match *claim.state() {
+            State::Cooling { .. } => return None,
+            State::Running(run) => {
+                kept_outer = claim.outer().filter(|_| matches!(run.status, Status::Reentered));
+                self.stop(id, now)
+            }
+            _ => {
+                let closing = self.withdraw(id, now);
+                self.remove_claim(id);
+                closing
+            }
+        };
+        let receipt = closing.and_then(|ticket| self.issue_receipt(ticket));
+        self.review(lane, now);
+        kept_outer.map_or(receipt, |outer| self.close(outer, now))
+    }
+
+    /// Returns the ticket that is closing.
+    fn stop(&mut self, id: ClaimId, now: Time) -> Option<TicketId> {
+        let claim = &self.claims[id];
+        let (run, lane, serial) = (*claim.run()?, claim.lane(), claim.serial());
+        // The store may be unable to enforce the `min_hold` against this service's own callers.
+        let cools = claim.terms().fail_open && claim.outer().is_none();
+        #[cfg(feature = "metrics")]
+        self.notify(id, crate::core::Event::Stopped(now - run.since));
+        self.wake_watchers(id);
+
+        let closing;
+        if let Some(until) = run.min_hold_until.filter(|until| cools && *until > now) {
+            closing = self.close_ticket(id, now);
+            if let Status::Held(_) = run.status {
+                self.lanes[lane].holders.mark_lost(serial);
+            }
+            self.claims[id].cool(until);
+            self.plan_claim(id);
+        } else {
+            closing = self.withdraw(id, now);
+            self.remove_claim(id);
+        }
+        self.receipts.finish_work(&mut self.effects);
+        match run.status {
+            Status::Lost(_, closing) => closing,
+            // Whoever is next may open too, and must first find out if the store is still away.
+            Status::Degraded => {
+                self.lanes[lane].cut_backoff();
+                None
+            }
+            Status::Held(_) | Status::Reentered => closing,
+        }
+    }
+
+    /// Takes a claim out of its lane, and passes its ticket on or closes it. The caller must then
+    /// end or remove the claim. Returns the ticket if it is closing.
+    pub(super) fn withdraw(&mut self, id: ClaimId, now: Time) -> Option<TicketId> {
+        let claim = &self.claims[id];
+        match claim.state() {
+            State::Ended { .. } => return None,
+            State::Waiting(..) | State::Trying(..) => {
+                self.lanes[claim.lane()].line_mut().leave(claim)
+            }
+            _ => {
+                self.lanes[claim.lane()].holders.remove(claim.serial());
+                if self.pass_on(id, now) {
+                    return None;
+                }
+            }
+        }
+        self.close_ticket(id, now)
+    }
+
+    pub(super) fn remove_claim(&mut self, id: ClaimId) {
+        self.effects.retired.extend(self.claims.remove(id).and_then(|claim| claim.waker));
+        self.claim_timers.cancel(id);
+    }
+
+    fn issue_receipt(&mut self, id: TicketId) -> Option<ReceiptId> {
+        let ticket = self.tickets.get_mut(id)?;
+        let lane = &mut self.lanes[ticket.lane()];
+        lane.cut_backoff();
+        // A release that is behind another attempt in an outage would wait for nothing.
+        let hopeless = lane.is_in_flight()
+            && lane.trouble().is_some_and(|trouble| trouble.fault.kind == FaultKind::Outage);
+        let known = ticket.reported().or(hopeless.then_some(Release::Unconfirmed));
+        let receipt = self.receipts.issue(id, known);
+        ticket.attach(receipt);
+        Some(receipt)
+    }
+
+    /// Makes a receipt ready by `deadline`, whatever the store does.
+    pub(in crate::core) fn hasten(&mut self, id: ReceiptId, deadline: Time, now: Time) {
+        if let Some(ticket) = self.receipts.awaited_ticket(id) {
+            self.tickets[ticket].report_by(deadline);
+            self.on_ticket_timer(ticket, now);
+        }
+    }
+
+    pub fn poll_receipt(&mut self, id: ReceiptId, waker: &Waker) -> Poll<Release> {
+        self.receipts.poll(id, waker, &mut self.effects)
+    }
+
+    pub fn discard(&mut self, id: ReceiptId) {
+        self.receipts.discard(id, &mut self.effects);
+    }
+
+    /// Lets go of whoever waits for a closing ticket, once.
+    pub(super) fn report_release(&mut self, id: TicketId, outcome: Release) {
+        let Some(receipt) = self.tickets[id].report(outcome) else { return };
+        if let Some(receipt) = receipt {
+            self.receipts.fulfil(receipt, outcome, &mut self.effects);
+        }
+        self.receipts.finish_work(&mut self.effects);
+    }
+
+    /// Refuses everyone who does not hold yet, and is ready when every hold is released.
+    pub fn poll_shutdown(&mut self, now: Time, waker: &Waker) -> Poll<()> {
+        if !std::mem::replace(&mut self.shutting_down, true) {
+            let claims = self.claims.iter();
+            let unstarted =
+                claims.filter(|(_, claim)| claim.wait().is_some_and(|wait| !wait.inside_body));
+            let doomed: Vec<_> = unstarted.map(|(id, claim)| (id, claim.lane())).collect();
+            doomed.iter().for_each(|(id, _)| self.refuse(*id, LockError::ShutDown, now));
+            doomed.into_iter().for_each(|(_, lane)| self.review(lane, now));
+        }
+        self.receipts.poll_finished(waker)
+    }
+}

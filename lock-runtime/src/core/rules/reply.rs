@@ -1,0 +1,287 @@
+//! What the store's replies, failures and pushes mean for a lane.
+
+use std::time::Duration;
+
+use super::tickets::LAZY_WRITE;
+use crate::core::records::{Grant, HEARTBEAT, LaneKey, TicketId};
+use crate::core::{Core, Event, Release};
+use crate::model::{Mode, Owner, Time};
+use crate::store::{
+    Answer, Fault, FaultKind, LaneId, News, Push, Reply, Request, Snapshot, Step, Token,
+};
+
+/// Callers that arrive this close together count as simultaneous.
+const SAME_INSTANT: Duration = Duration::from_millis(1);
+
+/// How many of a lane's holders are looked at where any would do.
+const SAMPLE: usize = 256;
+
+impl Core {
+    pub fn on_reply(
+        &mut self,
+        lane: LaneId,
+        request: &Request,
+        result: Result<Reply, Fault>,
+        now: Time,
+    ) {
+        // Whether a lease ran out for want of an answer must be judged before the answer counts.
+        self.each_step(lane, request, |core, ticket, _| core.check_deadline(ticket, now));
+        let (server, sent) = (self.lanes[lane].receive(), self.lanes[lane].last_sent());
+        match result {
+            Ok(reply) => {
+                self.outbox.window(server).on_answer(sent, now);
+                self.on_answers(lane, request, &reply, now);
+            }
+            Err(fault) => {
+                self.outbox.window(server).on_failure();
+                self.on_fault(lane, request, fault, now);
+            }
+        }
+        self.each_step(lane, request, |core, ticket, _| core.plan_ticket(ticket, now));
+        while let Some(ticket) = self.lanes[lane].take_offered() {
+            self.take_offer(ticket, now);
+        }
+        self.review(lane, now);
+    }
+
+    /// Visits the tickets of a request that still exist, with the index of each one's step.
+    fn each_step(
+        &mut self,
+        lane: LaneId,
+        request: &Request,
+        mut visit: impl FnMut(&mut Self, TicketId, usize),
+    ) {
+        for (index, step) in request.steps.iter().enumerate() {
+            if let Some(ticket) = step.ticket().and_then(|number| self.lanes[lane].ticket(number)) {
+                visit(self, ticket, index);
+            }
+        }
+    }
+
+    fn on_answers(&mut self, lane: LaneId, request: &Request, reply: &Reply, now: Time) {
+        let (snapshot, mut decided) = (reply.snapshot.as_deref(), true);
+        self.each_step(lane, request, |core, ticket, index| {
+            decided &=
+                core.on_answer(ticket, &request.steps[index], reply.answers[index], snapshot, now);
+        });
+        let blocked = reply.answers.contains(&Answer::Blocked);
+        self.lanes[lane].note_contention(blocked || snapshot.is_some_and(|key| key.waiters > 0));
+        if let Some(snapshot) = snapshot.filter(|_| blocked) {
+            decided &= self.note_blocker(lane, snapshot, now);
+        }
+        if decided {
+            self.lanes[lane].forget_trouble();
+        } else {
+            let reason = "Redis decided nothing in time: the key's slot is migrating, or replies take most of the ttl";
+            self.back_off(lane, Fault::new(FaultKind::Passing, reason), now);
+        }
+        self.admit(lane, now);
+
+        let Some(line) = self.lanes[lane].line() else { return };
+        let hopeless = |id: &_| self.is_blocked(lane, self.claims[*id].mode(), false);
+        for id in line.asked().chain(line.unasked().take_while(hopeless)).collect::<Vec<_>>() {
+            self.turn_away(id, now);
+        }
+        let first = self.lanes[lane].waiting().next();
+        if first.is_some_and(|id| self.is_blocked(lane, self.claims[id].mode(), true)) {
+            self.shed_crowd(lane, now);
+        }
+    }
+
+    /// False if the answer decides nothing for the callers that only try.
+    fn on_answer(
+        &mut self,
+        id: TicketId,
+        step: &Step,
+        answer: Answer,
+        snapshot: Option<&Snapshot>,
+        now: Time,
+    ) -> bool {
+        let lane = self.tickets[id].lane();
+        let sent = self.lanes[lane].last_sent();
+        let cutoff =
+            |rival_wait: Duration| (sent + SAME_INSTANT - rival_wait, !rival_wait.is_zero());
+        match (step, answer, snapshot) {
+            (&Step::Acquire { lease: length, .. }, Answer::Granted(token), _) => {
+                // A store leaves the snapshot out only when nobody waits.
+                let cutoff =
+                    snapshot.map_or(Some(Duration::ZERO), |key| key.rival_wait).map(cutoff);
+                let Some(claim) = self.tickets[id].claim() else {
+                    self.accept(id, token, &Grant { sent, length, cutoff }, now);
+                    // Its caller has gone, so the callers that shared its request must ask again.
+                    return self.lanes[lane]
+                        .line()
+                        .is_none_or(|line| line.asked().next().is_none());
+                };
+                let accepted = self.accept(id, token, &Grant { sent, length, cutoff }, now);
+                self.tickets[id].on_written(length, &self.claims[claim], now);
+                return accepted;
+            }
+            (&Step::Acquire { waiters, .. }, Answer::Blocked, Some(snapshot)) => {
+                self.on_blocked(id, waiters, snapshot, now);
+            }
+            (&Step::Renew { lease: length, .. }, Answer::Done | Answer::Granted(_), _) => {
+                let token = if let Answer::Granted(token) = answer { Some(token) } else { None };
+                let cutoff = snapshot.and_then(|key| key.rival_wait).map(cutoff);
+                self.on_renewed(id, token, &Grant { sent, length, cutoff }, now);
+            }
+            (Step::Renew { .. }, Answer::Gone, _) => self.on_gone(id, now),
+            (Step::Release { .. }, Answer::Done | Answer::Gone, _) => {
+                // After a failure, this release may itself be why the ticket is gone.
+                let lost = answer == Answer::Gone && self.lanes[lane].trouble().is_none();
+                let outcome = if lost { Release::Gone } else { Release::Done };
+                self.report_release(id, outcome);
+                if self.tickets[id].on_released(now) {
+                    self.finish_ticket(id, outcome);
+                }
+            }
+            _ => {
+                self.on_unanswered(id, step, true, now);
+                return false;
+            }
+        }
+        true
+    }
+
+    /// False if the grant is of no use.
+    fn accept(&mut self, id: TicketId, token: Token, grant: &Grant, now: Time) -> bool {
+        let claim_id = self.tickets[id].claim();
+        let claim = claim_id.map(|id| &self.claims[id]);
+        let accepted = self.tickets[id].on_granted(token, grant, claim, now);
+        let Some((claim_id, claim)) = claim_id.zip(claim).filter(|_| accepted) else {
+            return false;
+        };
+        let lane = &mut self.lanes[claim.lane()];
+        lane.line_mut().mark_granted(claim.serial(), claim_id);
+        if claim.mode() == Mode::Exclusive {
+            lane.line_mut().note_blocker(None, Time::ZERO);
+        }
+        // The store thinks that there is room and this service does not: ask who is out of date.
+        if !lane.holders.has_room(claim.mode()) {
+            for holder in lane.holders.live().collect::<Vec<_>>() {
+                self.send_by(holder, now, now);
+            }
+        }
+        true
+    }
+
+    fn on_blocked(&mut self, id: TicketId, callers: usize, snapshot: &Snapshot, now: Time) {
+        let ticket = &mut self.tickets[id];
+        let lane = &self.lanes[ticket.lane()];
+        let newly_queued = callers > 0 && ticket.queued_callers().is_none();
+        let expiry = snapshot.next_expiry.map_or(Time::NEVER, |left| now + left + SAME_INSTANT);
+        ticket.on_blocked(callers, lane.last_sent(), snapshot.floor, expiry);
+        match ticket.claim() {
+            Some(claim) if newly_queued && self.reports_waiting && lane.holders.len() == 0 => {
+                self.notify(claim, Event::Waiting);
+            }
+            None if !ticket.may_be_in_store() => self.finish_ticket(id, Release::Done),
+            _ => {}
+        }
+    }
+
+    /// Remembers who is in the way. False if it is a ticket of ours that should not exist.
+    fn note_blocker(&mut self, lane: LaneId, snapshot: &Snapshot, now: Time) -> bool {
+        let lane = &mut self.lanes[lane];
+        let Some(holder) = snapshot.holders.first().filter(|_| lane.line().is_some()) else {
+            return true;
+        };
+        let ours = match holder.0.owner {
+            Owner::Ticket { client, ticket } if client == self.settings.identity.client => {
+                Some(ticket)
+            }
+            _ => None,
+        };
+        // This service's own holders are accounted for as they come and go.
+        let only_ours = ours.is_some() && holder.0.mode == Mode::Exclusive;
+        let taken_until = if only_ours { Time::ZERO } else { now + snapshot.last_expiry };
+        lane.line_mut().note_blocker(Some(holder.clone()), taken_until);
+        let orphan = ours.filter(|ticket| lane.ticket(*ticket).is_none());
+        orphan.inspect(|ticket| lane.line_mut().note_orphan(*ticket)).is_none()
+    }
+
+    fn on_renewed(&mut self, id: TicketId, token: Option<Token>, grant: &Grant, now: Time) {
+        let ticket = &mut self.tickets[id];
+        let Some(claim) = ticket.claim().map(|id| &mut self.claims[id]) else { return };
+        ticket.on_renewed(token, grant, claim, now);
+        // It may have started while a short renewal was in flight.
+        if claim.run().is_some() && ticket.holding().is_some_and(|held| !held.is_full()) {
+            ticket.send_by(now + LAZY_WRITE);
+        }
+        if claim.needs_full_lease() {
+            self.effects.wakers.extend(claim.waker.take());
+        }
+    }
+
+    fn on_fault(&mut self, lane: LaneId, request: &Request, fault: Fault, now: Time) {
+        self.each_step(lane, request, |core, ticket, index| {
+            core.on_unanswered(ticket, &request.steps[index], fault.in_doubt, now);
+        });
+        self.back_off(lane, fault.clone(), now);
+        if fault.kind == FaultKind::Passing {
+            return;
+        }
+        self.admit(lane, now);
+        if let Some(line) = self.lanes[lane].line() {
+            // An outage may end before a waiter's deadline. A wrong password will not.
+            let waiters = line.waiting().take_while(|_| fault.is_refusal());
+            let (tries, waiters): (Vec<_>, Vec<_>) = (line.unasked().collect(), waiters.collect());
+            tries.into_iter().for_each(|id| self.turn_away(id, now));
+            waiters.into_iter().for_each(|id| self.refuse(id, fault.to_error(), now));
+            self.shed_crowd(lane, now);
+        }
+        for ticket in self.lanes[lane].due().collect::<Vec<_>>() {
+            self.report_release(ticket, Release::Unconfirmed);
+        }
+    }
+
+    fn on_unanswered(&mut self, id: TicketId, step: &Step, in_doubt: bool, now: Time) {
+        let ticket = &mut self.tickets[id];
+        ticket.on_unanswered(step, in_doubt, now);
+        if ticket.claim().is_none() && !ticket.may_be_in_store() {
+            self.finish_ticket(id, Release::Done);
+        }
+        self.plan_ticket(id, now);
+    }
+
+    fn back_off(&mut self, lane: LaneId, fault: Fault, now: Time) {
+        let leases =
+            self.lanes[lane].holders.live().take(SAMPLE).map(|id| self.claims[id].terms().ttl);
+        let longest = leases.map(|ttl| ttl / 8).fold(HEARTBEAT, Duration::min);
+        self.lanes[lane].fail(fault, longest, now);
+    }
+
+    pub fn on_push(&mut self, Push { key, ticket: number, news }: Push, now: Time) {
+        let Some(&lane) = self.lane_of.get(&LaneKey { name: key, within: None }) else { return };
+        let Some(id) = self.lanes[lane].ticket(number) else { return };
+        match news {
+            News::Offer(offer) => {
+                self.tickets[id].on_offer(offer);
+                if self.lanes[lane].is_in_flight() {
+                    self.lanes[lane].note_offered(number, id);
+                } else {
+                    self.take_offer(id, now);
+                }
+            }
+            News::Evicted => {
+                self.tickets[id].doubt(now);
+                self.plan_ticket(id, now);
+            }
+        }
+        self.review(lane, now);
+    }
+
+    fn take_offer(&mut self, id: TicketId, now: Time) {
+        let ticket = &mut self.tickets[id];
+        let Some(((offer, sent), claim)) = ticket.take_offer().zip(ticket.claim()) else { return };
+        let claim = &self.claims[claim];
+        if self.settings.confirm_offers {
+            ticket.send_by(now);
+        } else if let Some(wait) = claim.wait() {
+            let cutoff = Some((wait.arrived + offer.lead + SAME_INSTANT, true));
+            self.lanes[claim.lane()].note_contention(true);
+            self.accept(id, offer.token, &Grant { sent, length: claim.short_lease(), cutoff }, now);
+        }
+        self.plan_ticket(id, now);
+    }
+}

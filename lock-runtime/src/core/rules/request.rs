@@ -1,0 +1,182 @@
+//! When a lane next talks to the store, and what it says.
+
+use std::time::Duration;
+
+use smallvec::SmallVec;
+
+use super::tickets::LAZY_WRITE;
+use crate::core::records::{Priority, TicketId};
+use crate::core::{ClaimId, Core};
+use crate::model::{Mode, Time};
+use crate::store::{LaneId, Request, Step};
+
+/// The most waiters of one lane that have tickets. The rest get theirs as the line moves up,
+/// and their age puts them in their rightful place in the store's queue.
+const FRONT: usize = 64;
+
+/// The most tickets in one request, during which the store does nothing else.
+const STEPS: usize = 256;
+
+/// How soon the store hears that the number of waiters has changed.
+const COUNT_DELAY: Duration = Duration::from_millis(50);
+
+impl Core {
+    /// Whether [`next_request`](Self::next_request) may have one.
+    pub fn can_send(&self) -> bool {
+        self.outbox.can_send()
+    }
+
+    /// The next request to send. Its result must come back through [`on_reply`](Self::on_reply).
+    pub fn next_request(&mut self, now: Time) -> Option<(LaneId, Request)> {
+        while let Some((server, id)) = self.outbox.pop(now) {
+            if !self.lanes.get_mut(id).is_some_and(|lane| lane.leave_outbox()) {
+                continue;
+            }
+            // The store may have gone away while the lane waited.
+            self.admit(id, now);
+            if self.next_send(id, now) <= now {
+                let request = self.compose(id, now);
+                self.lanes[id].send(server, now);
+                self.outbox.window(server).on_send();
+                return Some((id, request));
+            }
+            self.review(id, now);
+        }
+        None
+    }
+
+    pub(in crate::core) fn plan_request(&mut self, id: LaneId, now: Time) {
+        let (at, lane) = (self.next_send(id, now), &mut self.lanes[id]);
+        if at > now {
+            // With nothing to retry no success would clear it, and it would outlive the outage.
+            if at == Time::NEVER && !lane.is_in_flight() {
+                lane.forget_trouble();
+            }
+            return self.lane_timers.fire_by(id, at);
+        }
+        let priority = match lane.due().next().map(|oldest| &self.tickets[oldest]) {
+            Some(_) if lane.holders.live().next().is_some() => Priority::Renew,
+            Some(oldest) if oldest.may_be_in_store() => Priority::Release,
+            _ => Priority::Acquire,
+        };
+        if lane.enter_outbox(priority) {
+            self.outbox.push(self.servers.server_of(&lane.key().name), priority, id, now);
+        }
+    }
+
+    pub(in crate::core) fn next_send(&self, id: LaneId, now: Time) -> Time {
+        let lane = &self.lanes[id];
+        let wanted = match lane.line() {
+            _ if lane.is_in_flight() || lane.is_nested() => Time::NEVER,
+            _ if lane.due_count() > 0 => now,
+            None => Time::NEVER,
+            Some(line) if line.has_question() => now,
+            Some(line) => {
+                let recount = !line.is_count_reported() && self.asking(id).next().is_some();
+                let recount_at = if recount { lane.last_sent() + COUNT_DELAY } else { Time::NEVER };
+                recount_at.min(self.front_due(id))
+            }
+        };
+        lane.after_backoff(wanted)
+    }
+
+    /// The waiters that the store could admit before it hears from this lane again, and the
+    /// first one that it could not.
+    pub(super) fn front(&self, id: LaneId) -> impl Iterator<Item = ClaimId> {
+        let mut full = false;
+        self.lanes[id].waiting().take(FRONT).zip(1..).map_while(move |(id, count)| {
+            let last = count >= self.claims[id].mode().capacity();
+            (!std::mem::replace(&mut full, last)).then_some(id)
+        })
+    }
+
+    /// The front's tickets that do not hold.
+    fn asking(&self, id: LaneId) -> impl Iterator<Item = TicketId> {
+        let tickets = self.front(id).filter_map(|id| self.claims[id].ticket());
+        tickets.filter(|id| self.tickets[*id].holding().is_none())
+    }
+
+    /// When the front should all have tickets.
+    fn front_due(&self, id: LaneId) -> Time {
+        let without_ticket = self.front(id).find(|id| self.claims[*id].ticket().is_none());
+        let Some(arrived) = without_ticket.and_then(|id| Some(self.claims[id].wait()?.arrived))
+        else {
+            return Time::NEVER;
+        };
+        // Nobody can overtake while this service holds the key alone, and a quick holder will
+        // pass its ticket on or send the waiter's along with its release.
+        let holder = self.lanes[id].holders.live().next().map(|id| &self.claims[id]);
+        let holder =
+            holder.filter(|claim| claim.mode() == Mode::Exclusive && claim.ticket().is_some());
+        match holder.map(|claim| (claim.run(), claim.wait())) {
+            None => arrived,
+            Some((Some(run), _)) => run.since.max(arrived) + LAZY_WRITE,
+            Some((_, Some(wait))) if wait.last_key => Time::NEVER,
+            Some(_) => arrived + LAZY_WRITE,
+        }
+    }
+
+    fn compose(&mut self, id: LaneId, now: Time) -> Request {
+        let mut steps = SmallVec::new();
+        let mut last_waiter = None;
+        if self.lanes[id].line().is_some() {
+            last_waiter = self.list_front(id, now);
+            self.list_tries(id);
+            let orphan = self.lanes[id].line_mut().on_request();
+            steps.extend(
+                orphan.map(|ticket| Step::Release { ticket, min_hold_left: Duration::ZERO }),
+            );
+        }
+        let lane = &mut self.lanes[id];
+        for _ in 0..STEPS {
+            let Some(id) = lane.due().next() else { break };
+            let ticket = &mut self.tickets[id];
+            let callers = last_waiter.filter(|(last, _)| *last == id).map_or(1, |(_, count)| count);
+            steps.push(ticket.send(ticket.claim().map(|id| &self.claims[id]), callers, now));
+            lane.unmark_due(ticket.number());
+        }
+        Request { key: lane.key().name.clone(), steps, contended: lane.is_contended() }
+    }
+
+    /// Lists the front's tickets that belong in this request. Returns the last one, and the number
+    /// of callers that it stands for: its own, and all those that have no ticket.
+    fn list_front(&mut self, id: LaneId, now: Time) -> Option<(TicketId, usize)> {
+        if self.front_due(id) <= now {
+            for claim in self.front(id).collect::<SmallVec<[_; 4]>>() {
+                self.issue_ticket(claim);
+            }
+        }
+        let asking: SmallVec<[_; 4]> = self.asking(id).collect();
+        let (&last, lane) = (asking.last()?, &mut self.lanes[id]);
+        let last_count = 1 + lane.waiters() - asking.len();
+        // Heartbeats go together, and a release may let the first waiters in on the spot.
+        let mut tickets = asking.iter().map(|id| &self.tickets[*id]);
+        let heartbeat =
+            tickets.any(|ticket| ticket.queued_callers().is_some() && ticket.due() <= now);
+        let releases =
+            lane.due().take(FRONT).filter(|id| self.tickets[*id].claim().is_none()).count();
+        for (place, id) in asking.into_iter().enumerate() {
+            let callers = if id == last { last_count } else { 1 };
+            if heartbeat || place < releases || self.tickets[id].queued_callers() != Some(callers) {
+                lane.mark_due(self.tickets[id].number(), id);
+            }
+        }
+        Some((last, last_count))
+    }
+
+    /// One answer serves all the exclusive callers that only try: at most one of them can win.
+    fn list_tries(&mut self, lane: LaneId) {
+        let mut represented = false;
+        while self.lanes[lane].due_count() < STEPS {
+            let Some(id) = self.lanes[lane].line_mut().unasked().next() else { return };
+            let claim = &self.claims[id];
+            self.lanes[lane].line_mut().mark_asked(claim.serial());
+            let shares =
+                claim.mode() == Mode::Exclusive && std::mem::replace(&mut represented, true);
+            if !shares || claim.ticket().is_some() {
+                let ticket = self.issue_ticket(id);
+                self.lanes[lane].mark_due(self.tickets[ticket].number(), ticket);
+            }
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! A claim while its body runs.
+
+use std::task::Waker;
+
+use slotmap::SlotMap;
+
+use super::fail_open::Moment;
+use super::tickets::LAZY_WRITE;
+use crate::core::records::{Claim, Status};
+use crate::core::{ClaimId, Core, Event, Loss, Standing, WatchId};
+use crate::model::{TicketNumber, Time};
+
+impl Core {
+    /// Takes up an offer, and returns the fence.
+    pub(in crate::core) fn start(&mut self, id: ClaimId, now: Time) -> i64 {
+        let claim = &mut self.claims[id];
+        let (run, lane, outer) = (claim.start(now), claim.lane(), claim.outer());
+        self.effects.retired.extend(claim.waker.take());
+        self.receipts.begin_work();
+        #[cfg(feature = "metrics")]
+        self.notify(id, Event::Started);
+
+        if let Some(outer) = outer {
+            self.add_guard(outer);
+            if let Some(until) = run.min_hold_until {
+                let root = self.root(id);
+                self.claims[root].extend_min_hold(until);
+                self.send_by(root, now, now);
+                self.review(self.claims[root].lane(), now);
+            }
+        } else if let Status::Degraded = run.status {
+            self.notify(id, Event::Degraded);
+        } else if self.holding(id).is_some_and(|held| !held.is_full()) {
+            self.send_by(id, now + LAZY_WRITE, now);
+        }
+        self.claim_timers.cancel(id);
+        self.plan_claim(id);
+        self.review(lane, now);
+        run.fence
+    }
+
+    pub(in crate::core) fn is_running(&self, id: ClaimId) -> bool {
+        self.claims.get(id).is_some_and(|claim| claim.run().is_some())
+    }
+
+    /// A claim and the holds that it re-enters, from the inside out.
+    pub(in crate::core) fn ancestry(&self, id: ClaimId) -> impl Iterator<Item = ClaimId> {
+        ancestry(&self.claims, id)
+    }
+
+    fn root(&self, id: ClaimId) -> ClaimId {
+        self.ancestry(id).last().unwrap_or(id)
+    }
+
+    /// Delays the release until one more [`close`](Self::close). False if it is too late.
+    pub fn add_guard(&mut self, id: ClaimId) -> bool {
+        self.claims.get_mut(id).is_some_and(Claim::add_guard)
+    }
+
+    /// How a running claim stands at this very moment, even if no timer has fired yet.
+    pub fn standing(&mut self, id: ClaimId, now: Time) -> Standing {
+        if !self.is_running(id) {
+            return Standing::Lost(Loss::Released);
+        }
+        if self.good_until(id) <= now {
+            self.expire(id, now);
+            self.review(self.claims[id].lane(), now);
+        }
+        let claim = &self.claims[id];
+        let fail_open = claim.terms().fail_open;
+        match (claim.run().map(|run| run.status), claim.outer()) {
+            (Some(Status::Lost(loss, _)), _) => Standing::Lost(loss),
+            (Some(Status::Degraded), _) => Standing::Degraded,
+            (_, None) => Standing::Held,
+            (_, Some(outer)) => match self.standing(outer, now) {
+                Standing::Degraded if !fail_open => Standing::Lost(Loss::Expired),
+                standing => standing,
+            },
+        }
+    }
+
+    /// When a running claim's standing changes unless its lease is renewed.
+    fn good_until(&self, id: ClaimId) -> Time {
+        let lease_ends = self.holding(id).map_or(Time::NEVER, |held| held.valid_until());
+        lease_ends.min(self.claims[id].max_hold_ends())
+    }
+
+    /// A running claim has outlived its lease or its `max_hold`.
+    pub(super) fn expire(&mut self, id: ClaimId, now: Time) {
+        if self.claims[id].max_hold_ends() <= now {
+            self.lose(id, Loss::MaxHold, now);
+        } else if self.may_open(id, Moment::Lapse, now) {
+            self.close_ticket(id, now);
+            self.claims[id].degrade();
+            self.notify(id, Event::Degraded);
+            self.wake_watchers(id);
+        } else {
+            self.lose(id, Loss::Expired, now);
+        }
+    }
+
+    /// Ends a hold under its guard, which may live on, and gives back what the hold rested on.
+    pub(super) fn lose(&mut self, id: ClaimId, loss: Loss, now: Time) {
+        let closing = self.close_ticket(id, now);
+        self.claims[id].lose(loss, closing);
+        self.notify(id, Event::Lost(loss));
+        self.wake_watchers(id);
+        let claim = &self.claims[id];
+        self.lanes[claim.lane()].holders.mark_lost(claim.serial());
+        if let Some(receipt) = claim.outer().and_then(|outer| self.close(outer, now)) {
+            self.discard(receipt);
+        }
+    }
+
+    /// The ticket by which the store knows a hold.
+    pub fn ticket_of(&self, id: ClaimId) -> Option<TicketNumber> {
+        Some(self.tickets[self.claims.get(self.root(id))?.ticket()?].number())
+    }
+
+    /// The store was asked directly, and does not know the hold.
+    pub fn disprove(&mut self, id: ClaimId, now: Time) {
+        if self.standing(id, now) == Standing::Held {
+            let root = self.root(id);
+            self.lose(root, Loss::Removed, now);
+            self.review(self.claims[root].lane(), now);
+        }
+    }
+
+    pub fn new_watch(&mut self) -> WatchId {
+        self.watchers.new_id()
+    }
+
+    /// Wakes `waker` when the standing of the claim, or of a hold that it re-enters, changes.
+    pub fn watch(&mut self, id: ClaimId, watch: WatchId, waker: &Waker) {
+        for id in ancestry(&self.claims, id) {
+            self.watchers.add(id, watch, waker, &mut self.effects);
+        }
+    }
+
+    pub fn unwatch(&mut self, id: ClaimId, watch: WatchId) {
+        for id in ancestry(&self.claims, id) {
+            self.effects.retired.extend(self.watchers.remove(id, watch));
+        }
+    }
+
+    pub(super) fn wake_watchers(&mut self, id: ClaimId) {
+        while let Some(watch) = self.watchers.first_of(id) {
+            self.effects.wakers.extend(self.watchers.remove(id, watch));
+            self.unwatch(id, watch);
+        }
+    }
+}
+
+fn ancestry(claims: &SlotMap<ClaimId, Claim>, id: ClaimId) -> impl Iterator<Item = ClaimId> {
+    let known = |id: &ClaimId| claims.contains_key(*id);
+    std::iter::successors(Some(id).filter(known), move |id| claims[*id].outer().filter(known))
+}

@@ -1,0 +1,237 @@
+//! A claim from its arrival until it starts or is refused.
+
+use std::task::Waker;
+use std::time::Duration;
+
+use super::arrival::overloaded;
+use super::fail_open::Moment;
+use crate::core::records::{Ending, Right, State};
+use crate::core::{ClaimId, Core};
+use crate::model::{BusyReason, Holder, HolderFacts, LockError, Owner, Time};
+use crate::store::{FaultKind, LaneId};
+
+pub enum Progress {
+    Pending,
+    Offered,
+    Ended(Ending),
+}
+
+impl Core {
+    /// Notes that the caller is alive, and says how its claim stands.
+    pub(in crate::core) fn poll_claim(
+        &mut self,
+        id: ClaimId,
+        now: Time,
+        waker: &Waker,
+    ) -> Progress {
+        // The timers may be behind, and a caller that is late gets its answer now.
+        while self.claims[id].wait().is_some_and(|wait| wait.give_up <= now)
+            && self.is_undecided(id)
+        {
+            self.on_claim_timer(id, now);
+        }
+        if let Some(ending) = self.recheck_offer(id, now) {
+            self.end(id, ending, now);
+            self.review(self.claims[id].lane(), now);
+        }
+        let progress = match self.claims[id].state() {
+            State::Ended { ending, .. } => return Progress::Ended(ending.clone()),
+            State::Offered { .. } if !self.awaits_full_lease(id) => Progress::Offered,
+            _ => Progress::Pending,
+        };
+        let claim = &mut self.claims[id];
+        let starts_now = matches!(progress, Progress::Offered)
+            && claim.wait().is_some_and(|wait| wait.last_key)
+            && claim.terms().min_hold.is_zero();
+        if !starts_now {
+            claim.on_poll(now);
+            self.effects.register(&mut claim.waker, waker);
+            self.plan_claim(id);
+        }
+        progress
+    }
+
+    /// Finds out if what an offer rests on has gone, without waiting for a timer to say so.
+    fn recheck_offer(&mut self, id: ClaimId, now: Time) -> Option<Ending> {
+        let claim = &self.claims[id];
+        match (claim.state(), claim.outer()) {
+            (State::Offered { right: Right::Ticket(ticket), .. }, _) => {
+                (self.tickets[*ticket].deadline() <= now).then_some(Ending::Lapsed)
+            }
+            (State::Offered { .. }, Some(outer)) if self.is_running(outer) => {
+                let (key, terms) =
+                    (self.lanes[claim.lane()].key().name.clone(), claim.terms().clone());
+                let refusal = self.reentry_mode(outer, &key, &terms, now).err();
+                refusal.map(|error| Ending::Refused(Box::new(error)))
+            }
+            (State::Offered { .. }, Some(_)) => Some(Ending::Lapsed),
+            _ => None,
+        }
+    }
+
+    fn is_undecided(&self, id: ClaimId) -> bool {
+        self.claims[id].is_pending() || self.awaits_full_lease(id)
+    }
+
+    pub(super) fn awaits_full_lease(&self, id: ClaimId) -> bool {
+        self.claims[id].needs_full_lease() && self.holding(id).is_some_and(|held| !held.is_full())
+    }
+
+    /// The caller has been offered all its keys, so this one's `min_hold` can be written.
+    pub(in crate::core) fn make_last_key(&mut self, id: ClaimId, give_up: Time, now: Time) {
+        self.claims[id].become_last_key(give_up);
+        if self.awaits_full_lease(id) {
+            self.send_by(id, now, now);
+            self.review(self.claims[id].lane(), now);
+        }
+    }
+
+    /// Until when a holder that this claim has met may have its lease.
+    pub(in crate::core) fn taken_until(&self, id: ClaimId) -> Time {
+        match (&self.claims[id], self.claims[id].state()) {
+            (_, State::Ended { taken_until, .. }) => *taken_until,
+            (claim, _) if claim.is_pending() => {
+                self.lanes[claim.lane()].line().map_or(Time::ZERO, |line| line.taken_until())
+            }
+            _ => Time::ZERO,
+        }
+    }
+
+    /// The next of a claim's deadlines.
+    pub(in crate::core) fn claim_deadline(&self, id: ClaimId) -> Time {
+        match self.claims[id].state() {
+            State::Waiting(wait, _) => wait.deadline.min(wait.nudge_at()),
+            State::Trying(wait, _) => wait.give_up,
+            State::Offered { wait, .. } => {
+                let give_up = if self.awaits_full_lease(id) { wait.give_up } else { Time::NEVER };
+                give_up.min(wait.nudge_at()).min(wait.ignored_at())
+            }
+            State::Running(_) => self.claims[id].max_hold_ends(),
+            State::Cooling { until } => *until,
+            State::Ended { .. } => Time::NEVER,
+        }
+    }
+
+    pub(super) fn plan_claim(&mut self, id: ClaimId) {
+        self.claim_timers.fire_by(id, self.claim_deadline(id));
+    }
+
+    pub(in crate::core) fn on_claim_timer(&mut self, id: ClaimId, now: Time) {
+        let lane = self.claims[id].lane();
+        match *self.claims[id].state() {
+            _ if self.claim_deadline(id) > now => return self.plan_claim(id),
+            State::Waiting(wait, _) if wait.deadline <= now => self.on_deadline(id, now),
+            State::Trying(..) => self.give_up(id, now),
+            State::Offered { wait, .. } if wait.ignored_at() <= now => {
+                self.end(id, Ending::Ignored, now)
+            }
+            State::Offered { wait, .. } if wait.give_up <= now && self.awaits_full_lease(id) => {
+                self.give_up(id, now);
+            }
+            State::Waiting(..) | State::Offered { .. } | State::Ended { .. } => {
+                self.effects.wakers.extend(self.claims[id].nudge(now));
+                return self.plan_claim(id);
+            }
+            State::Running(_) => self.expire(id, now),
+            State::Cooling { .. } => {
+                self.lanes[lane].holders.remove(self.claims[id].serial());
+                self.remove_claim(id);
+            }
+        }
+        if self.claims.contains_key(id) {
+            self.plan_claim(id);
+        }
+        self.review(lane, now);
+    }
+
+    fn on_deadline(&mut self, id: ClaimId, now: Time) {
+        let (claim, lane) = (&self.claims[id], self.claims[id].lane());
+        let failing = self.lanes[lane]
+            .trouble()
+            .is_some_and(|trouble| trouble.fault.kind != FaultKind::Passing);
+        // `fail_open` needs to know whether the store is still failing.
+        if failing && !claim.terms().fail_open || self.is_blocked(lane, claim.mode(), true) {
+            return self.turn_away(id, now);
+        }
+        // The key may be free, and a short timeout must not turn that into `Busy`.
+        self.lanes[lane].line_mut().stop_waiting(claim.serial());
+        self.lanes[lane].cut_backoff();
+        self.claims[id].stop_waiting();
+    }
+
+    /// The store has decided nothing, and the caller can wait no longer.
+    fn give_up(&mut self, id: ClaimId, now: Time) {
+        if self.may_open(id, Moment::LastChance, now) {
+            return self.offer_without_store(id, now);
+        }
+        let lane = &self.lanes[self.claims[id].lane()];
+        let error = match lane.trouble() {
+            Some(trouble) => trouble.fault.to_error(),
+            None if lane.is_in_outbox() => overloaded(),
+            None => LockError::unavailable("no answer from Redis within io_timeout"),
+        };
+        self.refuse(id, error, now);
+    }
+
+    /// Refuses a claim that has had its chance, with the best reason that the lane knows.
+    pub(super) fn turn_away(&mut self, id: ClaimId, now: Time) {
+        let (claim, lane) = (&self.claims[id], &self.lanes[self.claims[id].lane()]);
+        let waited = claim.wait().is_some_and(|wait| wait.deadline > wait.arrived);
+        let error = match (lane.trouble(), waited, claim.terms().max_waiters) {
+            (Some(trouble), ..) if lane.holders.has_room(claim.mode()) => trouble.fault.to_error(),
+            (_, false, _) => self.busy(claim.lane(), BusyReason::Held, now),
+            (_, true, 0) => self.busy(claim.lane(), BusyReason::TooManyWaiters, now),
+            (_, true, _) => self.busy(claim.lane(), BusyReason::TimedOut, now),
+        };
+        self.refuse(id, error, now);
+    }
+
+    /// Refuses the waiters that turn out to be past their `max_waiters`.
+    pub(super) fn shed_crowd(&mut self, lane: LaneId, now: Time) {
+        if self.lanes[lane].waiters() == 0 || !self.lanes[lane].line_mut().take_crowded() {
+            return;
+        }
+        let mut ahead = 0;
+        for id in self.lanes[lane].waiting().collect::<Vec<_>>() {
+            if ahead < self.claims[id].terms().max_waiters {
+                ahead += 1;
+            } else {
+                self.refuse(id, self.busy(lane, BusyReason::TooManyWaiters, now), now);
+            }
+        }
+    }
+
+    pub(super) fn refuse(&mut self, id: ClaimId, error: LockError, now: Time) {
+        self.end(id, Ending::Refused(Box::new(error)), now);
+    }
+
+    /// Takes a claim that never started out of its lane, and tells its caller.
+    pub(super) fn end(&mut self, id: ClaimId, ending: Ending, now: Time) {
+        let taken_until = self.taken_until(id);
+        self.withdraw(id, now);
+        self.claims[id].end(ending, taken_until);
+        self.effects.wakers.extend(self.claims[id].waker.take());
+    }
+
+    pub(super) fn busy(&self, lane: LaneId, reason: BusyReason, now: Time) -> LockError {
+        let lane = &self.lanes[lane];
+        let local = lane.holders.live().next().map(|id| self.describe(id, now));
+        let holder = local.or_else(|| lane.line()?.blocker().cloned());
+        LockError::Busy { key: String::from(&*lane.key().name), reason, holder }
+    }
+
+    fn describe(&self, id: ClaimId, now: Time) -> Holder {
+        let (claim, me) = (&self.claims[id], &self.settings.identity);
+        let owner = |id| Owner::Ticket { client: me.client, ticket: self.tickets[id].number() };
+        Holder::new(HolderFacts {
+            key: self.lanes[claim.lane()].key().name.clone(),
+            owner: claim.ticket().map_or(Owner::Unknown, owner),
+            since: None,
+            mode: claim.mode(),
+            desc: claim.terms().desc.clone(),
+            process: Some((me.host.clone(), me.pid)),
+            held_for: Some(claim.run().map_or(Duration::ZERO, |run| now - run.since)),
+            lease_left: self.holding(id).map(|held| held.valid_until() - now),
+        })
+    }
+}

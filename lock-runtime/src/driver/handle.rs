@@ -1,0 +1,220 @@
+//! Starts a service, keeps it running, and carries the requests that are not the core's.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime;
+use tokio::sync::oneshot;
+
+use super::engine::{Driver, Thread};
+use super::state::Broken;
+use super::threads::{self, OwnRuntime};
+use crate::model::{Identity, LockError};
+use crate::store::{FaultKind, Host, Job, Reply, ReplyTo, Request, Store};
+
+/// How soon a request is sent again after a fault that will probably pass.
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+/// Keeps the service's thread running.
+pub(crate) struct Handle {
+    pub driver: Arc<Driver>,
+    runtime: runtime::Handle,
+}
+
+impl Handle {
+    /// Starts a service on the store that `open` makes.
+    pub fn start<S: Store + 'static>(
+        io_timeout: Duration,
+        open: impl FnOnce(&Identity, &Host) -> Arc<S>,
+    ) -> Result<(Self, Arc<S>), LockError> {
+        let failed = |error: &dyn std::fmt::Display| {
+            LockError::config(format!("cannot start the service: {error}"))
+        };
+        let identity = Identity {
+            client: getrandom::u64().map_err(|error| failed(&error))?,
+            host: gethostname::gethostname().to_string_lossy().into(),
+            pid: std::process::id(),
+        };
+        let own_runtime = OwnRuntime::new().map_err(|error| failed(&error))?;
+        let runtime = own_runtime.get().handle().clone();
+        let mut opened = None;
+        let driver = Arc::<Driver>::new_cyclic(|inbox| {
+            let _entered = runtime.enter();
+            let store = open(&identity, &Host::new(inbox.clone(), runtime.clone()));
+            Driver::new(identity, opened.insert(store).clone(), io_timeout)
+        });
+        runtime.spawn(driver.clone().serve());
+        threads::start(own_runtime, driver.wakers.clone()).map_err(|error| failed(&error))?;
+        Ok((Self { driver, runtime }, opened.expect("the driver has opened its store")))
+    }
+
+    /// Runs `task` on the service's thread, since the caller may have no tokio runtime, or one
+    /// whose clock is paused.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T, LockError> {
+        self.driver.with(|_, _| ())?;
+        let mut outcome = pin!(self.driver.wakers.shield(self.runtime.spawn(task)));
+        let outcome = std::future::poll_fn(|cx| match self.driver.is_forked() {
+            true => Err(Broken::Forked).into(),
+            false => outcome.as_mut().poll(cx).map_err(|_| Broken::Failed),
+        });
+        Ok(outcome.await?)
+    }
+
+    /// Waits for the store to catch up with what other services have done in memory.
+    pub async fn allow_for_lag(&self, lag: Duration) {
+        if !self.driver.store.abilities().answers_at_once && !lag.is_zero() {
+            drop(self.run(async move { tokio::time::sleep(lag).await }).await);
+        }
+    }
+
+    /// Sends a request that is not the core's, and waits for at most `io_timeout`.
+    pub async fn ask(&self, request: Request) -> Result<Reply, LockError> {
+        let driver = self.driver.clone();
+        if driver.store.abilities().answers_at_once {
+            return exchange(&driver, request, Thread::Callers).await;
+        }
+        let bounded = async move {
+            tokio::time::timeout(driver.io_timeout, exchange(&driver, request, Thread::Services))
+                .await
+        };
+        let silence = |_| LockError::unavailable("no answer from Redis within io_timeout");
+        self.run(bounded).await?.map_err(silence)?
+    }
+}
+
+async fn exchange(driver: &Driver, request: Request, thread: Thread) -> Result<Reply, LockError> {
+    loop {
+        let (caller, result) = oneshot::channel();
+        let job = Job { request: request.clone(), reply_to: ReplyTo::Caller(caller) };
+        driver.with_state(thread, |state, now| {
+            state.receive(driver.store.submit(vec![job], now), now)
+        })?;
+        match tokio::task::unconstrained(result).await.map_err(|_| Broken::Failed)? {
+            Err(fault) if fault.kind == FaultKind::Passing => tokio::time::sleep(RETRY_PAUSE).await,
+            result => return result.map_err(|fault| fault.to_error()),
+        }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.driver.abandon();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::task::Poll;
+
+    use super::*;
+    use crate::core::{Acquisition, WantedKey};
+    use crate::model::{Terms, Text, Time};
+    use crate::store::memory::MemoryStore;
+    use crate::store::{Abilities, Contact, Message, ServerId, Servers, Step};
+    use crate::{LockService, LockType, MutexElement};
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    /// `epoch` is the only reading of the wall clock that a service takes.
+    #[test]
+    fn wall_clocks_an_hour_apart_have_no_effect() {
+        let server = lock_harness::Server::start();
+        let [fast, slow] = [(); 2].map(|()| LockService::builder(server.url()).build().unwrap());
+        fast.0
+            .driver()
+            .with_state(Thread::Callers, |state, _| state.epoch = state.epoch + HOUR)
+            .unwrap();
+        let mutex = MutexElement::new(LockType::new("T"), "a");
+
+        let mut last = 0;
+        for (holder, rival) in [(&fast, &slow), (&slow, &fast), (&fast, &slow)] {
+            let guard = holder.lock_blocking(&mutex, HOUR).unwrap();
+            let refusal = rival.lock_blocking(&mutex, Duration::from_millis(50));
+            assert!(matches!(refusal, Err(LockError::Busy { .. })));
+            assert!(guard.is_held() && guard.fence() > last);
+            last = guard.fence();
+        }
+    }
+
+    /// Works from the service's thread, until it is told to panic there.
+    struct Brittle(MemoryStore, Host, AtomicBool);
+
+    impl Store for Brittle {
+        fn abilities(&self) -> Abilities {
+            Abilities { answers_at_once: false, offers_are_grants: true }
+        }
+
+        fn submit(&self, jobs: Vec<Job>, now: Time) -> Vec<Message> {
+            assert!(!self.2.load(Ordering::Relaxed), "on purpose");
+            self.0.submit(jobs, now)
+        }
+    }
+
+    impl Servers for Brittle {
+        fn server_of(&self, _: &str) -> ServerId {
+            ServerId::default()
+        }
+
+        fn contact(&self, _: ServerId) -> Contact {
+            Contact::Answering
+        }
+    }
+
+    async fn lock(driver: &Driver) -> Result<crate::core::ClaimId, LockError> {
+        let terms = Terms { fail_open: true, ..Terms::new(Text::Static("T"), HOUR) };
+        let keys = [WantedKey { key: "a".into(), outer: None }].into_iter();
+        let mut call = Acquisition::new(keys, terms, HOUR, false);
+        let poll = |cx: &mut std::task::Context<'_>| {
+            driver.poll(|core, now| call.poll(core, now, cx.waker()))
+        };
+        Ok(std::future::poll_fn(poll).await??[0].claim)
+    }
+
+    #[tokio::test]
+    async fn a_panic_anywhere_in_the_service_is_told_to_every_caller_and_holder() {
+        let panics: [fn(&Driver, &Brittle); 3] = [
+            |driver, _| assert!(driver.with::<()>(|_, _| panic!("in the core")).is_err()),
+            |_, store| store.1.spawn(async { panic!("in a task of the store") }),
+            |_, store| store.2.store(true, Ordering::Relaxed),
+        ];
+        for panic in panics {
+            let (handle, store) = Handle::start(HOUR, |identity, host| {
+                Arc::new(Brittle(MemoryStore::new(identity.clone()), host.clone(), false.into()))
+            })
+            .unwrap();
+            let driver = &handle.driver;
+            let claim = lock(driver).await.unwrap();
+            let watch = driver.with(|core, _| core.new_watch()).unwrap();
+            let holder = std::future::poll_fn(|cx| {
+                driver.poll(|core, _| {
+                    core.watch(claim, watch, cx.waker());
+                    Poll::<()>::Pending
+                })
+            });
+            // Each has a waker of its own, so each must be woken.
+            let mut told = futures_util::stream::FuturesUnordered::<
+                futures_util::future::LocalBoxFuture<'_, LockError>,
+            >::new();
+            told.push(Box::pin(async { holder.await.unwrap_err().into() }));
+            told.push(Box::pin(async { lock(driver).await.unwrap_err() }));
+            let told = async {
+                use futures_util::StreamExt;
+                assert!(futures_util::FutureExt::now_or_never(told.next()).is_none());
+                panic(driver, &store);
+                told.collect::<Vec<_>>().await
+            };
+            let mut errors = tokio::time::timeout(lock_harness::PATIENCE, told).await.unwrap();
+            errors.push(lock(driver).await.unwrap_err());
+            errors.push(handle.ask(Request::single("a".into(), Step::Look)).await.unwrap_err());
+            assert!(
+                errors.iter().all(|error| error.to_string().contains("has failed")),
+                "{errors:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Logs and measures for the service's thread, which a subscriber or a recorder could block.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
+
+use tokio::sync::mpsc;
+
+/// While the user's code is blocked, events beyond this many are dropped.
+const BACKLOG: usize = 200_000;
+
+type Event = Box<dyn FnOnce() + Send>;
+
+/// Its thread starts with the first event, and ends when this drops.
+#[derive(Default)]
+pub(super) struct Reporter(OnceLock<mpsc::Sender<Event>>);
+
+impl Reporter {
+    pub fn post(&self, event: Event) {
+        let start = || {
+            let (sender, mut events) = mpsc::channel::<Event>(BACKLOG);
+            let run = move || {
+                while let Some(event) = events.blocking_recv() {
+                    drop(catch_unwind(AssertUnwindSafe(event)));
+                }
+            };
+            // Locks matter more than their log, so they go on if no thread can be had.
+            drop(std::thread::Builder::new().name("business-lock-log".into()).spawn(run));
+            sender
+        };
+        drop(self.0.get_or_init(start).try_send(event));
+    }
+}

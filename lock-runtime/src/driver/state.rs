@@ -1,0 +1,87 @@
+//! What the driver's mutex guards.
+
+use std::sync::Arc;
+
+use crate::core::{Core, Loss};
+use crate::model::{LockError, Time};
+use crate::store::{Job, Message, ReplyTo, Store};
+
+pub(super) struct State {
+    pub core: Core,
+    /// A store that answers on the calling thread, since a paused tokio clock jumps while a task
+    /// awaits another thread.
+    pub at_once: Option<Arc<dyn Store>>,
+    /// What the clock read when the service started. It is the date, on which in-memory tokens rest.
+    pub epoch: Time,
+    /// When the thread will next look at the core without being rung.
+    pub alarm: Time,
+    /// Something of the service's own has panicked, so the core cannot be trusted.
+    pub failed: bool,
+}
+
+/// Why a service can do nothing more.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Broken {
+    Forked,
+    Failed,
+}
+
+impl State {
+    /// When the thread next has something to do.
+    pub fn needed_at(&self) -> Time {
+        if self.core.can_send() { Time::ZERO } else { self.core.next_tick() }
+    }
+
+    pub fn next_job(&mut self, now: Time) -> Option<Job> {
+        let (lane, request) = self.core.next_request(now)?;
+        Some(Job { request, reply_to: ReplyTo::Lane(lane) })
+    }
+
+    /// Whether there was anything to serve.
+    pub fn serve_at_once(&mut self, now: Time) -> bool {
+        let Some(store) = self.at_once.as_ref().filter(|_| self.core.can_send()).cloned() else {
+            return false;
+        };
+        while let Some(job) = self.next_job(now) {
+            self.receive(store.submit(vec![job], now), now);
+        }
+        true
+    }
+
+    pub fn receive(&mut self, messages: Vec<Message>, now: Time) {
+        for message in messages {
+            match message {
+                Message::Reply(Job { request, reply_to: ReplyTo::Lane(lane) }, result) => {
+                    self.core.on_reply(lane, &request, result, now);
+                }
+                Message::Reply(Job { reply_to: ReplyTo::Caller(caller), .. }, result) => {
+                    drop(caller.send(result));
+                }
+                Message::Push(push) => self.core.on_push(push, now),
+            }
+        }
+    }
+}
+
+impl Broken {
+    pub fn loss(self) -> Loss {
+        match self {
+            Self::Forked => Loss::Forked,
+            Self::Failed => Loss::ServiceFailed,
+        }
+    }
+}
+
+impl From<Broken> for LockError {
+    fn from(broken: Broken) -> Self {
+        match broken {
+            Broken::Forked => Self::config(
+                "this service was built before the process forked, and its thread stayed in the \
+                 parent; build another in the child",
+            ),
+            Broken::Failed => {
+                Self::unavailable("the lock service has failed: its own code panicked")
+            }
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Log events and metrics.
+
+#[cfg_attr(not(feature = "metrics"), path = "no_meters.rs")]
+mod meters;
+mod throttle;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub(crate) use meters::CallMeter;
+pub(crate) use throttle::throttled;
+
+use crate::core::{Event, Notice};
+use crate::model::{LockError, Plain, Text};
+
+/// A recorder or a subscriber that panics disturbs neither the other nor the caller.
+pub(crate) fn notice(notice: Notice) {
+    #[cfg(feature = "metrics")]
+    drop(catch_unwind(AssertUnwindSafe(|| meters::event(&notice.type_name, &notice.event))));
+    drop(catch_unwind(AssertUnwindSafe(|| log(notice))));
+}
+
+fn log(Notice { type_name, key, event }: Notice) {
+    let (message, reason, held) = match event {
+        Event::Waiting => {
+            return tracing::debug!(lock_type = &*type_name, key = %Plain(&key), "waiting for a lock");
+        }
+        Event::Lost(loss) => ("lock lost", Some(tracing::field::display(loss)), None),
+        Event::Degraded => {
+            ("running degraded: Redis is unavailable and the lock is fail_open", None, None)
+        }
+        Event::LongHold(held) => {
+            ("lock held for longer than its ttl", None, Some(tracing::field::debug(held)))
+        }
+        Event::ReleaseUnconfirmed => {
+            ("release not confirmed; retrying in the background", None, None)
+        }
+        #[cfg(feature = "metrics")]
+        Event::Started | Event::Stopped(_) => return,
+    };
+    throttled(message, &type_name.clone(), move |suppressed| {
+        tracing::warn!(lock_type = &*type_name, key = %Plain(&key), reason, held, suppressed, "{message}");
+    });
+}
+
+pub(crate) fn wants_debug() -> bool {
+    tracing::level_filters::LevelFilter::current() >= tracing::Level::DEBUG
+}
+
+pub(crate) fn refused(type_name: &Text, error: &LockError) {
+    tracing::debug!(lock_type = &**type_name, %error, "lock refused");
+}

@@ -1,0 +1,13 @@
+//! Stands in for the metrics when their feature is off.
+
+use crate::model::{LockError, Text};
+
+pub(crate) struct CallMeter;
+
+impl CallMeter {
+    pub fn start(_: &Text) -> Self {
+        Self
+    }
+
+    pub fn finish(self, _: Option<&LockError>) {}
+}
