@@ -1,14 +1,24 @@
 //! The ways in which Redis locks are known to fail, each provoked on a real server.
 
+mod abandoned;
 mod cancellation;
 mod crowds;
 mod fail_open;
+mod fail_open_limits;
 mod foreign;
+mod fork;
+mod late_polls;
+mod log_floods;
 mod network;
+mod order;
 mod outage;
 mod processes;
+mod puppet;
 mod stored_format;
+#[cfg(target_os = "linux")]
+mod suspension;
 mod traffic;
+mod user_code;
 
 use std::time::Duration;
 

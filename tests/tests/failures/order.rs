@@ -1,0 +1,70 @@
+//! Nobody is kept out by a caller that does not wait, or passed by one that came later.
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use lock_harness::{Cluster, PATIENCE};
+use lock_tests::*;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::{Rig, connect};
+
+#[tokio::test]
+async fn a_writer_that_only_tries_keeps_nobody_out() {
+    let (rig, writer) = (Rig::start().await, key("a"));
+    for sharer in [key("a").shared(), key("a").permits(2)] {
+        for holder in [&rig.rival, &rig.locks] {
+            let guard = holder.lock(&sharer, NOW).await.unwrap();
+            for _ in 0..20 {
+                let (refused, second) = tokio::join!(biased; rig.locks.lock(&writer, NOW), rig.locks.lock(&sharer, NOW));
+                assert_error!(refused, Busy);
+                second.unwrap().unlock().await.unwrap();
+            }
+            guard.unlock().await.unwrap();
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn local_callers_do_not_pass_a_waiter_while_the_slot_migrates() {
+    let cluster = Cluster::start();
+    let (ours, theirs) = (connect(&cluster.url()).await, connect(&cluster.url()).await);
+    // Callers stop passing the lock on if the machine stalls, so one round proves little.
+    for name in 0..8 {
+        // When each local call that has had its turn was made.
+        let served = Arc::new(Mutex::new(Vec::new()));
+        let mut callers = JoinSet::new();
+        for _ in 0..6 {
+            let (locks, served) = (ours.clone(), served.clone());
+            callers.spawn(async move {
+                loop {
+                    let called = Instant::now();
+                    let _guard = locks.lock(&key(name), PATIENCE).await.unwrap();
+                    served.lock().unwrap().push(called);
+                    sleep(ms(1)).await;
+                }
+            });
+        }
+        until("they take turns", async || served.lock().unwrap().len() > 20).await;
+
+        let migration = cluster.begin_migration(&format!("T:{name}"));
+        let (mutex, margin) = (key(name), ms(30));
+        let mut waiter = Box::pin(theirs.lock(&mutex, PATIENCE));
+        assert!(futures_util::poll!(&mut waiter).is_pending());
+        let arrived = Instant::now();
+        let early = tokio::select! {
+            guard = &mut waiter => Some(guard),
+            () = sleep(ms(150)) => None,
+        };
+        let later = served.lock().unwrap().iter().filter(|at| **at > arrived + margin).count();
+        assert_eq!(later, 0, "later callers went first");
+
+        migration.finish();
+        match early {
+            Some(guard) => drop(guard.unwrap()),
+            None => drop(waiter.await.unwrap()),
+        }
+        callers.shutdown().await;
+    }
+}
