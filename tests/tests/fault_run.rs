@@ -15,20 +15,30 @@ fn fault_run(arguments: &str) -> (bool, String) {
 
 #[test]
 fn the_promises_hold_under_every_kind_of_fault() {
-    let (passed, printed) = fault_run("--faults 10 --acquisitions 1000 --spread-callers 1");
+    let (passed, printed) =
+        fault_run("--faults 11 --acquisitions 1000 --spread-callers 1 --fleet 1 --surge 200");
     assert!(passed, "{printed}");
     let kinds = "worker-killed worker-frozen worker-cut-off server-cut-off server-frozen \
                  server-killed server-wiped replica-killed sentinel-killed primary-killed \
-                 primary-frozen failover-forced slot-migrated";
+                 primary-frozen failover-forced slot-migrated overload";
     for kind in kinds.split(' ') {
         assert!(printed.contains(kind), "no {kind} in\n{printed}");
     }
+    let overlapping = printed.lines().rfind(|line| line.contains("during another fault")).unwrap();
+    assert!(!overlapping.ends_with(" 0"), "{printed}");
+}
+
+#[test]
+fn the_promises_hold_for_a_fleet() {
+    let (passed, printed) =
+        fault_run("--deployments standalone --faults 8 --spread-callers 1 --surge 1000");
+    assert!(passed, "{printed}");
 }
 
 #[test]
 fn the_run_fails_without_the_lock() {
     let (passed, printed) = fault_run(
-        "--without-lock --deployments standalone --faults 1 --spread-callers 0 --acquisitions 5000 --seed 7",
+        "--without-lock --deployments standalone --faults 1 --spread-callers 0 --fleet 0 --surge 0 --acquisitions 5000 --seed 7",
     );
     assert!(!passed, "{printed}");
     for finding in ["LostUpdate", "Overlap", "TooManyPermits", "FAILED with seed 7"] {

@@ -88,9 +88,13 @@ impl Crew {
         }
     }
 
+    pub fn tell_all(&mut self, order: &str) {
+        self.members.iter_mut().for_each(|member| member.life.process.say(order));
+    }
+
     /// Lets the calls under way end, and leaves the services running.
     pub fn rest(&mut self) {
-        self.members.iter_mut().for_each(|member| member.life.process.say("rest"));
+        self.tell_all("rest");
         self.members.iter().for_each(|member| drop(member.life.process.line()));
         self.catch_up();
     }

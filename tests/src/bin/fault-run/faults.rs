@@ -1,30 +1,85 @@
-//! Carries out one fault, and repairs it.
+//! Carries out a round of faults, and repairs them.
 
 use std::ops::Range;
-use std::thread::sleep;
+use std::sync::Mutex;
+use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use lock_harness::{Cluster, Flow, Process, Proxy, Server, eventually};
+use lock_harness::{Cluster, Flow, Process, Server, eventually};
 
 use crate::crew::Crew;
 use crate::deployment::Deployment;
 use crate::history::{Fault, Moment};
-use crate::schedule::{Blow, FaultKind};
+use crate::schedule::{Blow, FaultKind, Round};
 
-pub fn inflict(blow: Blow, deployment: &mut Deployment, crew: &mut Crew) -> Fault {
-    let Blow { kind, worker, key, length, .. } = blow;
+pub fn inflict(round: &Round, deployment: &mut Deployment, crew: &mut Crew) -> Vec<Fault> {
     // A busy machine can start a failover by itself, and a second fault then could lose keys.
     deployment.settle();
-    let began = Moment::now();
-    let mut amnesia = None;
-    match (kind, &mut *deployment) {
-        (FaultKind::WorkerKilled, _) => crew.replace(worker),
-        (FaultKind::WorkerFrozen, _) => freeze(&mut crew.members[worker].life.process, length),
-        (FaultKind::WorkerCutOff, _) => cut(crew.members[worker].proxies.iter(), blow),
-        (FaultKind::ServerCutOff, deployment) => {
-            let primary = deployment.primary_of(key);
-            cut(crew.members.iter().map(|member| &member.proxies[primary]), blow);
+    let crew = &Mutex::new(crew);
+    let mut faults = scope(|scope| {
+        let start = |&(delay, blow): &(Duration, Blow)| {
+            let primary = deployment.primary_of(blow.key);
+            scope.spawn(move || {
+                sleep(delay);
+                strike_workers(blow, primary, crew)
+            })
+        };
+        let others: Vec<_> = round.others.iter().map(start).collect();
+        let first = if round.first.kind.spares_servers() {
+            strike_workers(round.first, deployment.primary_of(round.first.key), crew)
+        } else {
+            strike_servers(round.first, deployment)
+        };
+        let others = others.into_iter().map(|other| other.join().unwrap());
+        Vec::from_iter([first].into_iter().chain(others))
+    });
+    deployment.settle();
+
+    let spans: Vec<_> = faults.iter().map(|fault| fault.began..fault.ended).collect();
+    let whole_again = Moment::now();
+    for (index, fault) in faults.iter_mut().enumerate() {
+        let meets = |(other, span): (usize, &Range<Moment>)| {
+            other != index && span.start < fault.ended && fault.began < span.end
+        };
+        fault.overlapped = spans.iter().enumerate().any(meets);
+        fault.ended = whole_again;
+    }
+    faults
+}
+
+/// `primary` is the server that has the blow's key.
+fn strike_workers(blow: Blow, primary: usize, crew: &Mutex<&mut Crew>) -> Fault {
+    let (Blow { kind, worker, length, .. }, began) = (blow, Moment::now());
+    let set = |is_on: bool| {
+        let mut crew = crew.lock().unwrap();
+        let flow = if is_on { blow.flow } else { Flow::Open };
+        match kind {
+            FaultKind::WorkerFrozen if is_on => crew.members[worker].life.process.freeze(),
+            FaultKind::WorkerFrozen => crew.members[worker].life.process.thaw(),
+            FaultKind::WorkerCutOff => {
+                crew.members[worker].proxies.iter().for_each(|proxy| proxy.set(flow));
+            }
+            FaultKind::ServerCutOff => {
+                crew.members.iter().for_each(|member| member.proxies[primary].set(flow));
+            }
+            FaultKind::Overload => crew.tell_all(if is_on { "surge" } else { "ebb" }),
+            _ => unreachable!("{kind:?} strikes a server"),
         }
+    };
+    if kind == FaultKind::WorkerKilled {
+        crew.lock().unwrap().replace(worker);
+    } else {
+        set(true);
+        sleep(length);
+        set(false);
+    }
+    Fault { kind, began, ended: Moment::now(), overlapped: false, amnesia: None }
+}
+
+fn strike_servers(blow: Blow, deployment: &mut Deployment) -> Fault {
+    let (Blow { kind, worker, key, length, .. }, began) = (blow, Moment::now());
+    let mut amnesia = None;
+    match (kind, deployment) {
         (FaultKind::ServerFrozen, deployment) => {
             freeze(&mut deployment.server_mut(deployment.primary_of(key)).process, length);
         }
@@ -62,20 +117,13 @@ pub fn inflict(blow: Blow, deployment: &mut Deployment, crew: &mut Crew) -> Faul
         (FaultKind::SlotMigrated, Deployment::Cluster(cluster)) => migrate(cluster, blow),
         _ => unreachable!("{kind:?} is not scheduled for this deployment"),
     }
-    deployment.settle();
-    Fault { kind, began, ended: Moment::now(), amnesia }
+    Fault { kind, began, ended: Moment::now(), overlapped: false, amnesia }
 }
 
 fn freeze(process: &mut Process, length: Duration) {
     process.freeze();
     sleep(length);
     process.thaw();
-}
-
-fn cut<'a>(proxies: impl Iterator<Item = &'a Proxy> + Clone, blow: Blow) {
-    proxies.clone().for_each(|proxy| proxy.set(blow.flow));
-    sleep(blow.length);
-    proxies.for_each(|proxy| proxy.set(Flow::Open));
 }
 
 fn bounce(server: &mut Server, downtime: Duration) {

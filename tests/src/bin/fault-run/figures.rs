@@ -11,6 +11,7 @@ use crate::schedule::FaultKind;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Count {
     Faults,
+    OverlappingFaults,
     Acquisitions,
     InMode(Mode),
     MultiKey,
@@ -24,7 +25,7 @@ pub enum Count {
 }
 
 impl Count {
-    const LABELS: [(Self, &str); 15] = [
+    const LABELS: [(Self, &str); 16] = [
         (Self::Acquisitions, "acquisitions"),
         (Self::InMode(Mode::Exclusive), "  exclusive"),
         (Self::InMode(Mode::Shared), "  shared"),
@@ -40,6 +41,7 @@ impl Count {
         (Self::FencedOut, "updates fenced out"),
         (Self::ExemptOverlaps, "overlaps across a wipe"),
         (Self::Faults, "faults"),
+        (Self::OverlappingFaults, "  during another fault"),
     ];
 }
 
@@ -89,6 +91,9 @@ impl Figures {
 
     pub fn note_fault(&mut self, fault: &Fault, recovery: Duration) {
         self.note(Count::Faults);
+        if fault.overlapped {
+            self.note(Count::OverlappingFaults);
+        }
         let longest = fault.ended.since(fault.began);
         self.add_faults(fault.kind, FaultFigures { count: 1, longest, longest_recovery: recovery });
     }

@@ -46,8 +46,12 @@ impl Key {
     pub const LONG: Range<u16> = 8..10;
     /// Seldom wanted by two callers at once, so that requests go out in batches.
     pub const SPREAD: Range<u16> = 10..500;
+    /// For overload. They guard no counter, so that the ledger does not set the pace.
+    pub const SURGE: Range<u16> = 500..20_000;
+    /// The hot key that the whole fleet queues for.
+    pub const CROWDED: Range<u16> = 0..1;
 
-    pub fn all() -> impl Iterator<Item = Self> {
+    pub fn with_counters() -> impl Iterator<Item = Self> {
         Self::HOT.chain(Self::LONG).chain(Self::SPREAD).map(Self)
     }
 
@@ -130,6 +134,8 @@ pub struct Fault {
     pub began: Moment,
     /// When the deployment was whole again.
     pub ended: Moment,
+    /// Whether another fault was under way for some of its time.
+    pub overlapped: bool,
     /// When Redis lost its keys, if it did.
     pub amnesia: Option<Range<Moment>>,
 }

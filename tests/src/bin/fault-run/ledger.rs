@@ -66,5 +66,5 @@ pub fn balances(ledger: &Server) -> Vec<Balance> {
             ledger.call(&["HMGET", &key.to_string(), "value", "writes"]);
         Balance { key, value: value.unwrap_or(0), writes: writes.unwrap_or(0) }
     };
-    Key::all().map(balance).collect()
+    Key::with_counters().map(balance).collect()
 }

@@ -1,5 +1,5 @@
-//! Worker processes update counters under locks while they and Redis are killed, frozen and cut
-//! off. Then their history is checked against the lock's promises.
+//! Worker processes update counters under locks while they and Redis are killed, frozen, cut off
+//! and overloaded. Then their history is checked against the lock's promises.
 
 mod check;
 mod crew;
@@ -19,7 +19,8 @@ use clap::{Parser, Subcommand, ValueEnum};
 use deployment::Topology;
 use figures::Figures;
 
-/// Checks the lock's promises while workers and Redis servers are killed, frozen and cut off.
+/// Checks the lock's promises while workers and Redis servers are killed, frozen, cut off and
+/// overloaded.
 ///
 /// It starts its own servers on loopback. REDIS_SERVER picks the binary.
 #[derive(Parser)]

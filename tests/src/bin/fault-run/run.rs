@@ -18,11 +18,11 @@ use crate::{ledger, name};
 /// Far longer than a lease or a place in a queue lasts, even on a busy machine.
 const RECOVERY_LIMIT: Duration = Duration::from_secs(20);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-const FAULTS_PER_PROGRESS_LINE: usize = 20;
+const ROUNDS_PER_PROGRESS_LINE: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Plan {
-    /// The least number of faults on each deployment
+    /// The least number of faults on each deployment, besides those that come on top of them
     #[arg(long, default_value_t = 20)]
     faults: usize,
     /// The least number of acquisitions on each deployment; faults go on until it is reached
@@ -43,18 +43,18 @@ pub fn run(topology: Topology, plan: &Plan) -> Verdict {
     assert!(progresses(&mut crew, Moment::now()), "the workers get no locks before any fault");
 
     // This ends, because each turn either adds acquisitions or is the last.
-    for blow in schedule(topology, rng) {
+    for (rounds, round) in schedule(topology, rng).enumerate() {
         let (faults, acquisitions) = (crew.history.faults.len(), crew.history.holds.len());
-        if faults > 0 && faults % FAULTS_PER_PROGRESS_LINE == 0 {
+        if rounds > 0 && rounds % ROUNDS_PER_PROGRESS_LINE == 0 {
             println!("{}: {faults} faults, {acquisitions} acquisitions", name(&topology));
         }
-        if faults >= plan.faults && acquisitions >= plan.acquisitions {
+        if rounds >= plan.faults && acquisitions >= plan.acquisitions {
             break;
         }
-        sleep(blow.calm);
-        let fault = inflict(blow, &mut deployment, &mut crew);
-        let recovered = progresses(&mut crew, fault.ended);
-        crew.history.faults.push(fault);
+        sleep(round.calm);
+        let faults = inflict(&round, &mut deployment, &mut crew);
+        let recovered = progresses(&mut crew, faults[0].ended);
+        crew.history.faults.extend(faults);
         if !recovered {
             break;
         }

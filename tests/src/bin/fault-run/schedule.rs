@@ -15,6 +15,8 @@ pub enum FaultKind {
     WorkerFrozen,
     /// From every server and sentinel, while the other workers go on.
     WorkerCutOff,
+    /// Every worker has a surge of callers.
+    Overload,
     /// A primary, from every worker. It still reaches the other servers.
     ServerCutOff,
     ServerFrozen,
@@ -40,12 +42,25 @@ impl FaultKind {
             (Self::WorkerFrozen | Self::WorkerCutOff, _) => 9,
             (Self::WorkerKilled | Self::ServerCutOff | Self::ServerFrozen, _) => 6,
             (Self::ServerKilled, Standalone) | (Self::SlotMigrated, Cluster) => 6,
-            (Self::ServerWiped, Standalone) => 3,
+            (Self::Overload, _) | (Self::ServerWiped, Standalone) => 3,
             (Self::ReplicaKilled | Self::FailoverForced, Sentinel | Cluster) => 2,
             (Self::PrimaryKilled | Self::PrimaryFrozen, Sentinel | Cluster) => 1,
             (Self::SentinelKilled, Sentinel) => 1,
             _ => 0,
         }
+    }
+
+    /// Whether it leaves the servers themselves alone, and so can join any other fault. Two that
+    /// strike servers could take both copies of a lock, which no promise covers.
+    pub fn spares_servers(self) -> bool {
+        matches!(
+            self,
+            Self::WorkerKilled
+                | Self::WorkerFrozen
+                | Self::WorkerCutOff
+                | Self::Overload
+                | Self::ServerCutOff
+        )
     }
 }
 
@@ -59,26 +74,49 @@ pub struct Blow {
     pub flow: Flow,
     /// From well within a lease to well beyond one.
     pub length: Duration,
+}
+
+/// Faults that are repaired together.
+pub struct Round {
     /// How long the workers are left in peace first.
     pub calm: Duration,
+    pub first: Blow,
+    /// Each comes this long after the first.
+    pub others: Vec<(Duration, Blow)>,
+}
+
+impl Blow {
+    fn draw(kind: FaultKind, rng: &mut Rng) -> Self {
+        let delayed = Flow::Delayed(Duration::from_millis(200));
+        let flows = [Flow::Cut, Flow::BlackHole, Flow::HoldReplies, delayed];
+        Self {
+            kind,
+            worker: rng.usize(..WORKERS),
+            key: Key(rng.u16(..Key::LONG.end)),
+            flow: flows[rng.usize(..flows.len())],
+            length: Duration::from_millis(rng.u64(50..800)),
+        }
+    }
 }
 
 /// Every kind once, so that a short run meets them all, and then kinds by weight, without end.
-pub fn schedule(topology: Topology, mut rng: Rng) -> impl Iterator<Item = Blow> {
+/// Of every three rounds, one has a single fault, one has two and one has three.
+pub fn schedule(topology: Topology, mut rng: Rng) -> impl Iterator<Item = Round> {
     let kinds = FaultKind::value_variants().iter().copied();
     let weighted: Vec<_> =
         kinds.flat_map(|kind| std::iter::repeat_n(kind, kind.weight(topology))).collect();
+    let joiners: Vec<_> = weighted.iter().copied().filter(|kind| kind.spares_servers()).collect();
     let mut unmet = weighted.clone();
     unmet.dedup();
     rng.shuffle(&mut unmet);
-    let flows =
-        [Flow::Cut, Flow::BlackHole, Flow::HoldReplies, Flow::Delayed(Duration::from_millis(200))];
-    std::iter::repeat_with(move || Blow {
-        kind: unmet.pop().unwrap_or_else(|| weighted[rng.usize(..weighted.len())]),
-        worker: rng.usize(..WORKERS),
-        key: Key(rng.u16(..Key::LONG.end)),
-        flow: flows[rng.usize(..flows.len())],
-        length: Duration::from_millis(rng.u64(50..800)),
-        calm: Duration::from_millis(rng.u64(..300)),
+    (0..3).cycle().map(move |others| {
+        let kind = unmet.pop().unwrap_or_else(|| weighted[rng.usize(..weighted.len())]);
+        let first = Blow::draw(kind, &mut rng);
+        let calm = Duration::from_millis(rng.u64(..300));
+        let other = |_| {
+            let kind = joiners[rng.usize(..joiners.len())];
+            (first.length.mul_f64(rng.f64() / 2.0), Blow::draw(kind, &mut rng))
+        };
+        Round { calm, first, others: (0..others).map(other).collect() }
     })
 }

@@ -38,10 +38,14 @@ pub struct Orders {
 #[derive(Clone, Copy, clap::Args)]
 pub struct Workload {
     /// Callers in each worker, besides those on contended keys, that spread over hundreds of keys
-    ///
-    /// With more than the machine can serve, replies outlast the I/O timeout and progress stops.
     #[arg(long, default_value_t = 12)]
     spread_callers: u8,
+    /// Further services in each worker, each with a caller that queues for one and the same key
+    #[arg(long, default_value_t = 8)]
+    fleet: u8,
+    /// Further callers in each worker while it is overloaded
+    #[arg(long, default_value_t = 3000)]
+    surge: u16,
     /// Runs the workers with no lock and no fence, to show that the checks can fail
     #[arg(long)]
     without_lock: bool,
@@ -50,17 +54,20 @@ pub struct Workload {
 impl Workload {
     pub fn arguments(self) -> impl Iterator<Item = String> {
         let without_lock = self.without_lock.then(|| "--without-lock".to_owned());
-        without_lock.into_iter().chain([format!("--spread-callers={}", self.spread_callers)])
+        without_lock.into_iter().chain([
+            format!("--spread-callers={}", self.spread_callers),
+            format!("--fleet={}", self.fleet),
+            format!("--surge={}", self.surge),
+        ])
     }
 }
 
 struct Worker {
     index: usize,
-    /// `None` under `--without-lock`.
-    locks: Option<LockService>,
+    /// The worker's own, and then the fleet's. There are none under `--without-lock`.
+    services: Vec<LockService>,
     ledger: Ledger,
     journal: Journal,
-    resting: AtomicBool,
 }
 
 /// Which keys a caller takes, and for how long.
@@ -69,10 +76,14 @@ enum Pace {
     Hot,
     Long,
     Spread,
+    /// With this service of the fleet.
+    Fleet(usize),
+    Surge,
 }
 
 /// One call, as chance made it.
 struct Call {
+    service: usize,
     mode: Mode,
     keys: Vec<Key>,
     min_hold: Option<Duration>,
@@ -83,38 +94,65 @@ struct Call {
     awaits_release: bool,
 }
 
-/// Works until a line comes in, and answers when its calls have ended. Its service lives on until
+/// Callers that stop together.
+#[derive(Default)]
+struct Shift {
+    callers: JoinSet<()>,
+    is_over: Arc<AtomicBool>,
+}
+
+impl Shift {
+    fn start(worker: &Arc<Worker>, paces: impl Iterator<Item = Pace>, rng: &mut Rng) -> Self {
+        let is_over = Arc::<AtomicBool>::default();
+        let caller = |pace| worker.clone().keep_calling(pace, rng.fork(), is_over.clone());
+        Self { callers: paces.map(caller).collect(), is_over }
+    }
+
+    async fn end(self) {
+        self.is_over.store(true, Ordering::Relaxed);
+        self.callers.join_all().await;
+    }
+}
+
+/// Works until it is told to rest, and answers when its calls have ended. Its services live on until
 /// the next line, so that a renewal that should have stopped would show as a key left behind.
 #[tokio::main(flavor = "current_thread")]
 pub async fn work(orders: Orders) {
     let builder =
         LockService::builder(&orders.url).io_timeout(IO_TIMEOUT).replica_acks(orders.replica_acks);
+    let Workload { spread_callers, fleet, surge, without_lock } = orders.workload;
+    let services = (0..=fleet).filter(|_| !without_lock).map(|_| builder.clone().build().unwrap());
     let worker = Arc::new(Worker {
         index: orders.index,
-        locks: (!orders.workload.without_lock).then(|| builder.build().unwrap()),
+        services: services.collect(),
         ledger: Ledger::connect(&orders.ledger_url).await,
         journal: Journal::open(&orders.journal),
-        resting: AtomicBool::new(false),
     });
     let mut rng = Rng::with_seed(orders.seed);
-    let counts = [
-        (Pace::Hot, HOT_CALLERS),
-        (Pace::Long, 1),
-        (Pace::Spread, orders.workload.spread_callers.into()),
-    ];
+    let counts = [(Pace::Hot, HOT_CALLERS), (Pace::Long, 1), (Pace::Spread, spread_callers.into())];
     let paces = counts.into_iter().flat_map(|(pace, count)| std::iter::repeat_n(pace, count));
-    let callers: JoinSet<()> =
-        paces.map(|pace| worker.clone().keep_calling(pace, rng.fork())).collect();
+    let regulars =
+        Shift::start(&worker, paces.chain((1..=fleet.into()).map(Pace::Fleet)), &mut rng);
 
-    let mut input = BufReader::new(tokio::io::stdin()).lines();
-    if input.next_line().await.unwrap().is_none() {
-        return;
+    let (mut input, mut extras) = (BufReader::new(tokio::io::stdin()).lines(), Shift::default());
+    loop {
+        let Some(order) = input.next_line().await.unwrap() else { return };
+        std::mem::take(&mut extras).end().await;
+        match &*order {
+            "surge" => {
+                let paces = std::iter::repeat_n(Pace::Surge, surge.into());
+                extras = Shift::start(&worker, paces, &mut rng);
+            }
+            "ebb" => {}
+            _ => break,
+        }
     }
-    worker.resting.store(true, Ordering::Relaxed);
-    callers.join_all().await;
+    regulars.end().await;
     println!("resting");
-    if let (Some(_), Some(locks)) = (input.next_line().await.unwrap(), &worker.locks) {
-        locks.shutdown().await;
+    if input.next_line().await.unwrap().is_some() {
+        for locks in &worker.services {
+            locks.shutdown().await;
+        }
     }
 }
 
@@ -123,6 +161,8 @@ impl Call {
         let (keys, stay, timeout) = match pace {
             Pace::Hot => (Key::HOT, 0..3, 20..300),
             Pace::Spread => (Key::SPREAD, 0..2, 20..100),
+            Pace::Fleet(_) => (Key::CROWDED, 0..3, 300..2000),
+            Pace::Surge => (Key::SURGE, 0..1, 20..100),
             Pace::Long => (Key::LONG, 100..900, 500..2000),
         };
         let mode = match rng.u8(..10) {
@@ -140,6 +180,7 @@ impl Call {
             (rng.u8(..one_in) == 0).then(|| Duration::from_millis(rng.u64(millis)))
         };
         Self {
+            service: if let Pace::Fleet(service) = pace { service } else { 0 },
             mode,
             keys,
             stay,
@@ -166,8 +207,8 @@ impl Call {
 }
 
 impl Worker {
-    async fn keep_calling(self: Arc<Self>, pace: Pace, mut rng: Rng) {
-        while !self.resting.load(Ordering::Relaxed) {
+    async fn keep_calling(self: Arc<Self>, pace: Pace, mut rng: Rng, is_over: Arc<AtomicBool>) {
+        while !is_over.load(Ordering::Relaxed) {
             let call = Call::draw(pace, &mut rng);
             let mut hold = None;
             let attempt = self.attempt(&call, &mut hold);
@@ -196,7 +237,7 @@ impl Worker {
     /// Keeps `hold` up to date as it goes, since it may be dropped at any point.
     async fn attempt(&self, call: &Call, hold: &mut Option<Hold>) -> Result<Ending, LockError> {
         let asked = Moment::now();
-        let guard = match &self.locks {
+        let guard = match self.services.get(call.service) {
             Some(locks) => Some(locks.lock(&call.mutex(), call.timeout).await?),
             None => None,
         };
@@ -233,7 +274,7 @@ impl Worker {
         };
         confirm(hold);
         let mut values = Vec::new();
-        if call.mode == Mode::Exclusive {
+        if call.mode == Mode::Exclusive && !Key::SURGE.contains(&call.keys[0].0) {
             for grant in &hold.grants {
                 values.push(self.ledger.read(grant.key, grant.fence).await);
             }

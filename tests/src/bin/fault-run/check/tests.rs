@@ -45,6 +45,7 @@ fn wiped(holds: impl Into<Vec<Hold>>) -> History {
         kind: FaultKind::ServerWiped,
         began: at(50),
         ended: at(55),
+        overlapped: false,
         amnesia,
     });
     for key in Key::HOT {
