@@ -20,6 +20,8 @@ static COMPARE_AND_DELETE: LazyLock<redis::Script> = LazyLock::new(|| {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Contender {
     Ours,
+    /// This lock at its last release.
+    Released,
     Rslock,
     RslockTuned,
     AsyncRedisLock,
@@ -28,8 +30,9 @@ pub enum Contender {
 }
 
 impl Contender {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Ours,
+        Self::Released,
         Self::Rslock,
         Self::RslockTuned,
         Self::AsyncRedisLock,
@@ -40,6 +43,7 @@ impl Contender {
     pub fn name(self) -> &'static str {
         match self {
             Self::Ours => "business_lock",
+            Self::Released => "business_lock, released",
             Self::Rslock => "rslock",
             Self::RslockTuned => "rslock, tuned",
             Self::AsyncRedisLock => "async-redis-lock",
@@ -48,12 +52,16 @@ impl Contender {
         }
     }
 
+    pub fn is_business_lock(self) -> bool {
+        matches!(self, Self::Ours | Self::Released)
+    }
+
     pub fn is_rslock(self) -> bool {
         matches!(self, Self::Rslock | Self::RslockTuned)
     }
 
     pub fn runs_on(self, network: Network) -> bool {
-        network != Network::Cluster || self == Self::Ours || self.is_rslock()
+        network != Network::Cluster || self.is_business_lock() || self.is_rslock()
     }
 }
 
@@ -81,7 +89,7 @@ async fn ours(name: &str, timeout: Duration, body: impl FnOnce()) -> Result<(), 
 impl Client {
     pub async fn connect(contender: Contender, url: &str, patience: Patience) -> Self {
         match contender {
-            Contender::Ours => {
+            Contender::Ours | Contender::Released => {
                 LockService::connect(url).await.unwrap().install().unwrap();
                 Self::Ours
             }

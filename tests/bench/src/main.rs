@@ -1,9 +1,15 @@
 //! Measures this lock beside its peers: `cargo run --release -p lock-bench`.
+//!
+//! `tests/released` also builds this program against the released commit, so it keeps to that API.
 
+mod chart;
 mod contender;
+mod meter;
 mod plot;
+mod program;
 mod report;
 mod scale;
+mod stress;
 mod turn;
 mod worker;
 mod workload;
@@ -12,14 +18,22 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Parser;
+use clap::builder::PossibleValuesParser;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use contender::Contender;
+use plot::PLOTS;
+use stress::STRESSES;
 use workload::WORKLOADS;
+
+/// A thousand services take several each.
+const OPEN_FILES: u64 = 16_384;
 
 #[derive(Parser)]
 struct Arguments {
-    /// Run only these: contended, local, body, refusals, keys, lone, distant, cluster, scale, plot.
-    #[arg(value_parser = known_part)]
+    /// Run only these. `peers` is those from contended to cluster, `stress` those from queue to
+    /// dead-primary, and `plot` both plots.
+    #[arg(value_parser = PossibleValuesParser::new(part_names()))]
     parts: Vec<String>,
     /// How many turns each contender gets at each workload.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
@@ -30,23 +44,27 @@ struct Arguments {
     /// Measure only these contenders.
     #[arg(long, value_delimiter = ',')]
     only: Vec<Contender>,
-    /// Where the plot of wait against contenders goes.
-    #[arg(long, default_value = "target/wait.svg")]
-    plot: PathBuf,
+    /// The directory that the plots go to.
+    #[arg(long, default_value = "target")]
+    plots: PathBuf,
     #[arg(long, hide = true)]
     worker: Option<String>,
     #[arg(long, hide = true)]
     scale_worker: Option<String>,
+    #[arg(long, hide = true)]
+    stress_worker: Option<String>,
 }
 
-fn known_part(name: &str) -> Result<String, &'static str> {
-    let known =
-        WORKLOADS.iter().any(|workload| workload.name == name) || ["scale", "plot"].contains(&name);
-    known.then(|| name.to_owned()).ok_or("see --help for the names")
+fn part_names() -> impl Iterator<Item = &'static str> {
+    let workloads = WORKLOADS.map(|workload| workload.name).into_iter();
+    let stresses = STRESSES.map(|stress| stress.name);
+    let plots = PLOTS.map(|plot| plot.name);
+    workloads.chain(stresses).chain(plots).chain(["scale", "peers", "stress", "plot"])
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let Arguments { parts, turns, millis, only, plot, worker, scale_worker } = Arguments::parse();
+    let Arguments { parts, turns, millis, only, plots, worker, scale_worker, stress_worker } =
+        Arguments::parse();
     if let Some(orders) = worker {
         worker::work(serde_json::from_str(&orders)?);
         return Ok(());
@@ -55,19 +73,31 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         scale::work(serde_json::from_str(&orders)?);
         return Ok(());
     }
-    let wanted = |name: &str| parts.is_empty() || parts.iter().any(|part| part == name);
+    if let Some(orders) = stress_worker {
+        stress::work(serde_json::from_str(&orders)?);
+    }
+    let (files, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, files.max(OPEN_FILES).min(most_files), most_files)?;
+
+    let wanted = |name: &str, group: &str| {
+        parts.is_empty() || parts.iter().any(|part| part == name || part == group)
+    };
     let contenders = if only.is_empty() { Contender::ALL.to_vec() } else { only };
     let plan = turn::Plan { contenders, turns, length: Duration::from_millis(millis) };
 
-    for workload in WORKLOADS.iter().filter(|workload| wanted(workload.name)) {
+    for workload in WORKLOADS.iter().filter(|workload| wanted(workload.name, "peers")) {
         report::print(workload, &plan.measure(workload));
     }
-    if wanted("scale") {
+    if wanted("scale", "scale") {
         scale::run();
     }
-    if wanted("plot") {
-        std::fs::write(&plot, plot::draw(&plan))?;
-        println!("\nThe plot is in {}", plot.display());
+    for stress in STRESSES.iter().filter(|stress| wanted(stress.name, "stress")) {
+        stress.report(&plan.contenders);
+    }
+    for plot in PLOTS.iter().filter(|plot| wanted(plot.name, "plot")) {
+        let path = plots.join(plot.name).with_extension("svg");
+        std::fs::write(&path, (plot.draw)(&plan))?;
+        println!("\nThe plot is in {}", path.display());
     }
     Ok(())
 }

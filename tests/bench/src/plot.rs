@@ -1,55 +1,70 @@
-//! Draws p99 wait against the number of contenders for one key, as SVG.
+//! How the figures for one key change as its contenders grow in number.
 
-use crate::turn::Plan;
+use crate::chart::{Panel, svg};
+use crate::contender::Contender;
+use crate::report::figure;
+use crate::turn::{Plan, Series, Turn};
 use crate::workload::{CONTENDED, Workload};
 
-const TASKS: [usize; 4] = [1, 4, 16, 64];
-const COLOURS: [&str; 6] = ["#0072b2", "#d55e00", "#e69f00", "#009e73", "#56b4e9", "#777777"];
-
-fn x(column: usize) -> usize {
-    80 + 140 * column
+pub struct Plot {
+    pub name: &'static str,
+    pub draw: fn(&Plan) -> String,
 }
 
-fn y(millis: f64) -> f64 {
-    300.0 - 50.0 * (millis.log10() + 1.0)
+pub const PLOTS: [Plot; 2] =
+    [Plot { name: "wait", draw: wait }, Plot { name: "processes", draw: processes }];
+
+/// One workload at several sizes.
+struct Sweep {
+    x_title: &'static str,
+    columns: Vec<usize>,
+    results: Vec<Vec<Series>>,
 }
 
-fn label(x: usize, y: f64, anchor: &str, text: &str) -> String {
-    format!(r#"<text x="{x}" y="{y:.0}" text-anchor="{anchor}">{text}</text>"#)
-}
-
-pub fn draw(plan: &Plan) -> String {
-    let plan = Plan { turns: plan.turns.min(3), ..plan.clone() };
-    let columns = TASKS.map(|tasks| plan.measure(&Workload { title: "plot", tasks, ..CONTENDED }));
-
-    let mut parts = vec![
-        r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 360" font-family="sans-serif" font-size="13">"#.to_owned(),
-        r#"<rect width="720" height="360" fill="white"/>"#.to_owned(),
-        label(290, 24.0, "middle", "p99 wait for one key, empty body (log scale; lower is better)"),
-        label(290, 346.0, "middle", "contending tasks, over 4 processes"),
-    ];
-    for (millis, text) in [
-        (0.1, "0.1 ms"),
-        (1.0, "1 ms"),
-        (10.0, "10 ms"),
-        (100.0, "100 ms"),
-        (1e3, "1 s"),
-        (1e4, "10 s"),
-    ] {
-        parts.push(format!(r##"<path d="M80 {:.0}H500" stroke="#ddd"/>"##, y(millis)));
-        parts.push(label(70, y(millis) + 4.0, "end", text));
+impl Sweep {
+    fn measure(
+        plan: &Plan,
+        x_title: &'static str,
+        columns: &[usize],
+        workload: impl Fn(usize) -> Workload,
+    ) -> Self {
+        let plan = Plan { turns: plan.turns.min(3), ..plan.clone() };
+        let measure = |&size: &usize| plan.measure(&Workload { title: "plot", ..workload(size) });
+        Self { x_title, columns: columns.into(), results: columns.iter().map(measure).collect() }
     }
-    for (column, tasks) in TASKS.into_iter().enumerate() {
-        parts.push(label(x(column), 324.0, "middle", &(tasks * CONTENDED.processes).to_string()));
-    }
-    for (row, (contender, colour)) in plan.contenders.iter().zip(COLOURS).enumerate() {
-        let point = |column: usize| {
-            format!("{},{:.1}", x(column), y(columns[column][row].median(|turn| turn.p99)))
+
+    /// Prints the panel's figures too.
+    fn panel(&self, title: &'static str, of: fn(&Turn) -> f64) -> Panel {
+        let sizes: String = self.columns.iter().map(|size| format!(" {size} |")).collect();
+        let rule = "--:|".repeat(self.columns.len());
+        println!("\n### {title}\n\n| {} |{sizes}\n|---|{rule}", self.x_title);
+        let line = |(row, Series { contender, .. }): (usize, &Series)| {
+            let values: Vec<_> = self.results.iter().map(|column| column[row].median(of)).collect();
+            let cells: String =
+                values.iter().map(|&value| format!(" {} |", figure(value))).collect();
+            println!("| {} |{cells}", contender.name());
+            // A log scale has no place for zero.
+            (*contender, values.into_iter().map(|value| value.max(0.01)).collect())
         };
-        let (points, key) =
-            ((0..TASKS.len()).map(point).collect::<Vec<_>>().join(" "), 60 + 24 * row);
-        parts.push(format!(r#"<path d="M{points} M520,{key}h24" fill="none" stroke="{colour}" stroke-width="2.5"/>"#));
-        parts.push(label(552, key as f64 + 4.0, "start", contender.name()));
+        let lines = self.results[0].iter().enumerate().map(line).collect();
+        Panel { title, x_title: self.x_title, columns: self.columns.clone(), lines }
     }
-    parts.join("\n") + "\n</svg>\n"
+}
+
+fn wait(plan: &Plan) -> String {
+    let workload = |tasks| Workload { tasks: tasks / CONTENDED.processes, ..CONTENDED };
+    let sweep = Sweep::measure(plan, "tasks, over 4 processes", &[4, 16, 64, 256], workload);
+    svg(&[sweep.panel("p99 wait for one key, in ms (lower is better)", |turn| turn.p99)])
+}
+
+fn processes(plan: &Plan) -> String {
+    let is_shown = |contender: &Contender| contender.is_business_lock() || contender.is_rslock();
+    let contenders = plan.contenders.iter().copied().filter(is_shown).collect();
+    let plan = Plan { contenders, ..plan.clone() };
+    let workload = |processes| Workload { processes, tasks: 1, ..CONTENDED };
+    let sweep = Sweep::measure(&plan, "processes, one task each", &[2, 8, 32, 128, 512], workload);
+    svg(&[
+        sweep.panel("Calls a second on one key (higher is better)", |turn| turn.per_second),
+        sweep.panel("Redis's CPU for each call, in us (lower is better)", |turn| turn.redis_micros),
+    ])
 }

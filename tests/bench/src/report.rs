@@ -6,7 +6,10 @@ use crate::workload::{Pattern, Workload};
 
 /// Three significant digits, or more if they are all before the point.
 pub fn figure(value: f64) -> String {
-    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
+    if value.fract() == 0.0 {
+        return value.to_string();
+    }
+    let decimals = (2.0 - value.abs().log10().floor()).clamp(0.0, 4.0) as usize;
     format!("{value:.decimals$}")
 }
 
@@ -14,9 +17,9 @@ pub fn print(workload: &Workload, results: &[Series]) {
     let has_body = matches!(workload.pattern, Pattern::OneKey(body) if !body.is_zero());
     println!("\n### {}\n", workload.title);
     println!(
-        "| lock | calls/s (least-most) | p50 wait, ms | p99 (least-most) | max | Redis CPU, us/call | commands/call |"
+        "| lock | calls/s (least-most) | p50 wait, ms | p99 (least-most) | max | client CPU, us/call | Redis CPU, us/call | commands/call |"
     );
-    println!("|---|--:|--:|--:|--:|--:|--:|");
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
     for series in results {
         let median = |of: fn(&Turn) -> f64| figure(series.median(of));
         let spread = |of: fn(&Turn) -> f64| {
@@ -29,9 +32,10 @@ pub fn print(workload: &Workload, results: &[Series]) {
         }
         let (p50, p99, max) =
             (median(|turn| turn.p50), spread(|turn| turn.p99), median(|turn| turn.max));
-        let (cpu, commands) = (median(|turn| turn.redis_micros), median(|turn| turn.commands));
+        let (client, redis) = (median(|turn| turn.client_micros), median(|turn| turn.redis_micros));
+        let commands = median(|turn| turn.commands);
         println!(
-            "| {} | {throughput} | {p50} | {p99} | {max} | {cpu} | {commands} |",
+            "| {} | {throughput} | {p50} | {p99} | {max} | {client} | {redis} | {commands} |",
             series.contender.name()
         );
     }
@@ -42,7 +46,17 @@ pub fn print(workload: &Workload, results: &[Series]) {
             .filter(|series| series.contender.is_rslock())
             .map(move |series| series.median(of))
     };
-    if let Some(ours) = results.iter().find(|series| series.contender == Contender::Ours)
+    let series_of = |contender| results.iter().find(|series| series.contender == contender);
+    if let Some((ours, released)) = series_of(Contender::Ours).zip(series_of(Contender::Released)) {
+        let ratio = |of: fn(&Turn) -> f64| figure(ours.median(of) / released.median(of));
+        println!(
+            "\nAgainst the release: {}x the calls, at {}x the client's CPU and {}x Redis's for each.",
+            ratio(|turn| turn.per_second),
+            ratio(|turn| turn.client_micros),
+            ratio(|turn| turn.redis_micros),
+        );
+    }
+    if let Some(ours) = series_of(Contender::Ours)
         && let Some(throughput) = rslock(|turn| turn.per_second).reduce(f64::max)
         && let Some(p99) = rslock(|turn| turn.p99).reduce(f64::min)
     {

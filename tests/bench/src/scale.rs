@@ -2,13 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use lock_harness::Server;
+use lock_harness::{Process, Server};
 use lock_runtime::{LockService, LockType, MutexElement};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
+use crate::contender::Contender;
+use crate::meter::resident_bytes;
+use crate::program;
 use crate::report::figure;
-use crate::turn::{hold_hot_key, spawn_self};
+use crate::turn::hold_hot_key;
 
 const TTL: Duration = Duration::from_secs(6);
 const BATCH: usize = 250;
@@ -36,7 +39,9 @@ pub fn run() {
     {
         let server = Server::start();
         let _holder = hold_hot_key(&server.url());
-        let mut worker = spawn_self("--scale-worker", &(server.url(), crowd));
+        let orders = (server.url(), crowd);
+        let mut worker =
+            Process::spawn(&mut program::command(Contender::Ours, "--scale-worker", &orders));
         let Cost { micros, bytes } = serde_json::from_str(&worker.line()).unwrap();
 
         let (began, before) = (Instant::now(), server.commands());
@@ -55,10 +60,6 @@ pub fn run() {
             [micros, bytes, commands, worker.line().parse().unwrap()].map(figure);
         println!("| {what} | {start} | {bytes} | {commands} | {end} |");
     }
-}
-
-fn resident_bytes() -> f64 {
-    memory_stats::memory_stats().unwrap().physical_mem as f64
 }
 
 /// Prints the cost of starting the crowd, waits for a line, and prints the cost of ending it.

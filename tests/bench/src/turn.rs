@@ -1,13 +1,14 @@
 //! Gives the contenders their turns, and works out what each turn showed.
 
-use std::process::Command;
 use std::time::Duration;
 
 use lock_harness::{Cluster, Flow, Process, Proxy, Server};
 use lock_runtime::{LockService, LockType, MutexElement};
 
 use crate::contender::Contender;
-use crate::worker::{Orders, Sample, clock, read_samples};
+use crate::meter::{clock, redis_cpu};
+use crate::program;
+use crate::worker::{Orders, Sample, read_samples};
 use crate::workload::{Network, Pattern, Workload};
 
 #[derive(Clone)]
@@ -26,6 +27,7 @@ pub struct Turn {
     /// The share of the time in which a body ran.
     pub in_bodies: f64,
     pub redis_micros: f64,
+    pub client_micros: f64,
     pub commands: f64,
 }
 
@@ -45,11 +47,6 @@ impl Series {
     pub fn median(&self, figure: impl Fn(&Turn) -> f64) -> f64 {
         self.spread(figure)[1]
     }
-}
-
-pub fn spawn_self(flag: &str, orders: &impl serde::Serialize) -> Process {
-    let orders = serde_json::to_string(orders).unwrap();
-    Process::spawn(Command::new(std::env::current_exe().unwrap()).args([flag, &orders]))
 }
 
 /// Holds the hot key from this process, for as long as the guard lives.
@@ -94,13 +91,17 @@ impl Plan {
             length: self.length,
             samples: file.clone(),
         });
-        let mut workers: Vec<_> = orders.map(|orders| spawn_self("--worker", &orders)).collect();
+        let mut workers: Vec<_> = orders
+            .map(|orders| Process::spawn(&mut program::command(contender, "--worker", &orders)))
+            .collect();
         workers.iter().for_each(|worker| assert_eq!(worker.line(), "ready"));
 
-        let (before, start) = (redis_use(servers), clock() + 10_000_000);
+        let redis_use = || (redis_cpu(servers), servers.iter().map(Server::commands).sum::<u64>());
+        let (before, start) = (redis_use(), clock() + 10_000_000 + 200_000 * processes as u64);
         workers.iter_mut().for_each(|worker| worker.say(&start.to_string()));
-        workers.iter().for_each(|worker| assert_eq!(worker.line(), "done"));
-        let after = redis_use(servers);
+        let client_cpu: f64 =
+            workers.iter().map(|worker| worker.line().parse::<f64>().unwrap()).sum();
+        let after = redis_use();
 
         let mut samples: Vec<_> = files.iter().flat_map(|file| read_samples(file)).collect();
         if let Pattern::OneKey(_) = pattern {
@@ -123,7 +124,8 @@ impl Plan {
             in_bodies: in_time().map(|sample| sample.left - sample.entered).sum::<u64>() as f64
                 / length as f64,
             redis_micros: (after.0 - before.0) * 1e6 / samples.len() as f64,
-            commands: (after.1 - before.1) / samples.len() as f64,
+            client_micros: client_cpu * 1e6 / samples.len() as f64,
+            commands: (after.1 - before.1) as f64 / samples.len() as f64,
         }
     }
 }
@@ -138,15 +140,4 @@ fn deploy(network: Network) -> (String, Vec<Server>, Option<Proxy>) {
     let proxy = Proxy::to(server.port());
     proxy.set(Flow::Delayed(delay));
     (proxy.url(), vec![server], Some(proxy))
-}
-
-/// CPU seconds and commands so far.
-fn redis_use(servers: &[Server]) -> (f64, f64) {
-    let total = |field| {
-        servers
-            .iter()
-            .map(|server| server.info(field).unwrap().parse::<f64>().unwrap())
-            .sum::<f64>()
-    };
-    (total("used_cpu_sys") + total("used_cpu_user"), total("total_commands_processed"))
 }

@@ -4,10 +4,10 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 use crate::contender::{Client, Contender, Patience};
+use crate::meter::{clock, own_cpu};
 use crate::workload::Pattern;
 
 pub const HOT_KEY: &str = "BENCH:hot";
@@ -31,10 +31,6 @@ pub struct Sample {
     pub left: u64,
 }
 
-pub fn clock() -> u64 {
-    Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap()).as_nanos() as u64
-}
-
 pub fn read_samples(path: &Path) -> Vec<Sample> {
     let bytes = std::fs::read(path).unwrap();
     let numbers: Vec<_> =
@@ -47,7 +43,7 @@ pub fn read_samples(path: &Path) -> Vec<Sample> {
         .collect()
 }
 
-/// Says "ready", reads when to start, and says "done" once its samples are written.
+/// Says "ready", reads when to start, writes its samples, and prints the CPU seconds that it used.
 #[tokio::main]
 pub async fn work(Orders { contender, url, pattern, tasks, length, samples }: Orders) {
     let patience = if pattern == Pattern::Refusals { Patience::TryOnce } else { Patience::Wait };
@@ -61,7 +57,7 @@ pub async fn work(Orders { contender, url, pattern, tasks, length, samples }: Or
     let start: u64 = std::io::stdin().lines().next().unwrap().unwrap().parse().unwrap();
     std::thread::sleep(Duration::from_nanos(start.saturating_sub(clock())));
 
-    let end = start + length.as_nanos() as u64;
+    let (end, cpu_before) = (start + length.as_nanos() as u64, own_cpu());
     let spawn = |task| {
         let key =
             if pattern == Pattern::KeyEach { format!("BENCH:{task}") } else { HOT_KEY.to_owned() };
@@ -71,12 +67,13 @@ pub async fn work(Orders { contender, url, pattern, tasks, length, samples }: Or
     for task in (0..tasks).map(spawn).collect::<Vec<_>>() {
         results.push(task.await.unwrap());
     }
+    let cpu = own_cpu() - cpu_before;
     let mut file = BufWriter::new(std::fs::File::create(samples).unwrap());
     for Sample { called, entered, left } in results.into_iter().flatten() {
         file.write_all([called, entered, left].map(u64::to_le_bytes).as_flattened()).unwrap();
     }
     file.flush().unwrap();
-    println!("done");
+    println!("{cpu}");
 }
 
 async fn repeat(

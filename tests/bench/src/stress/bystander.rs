@@ -1,0 +1,66 @@
+//! Locks that have nothing to do with a stress, and should not feel it.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use lock_runtime::{LockGuard, LockService};
+
+use super::figure::Figure;
+use super::stage::{SECOND, key, ms};
+
+/// Leases of 1 s, which need a renewal three times a second.
+pub struct Leases(Vec<LockGuard>);
+
+impl Leases {
+    pub fn hold(locks: &LockService, count: usize) -> Self {
+        let take = |index| locks.lock_blocking(&key(format!("lease-{index}")).ttl(SECOND), SECOND);
+        Self((0..count).map(|index| take(index).unwrap()).collect())
+    }
+
+    pub fn lost(self) -> Figure {
+        let lost = self.0.iter().filter(|guard| !guard.is_held()).count();
+        let figure = Figure::new(format!("1 s leases lost, of {}", self.0.len()), lost as f64);
+        // Each would wait for its release, from a service that may be swamped.
+        std::mem::forget(self);
+        figure.at_most(0.0)
+    }
+}
+
+/// Tries a free lock every 10 ms while `work` runs. A refusal counts with the time that it took.
+pub fn beside<T>(locks: &LockService, work: impl FnOnce() -> T) -> (T, [Figure; 3]) {
+    let is_over = AtomicBool::new(false);
+    let probe = || {
+        let (mut waits, mut refused) = (Vec::new(), 0);
+        while waits.is_empty() || !is_over.load(Relaxed) {
+            let called = Instant::now();
+            let guard = locks.lock_blocking(&key("unrelated"), Duration::ZERO);
+            waits.push(called.elapsed());
+            refused += u32::from(guard.map(drop).is_err());
+            std::thread::sleep(ms(10));
+        }
+        waits.sort();
+        let percentile = |percent: usize| {
+            let wait = waits[((waits.len() - 1) * percent).div_ceil(100)];
+            Figure::new(format!("an unrelated lock: p{percent} wait, ms"), wait.as_secs_f64() * 1e3)
+        };
+        let refused = Figure::new("an unrelated lock: refusals", refused.into());
+        [percentile(50), percentile(99), refused.at_most(0.0)]
+    };
+    std::thread::scope(|scope| {
+        let probe = scope.spawn(probe);
+        let result = {
+            let _end = SetOnDrop(&is_over);
+            work()
+        };
+        (result, probe.join().unwrap())
+    })
+}
+
+/// Stops a scoped thread, even if the scope ends in a panic.
+pub struct SetOnDrop<'a>(pub &'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}

@@ -1,0 +1,99 @@
+//! A fleet on a hot key, and more work than there is room for: each figure beside its target.
+//!
+//! A stress runs in a process of its own, in which a service stands for a process of the fleet.
+
+mod bystander;
+mod figure;
+mod fleet;
+mod idle;
+mod overload;
+mod stage;
+mod tally;
+
+use std::process::Stdio;
+
+use figure::Figure;
+
+use crate::contender::Contender;
+use crate::program;
+
+#[derive(Clone, Copy)]
+pub struct Stress {
+    pub name: &'static str,
+    title: &'static str,
+    measure: fn() -> Vec<Figure>,
+}
+
+pub const STRESSES: [Stress; 10] = [
+    Stress {
+        name: "queue",
+        title: "1,000 services wait on one key, then each is served",
+        measure: fleet::queue,
+    },
+    Stress {
+        name: "permits",
+        title: "30 services x 100 callers, 50 permits, 100 ms body, 2 s timeout",
+        measure: fleet::permits,
+    },
+    Stress {
+        name: "ten-keys",
+        title: "100 services x 10 callers over 10 keys, 100 ms body",
+        measure: fleet::ten_keys,
+    },
+    Stress {
+        name: "group",
+        title: "One more reader or permit beside 10,000",
+        measure: fleet::group,
+    },
+    Stress {
+        name: "burst",
+        title: "A burst of 500,000 fail_open calls on distinct keys, 100 ms timeout",
+        measure: overload::burst,
+    },
+    Stress {
+        name: "flood",
+        title: "200,000 arrivals a second for 6 s, then a tenth of that, 100 ms timeout",
+        measure: overload::flood,
+    },
+    Stress {
+        name: "slowed",
+        title: "Arrivals at 3x what a slowed Redis can serve, 100 ms timeout",
+        measure: overload::slowed,
+    },
+    Stress {
+        name: "cancels",
+        title: "5,000 callers that each cancel after 50 ms, in a loop, on a starved machine",
+        measure: overload::cancels,
+    },
+    Stress {
+        name: "steady",
+        title: "A steady 3,000 locks a second from one caller",
+        measure: idle::steady,
+    },
+    Stress {
+        name: "dead-primary",
+        title: "A dead Cluster primary, 50 services",
+        measure: idle::dead_primary,
+    },
+];
+
+impl Stress {
+    /// Runs once for each version of this lock among `contenders`, and prints a table.
+    pub fn report(&self, contenders: &[Contender]) {
+        let measure = |&contender: &Contender| {
+            let mut command = program::command(contender, "--stress-worker", &self.name);
+            let output = command.stderr(Stdio::inherit()).output().unwrap();
+            assert!(output.status.success(), "{} broke off for {}", self.name, contender.name());
+            (contender, serde_json::from_slice(&output.stdout).unwrap())
+        };
+        let versions = contenders.iter().filter(|contender| contender.is_business_lock());
+        figure::print(self.title, &versions.map(measure).collect::<Vec<_>>());
+    }
+}
+
+/// Prints the figures, and ends the process with whatever calls are still under way.
+pub fn work(name: String) -> ! {
+    let stress = STRESSES.iter().find(|stress| stress.name == name).unwrap();
+    println!("{}", serde_json::to_string(&(stress.measure)()).unwrap());
+    std::process::exit(0)
+}

@@ -1,0 +1,193 @@
+//! One service with more calls than there is room for.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use lock_harness::Server;
+use lock_runtime::LockService;
+
+use super::bystander::{Leases, SetOnDrop, beside};
+use super::figure::Figure;
+use super::stage::{RUNTIME, SECOND, ms, service, wait_up_to};
+use super::tally::{Answer, STEP, TIMEOUT, Tally};
+use crate::meter::resident_bytes;
+
+const LEASES: usize = 100;
+const MEGABYTE: f64 = 1e6;
+
+/// The default, which these services have.
+const IO_TIMEOUT: Duration = SECOND;
+
+fn answers(tally: &Tally) -> [Figure; 5] {
+    let deadline = (TIMEOUT + IO_TIMEOUT).as_millis() as f64;
+    [
+        Figure::new("granted", tally.total(Answer::Granted)),
+        Figure::new("`Unavailable`", tally.total(Answer::Unavailable)),
+        Figure::new("mean time to `Unavailable`, ms", tally.mean_refusal_millis()),
+        Figure::new("any other error, or no answer", tally.total(Answer::Other) + tally.live())
+            .at_most(0.0),
+        Figure::new("longest call, ms", tally.longest_millis()).at_most(deadline),
+    ]
+}
+
+fn grants_in_the_worst_second(tally: &Tally, seconds: u32) -> Figure {
+    let grants = |second| tally.per_second(Answer::Granted, SECOND * second..SECOND * (second + 1));
+    let least = (0..seconds).map(grants).fold(f64::MAX, f64::min);
+    Figure::new("grants in the worst second", least).at_least(1.0)
+}
+
+/// Runs `work`, and meanwhile `step` again and again on each of `threads` threads.
+fn meanwhile<T>(threads: usize, step: impl Fn() + Sync, work: impl FnOnce() -> T) -> T {
+    let is_over = AtomicBool::new(false);
+    scope(|scope| {
+        let _end = SetOnDrop(&is_over);
+        for _ in 0..threads {
+            scope.spawn(|| {
+                while !is_over.load(Relaxed) {
+                    step();
+                }
+            });
+        }
+        work()
+    })
+}
+
+/// How far resident memory rises while `work` runs, in bytes.
+fn memory_growth(work: impl FnOnce()) -> f64 {
+    let (before, peak) = (resident_bytes(), std::sync::Mutex::new(0.0_f64));
+    let sample = || {
+        sleep(STEP);
+        let mut peak = peak.lock().unwrap();
+        *peak = peak.max(resident_bytes());
+    };
+    meanwhile(1, sample, work);
+    peak.into_inner().unwrap() - before
+}
+
+pub fn burst() -> Vec<Figure> {
+    let server = Server::start();
+    let locks = service(&server.url());
+    let (leases, tally) = (Leases::hold(&locks, LEASES), Tally::start(&locks));
+    (0..500_000).for_each(|_| tally.arrive(true));
+    wait_up_to(20 * SECOND, || tally.live() == 0.0);
+    sleep(SECOND);
+    let degraded = Figure::new("degraded", tally.total(Answer::Degraded)).at_most(0.0);
+    [degraded, leases.lost()].into_iter().chain(answers(tally)).collect()
+}
+
+pub fn flood() -> Vec<Figure> {
+    const FLOOD: Duration = ms(6000);
+    const EBB: Duration = ms(4000);
+    let (flood_rate, ebb_rate) = (200_000.0, 20_000.0);
+
+    let server = Server::start();
+    let locks = service(&server.url());
+    let (leases, tally, mut rate) = (Leases::hold(&locks, LEASES), Tally::start(&locks), 0.0);
+    let growth = memory_growth(|| {
+        rate = tally.arrive_at(flood_rate, FLOOD);
+        tally.arrive_at(ebb_rate, EBB);
+    });
+    wait_up_to(5 * SECOND, || tally.live() == 0.0);
+
+    // Normal is when grants keep up with the arrivals, and hardly any call is refused.
+    let is_normal = |&since: &Duration| {
+        let per_second = |answer| tally.per_second(answer, FLOOD + since..FLOOD + since + STEP);
+        per_second(Answer::Granted) > 0.8 * ebb_rate
+            && per_second(Answer::Unavailable) < 0.01 * ebb_rate
+    };
+    let steps = (0..EBB.div_duration_f64(STEP) as u32).map(|index| STEP * index);
+    let normal_from = steps.rev().take_while(is_normal).last();
+    let recovery = normal_from.map_or(f64::NAN, |since| since.as_secs_f64());
+    let figures = [
+        Figure::new("arrivals a second in the flood", rate),
+        grants_in_the_worst_second(tally, (FLOOD + EBB).as_secs() as u32),
+        Figure::new("back to normal after, s", recovery).at_most(2.0),
+        Figure::new("most callers at once", tally.most_live()),
+        Figure::new("memory grew by, MB", growth / MEGABYTE),
+        leases.lost(),
+    ];
+    figures.into_iter().chain(answers(tally)).collect()
+}
+
+/// Grants a second with `callers` that each wait for their answer.
+fn capacity(locks: &LockService, callers: usize) -> f64 {
+    let (tally, end) = (Tally::start(locks), Instant::now() + ms(2000));
+    let caller = || async move {
+        while Instant::now() < end {
+            tally.call(SECOND, false).await;
+        }
+    };
+    let tasks: Vec<_> = (0..callers).map(|_| RUNTIME.spawn(caller())).collect();
+    tasks.into_iter().for_each(|task| RUNTIME.block_on(task).unwrap());
+    sleep(ms(500));
+    tally.per_second(Answer::Granted, ms(500)..ms(2000))
+}
+
+pub fn slowed() -> Vec<Figure> {
+    const LENGTH: Duration = ms(5000);
+
+    let server = Server::start();
+    let (locks, outsider) = (service(&server.url()), service(&server.url()));
+    let server = std::sync::Mutex::new(server);
+    // Redis runs for a twentieth of the time, so that the callers have the CPU to swamp it.
+    let throttle = || {
+        let process = &mut server.lock().unwrap().process;
+        process.freeze();
+        sleep(ms(19));
+        process.thaw();
+        sleep(ms(1));
+    };
+    meanwhile(1, throttle, || {
+        let capacity = capacity(&locks, 500).max(capacity(&locks, 2000));
+        let (leases, tally) = (Leases::hold(&locks, LEASES), Tally::start(&locks));
+        let (rate, unrelated) = beside(&outsider, || tally.arrive_at(3.0 * capacity, LENGTH));
+        wait_up_to(5 * SECOND, || tally.live() == 0.0);
+        let served = tally.per_second(Answer::Granted, SECOND..LENGTH);
+        let figures = [
+            Figure::new("what Redis can serve, a second", capacity),
+            Figure::new("arrivals a second", rate),
+            Figure::new("grants, % of what it can serve", served / capacity * 100.0).at_least(80.0),
+            leases.lost(),
+        ];
+        figures.into_iter().chain(answers(tally)).chain(unrelated).collect()
+    })
+}
+
+pub fn cancels() -> Vec<Figure> {
+    const SECONDS: u32 = 6;
+    const SPINNERS_PER_CORE: usize = 4;
+
+    let server = Server::start();
+    let tally = Tally::start(&service(&server.url()));
+    let keys = || server.call::<f64>(&["DBSIZE"]);
+    let end = Instant::now() + SECONDS * SECOND;
+    for _ in 0..5000 {
+        RUNTIME.spawn(async move {
+            while Instant::now() < end {
+                let _ = tokio::time::timeout(ms(50), tally.call(10 * SECOND, false)).await;
+            }
+        });
+    }
+    let spinners = SPINNERS_PER_CORE * std::thread::available_parallelism().unwrap().get();
+    let (growth, most_keys) = meanwhile(spinners, std::hint::spin_loop, || {
+        sleep(2 * SECOND);
+        let mut most_keys = 0.0_f64;
+        let growth = memory_growth(|| {
+            while Instant::now() < end {
+                most_keys = most_keys.max(keys());
+                sleep(STEP);
+            }
+        });
+        (growth, most_keys)
+    });
+    sleep(SECOND);
+    vec![
+        Figure::new("calls", tally.calls()),
+        Figure::new("granted", tally.total(Answer::Granted)),
+        grants_in_the_worst_second(tally, SECONDS),
+        Figure::new("memory grew after the first 2 s by, MB", growth / MEGABYTE).at_most(10.0),
+        Figure::new("most keys in Redis", most_keys),
+        Figure::new("keys held 1 s after the end", server.lock_keys().len() as f64).at_most(0.0),
+    ]
+}

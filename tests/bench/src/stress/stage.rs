@@ -1,0 +1,59 @@
+//! What every stress sets up. The main thread directs and measures, and the callers are tasks.
+
+use std::fmt::Display;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use lock_harness::Server;
+use lock_runtime::{LockService, LockType, MutexElement};
+use tokio::runtime::Runtime;
+
+use crate::meter::redis_cpu;
+
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+pub const SECOND: Duration = Duration::from_secs(1);
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub fn key(name: impl Display) -> MutexElement {
+    MutexElement::new(LockType::new("BENCH"), name)
+}
+
+pub fn service(url: &str) -> LockService {
+    RUNTIME.block_on(LockService::connect(url)).unwrap()
+}
+
+pub fn services(url: &str, count: usize) -> Vec<LockService> {
+    (0..count).map(|_| service(url)).collect()
+}
+
+/// Waits until `condition` holds, or for `limit`.
+pub fn wait_up_to(limit: Duration, mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() && began.elapsed() < limit {
+        std::thread::sleep(ms(2));
+    }
+}
+
+/// What a server spends while `work` runs.
+pub struct Cost {
+    pub cpu_seconds: f64,
+    pub seconds: f64,
+}
+
+impl Cost {
+    pub fn of(server: &Server, work: impl FnOnce()) -> Self {
+        let cpu = || redis_cpu(std::slice::from_ref(server));
+        let (before, began) = (cpu(), Instant::now());
+        work();
+        Self { cpu_seconds: cpu() - before, seconds: began.elapsed().as_secs_f64() }
+    }
+
+    /// The share of one core.
+    pub fn load(&self) -> f64 {
+        self.cpu_seconds / self.seconds
+    }
+}
