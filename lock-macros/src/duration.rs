@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
 use syn::{Error, Expr, ExprLit, ExprUnary, Lit, Result, UnOp};
 
 pub enum DurationArg {
+    /// A bare number, and where it stands.
+    Seconds(u64, Span),
     Literal(Duration),
     Computed(Box<Expr>),
 }
@@ -28,7 +30,7 @@ impl DurationArg {
                 if number.suffix().is_empty() || number.suffix().starts_with(['u', 'i']) =>
             {
                 let too_long = |_| fail("this is too long; for no limit, write `Duration::MAX`");
-                Duration::from_secs(number.base10_parse().map_err(too_long)?)
+                return Ok(Self::Seconds(number.base10_parse().map_err(too_long)?, number.span()));
             }
             Lit::Str(text) if text.value().trim_start().starts_with('-') => return Err(negative()),
             Lit::Str(text) => humantime::parse_duration(&text.value())
@@ -39,7 +41,11 @@ impl DurationArg {
     }
 
     pub fn is_below(&self, limit: Duration) -> bool {
-        matches!(self, Self::Literal(duration) if *duration < limit)
+        match *self {
+            Self::Seconds(seconds, _) => Duration::from_secs(seconds) < limit,
+            Self::Literal(duration) => duration < limit,
+            Self::Computed(_) => false,
+        }
     }
 }
 
@@ -47,6 +53,7 @@ impl ToTokens for DurationArg {
     fn to_tokens(&self, tokens: &mut TokenStream) {
         match self {
             Self::Computed(expr) => expr.to_tokens(tokens),
+            Self::Seconds(seconds, _) => Self::Literal(Duration::from_secs(*seconds)).to_tokens(tokens),
             Self::Literal(duration) => {
                 let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
                 tokens.extend(quote!(::core::time::Duration::new(#seconds, #nanos)));

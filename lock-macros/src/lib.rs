@@ -5,6 +5,7 @@ mod boxed;
 mod duration;
 mod expand;
 mod function;
+mod habits;
 mod options;
 mod receiver;
 mod refusal;
@@ -16,7 +17,7 @@ use proc_macro::TokenStream;
 #[proc_macro_attribute]
 pub fn business_lock(arguments: TokenStream, item: TokenStream) -> TokenStream {
     match function::Function::parse(arguments.clone().into(), &item.clone().into()) {
-        Ok(function) => expand::expand(function),
+        Ok(function) => expand::expand(habits::warn(function)),
         Err(error) => refusal::refuse(error, arguments.into(), item.into()),
     }
     .into()
