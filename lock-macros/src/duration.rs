@@ -53,7 +53,9 @@ impl ToTokens for DurationArg {
     fn to_tokens(&self, tokens: &mut TokenStream) {
         match self {
             Self::Computed(expr) => expr.to_tokens(tokens),
-            Self::Seconds(seconds, _) => Self::Literal(Duration::from_secs(*seconds)).to_tokens(tokens),
+            Self::Seconds(seconds, _) => {
+                Self::Literal(Duration::from_secs(*seconds)).to_tokens(tokens)
+            }
             Self::Literal(duration) => {
                 let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
                 tokens.extend(quote!(::core::time::Duration::new(#seconds, #nanos)));

@@ -74,9 +74,11 @@ fn advice(text: &str, arguments: &[String]) -> Option<String> {
         let head = path.split('.').next().unwrap_or_default();
         let argument = arguments.iter().find(|name| folded(name) == folded(head));
         let positional = matches!(head.as_bytes(), [b'p' | b'a', b'0'..=b'9']);
-        let dotted = path.trim_end_matches('.').contains('.') && head.starts_with(char::is_alphabetic);
+        let dotted =
+            path.trim_end_matches('.').contains('.') && head.starts_with(char::is_alphabetic);
         // A Cluster hash tag, as in "{shop}:all", comes first.
-        let placeholder = mark == "{" && after.starts_with(['}', ':']) && start > 0 && !arguments.is_empty();
+        let placeholder =
+            mark == "{" && after.starts_with(['}', ':']) && start > 0 && !arguments.is_empty();
         let expr = match argument {
             Some(name) => format!("{name}{}", &path[head.len()..]),
             None if dotted => path.to_owned(),
@@ -103,7 +105,9 @@ fn argument_names(signature: &Signature) -> Vec<String> {
             TokenTree::Group(group) => names(group.stream()),
             _ => Vec::new(),
         });
-        names.filter(|name| name.starts_with(char::is_lowercase) && name != "mut" && name != "ref").collect()
+        names
+            .filter(|name| name.starts_with(char::is_lowercase) && name != "mut" && name != "ref")
+            .collect()
     }
     let of_argument = |argument: &FnArg| match argument {
         FnArg::Receiver(_) => vec!["self".to_owned()],
@@ -141,7 +145,8 @@ mod tests {
         ] {
             assert!(advice(key, &arguments).is_some_and(|advice| advice.contains(expr)), "{key}");
         }
-        for key in ["all", "user", "#general", "issue#42", "#1.5", "C#", "{shop}:all", "a{", "锁#"] {
+        for key in ["all", "user", "#general", "issue#42", "#1.5", "C#", "{shop}:all", "a{", "锁#"]
+        {
             assert_eq!(advice(key, &arguments), None, "{key}");
         }
         assert_eq!(advice("job:{nightly}", &[]), None);
