@@ -1,5 +1,6 @@
 //! The metrics. Each is labelled by lock type and never by key, of which there is no end.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 use metrics::{Gauge, Label, SharedString, counter, gauge, histogram};
@@ -63,10 +64,13 @@ impl CallMeter {
 
 impl Drop for CallMeter {
     fn drop(&mut self) {
-        self.waiters.decrement(1);
-        let mut labels = std::mem::take(&mut self.labels);
-        labels.push(Label::new("outcome", self.outcome));
-        histogram!("business_lock_wait_seconds", labels.clone()).record(self.began.elapsed());
-        counter!("business_lock_calls_total", labels).increment(1);
+        // A recorder that panics must not leave a granted lock without its guard.
+        drop(catch_unwind(AssertUnwindSafe(|| {
+            self.waiters.decrement(1);
+            let mut labels = std::mem::take(&mut self.labels);
+            labels.push(Label::new("outcome", self.outcome));
+            histogram!("business_lock_wait_seconds", labels.clone()).record(self.began.elapsed());
+            counter!("business_lock_calls_total", labels).increment(1);
+        })));
     }
 }

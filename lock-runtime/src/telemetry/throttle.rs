@@ -13,6 +13,8 @@ const BURST: u32 = 4;
 const FIRST_COUNT: Duration = Duration::from_secs(1);
 const PERIOD: Duration = Duration::from_secs(10);
 
+const LONGEST_WAIT: Duration = Duration::from_millis(50);
+
 /// A message, and the lock type that it is about.
 type Kind = (&'static str, String);
 
@@ -35,7 +37,8 @@ pub(crate) fn throttled(
 ) {
     let (kind, now) = ((message, lock_type.to_owned()), Instant::now());
     let fresh = || State { until: now + PERIOD, events: 0, held_back: 0, latest: None };
-    let mut kinds = KINDS.lock();
+    // In a forked child the mutex may belong to a thread that is gone.
+    let Some(mut kinds) = KINDS.try_lock_for(LONGEST_WAIT) else { return log(None) };
     let state = kinds.entry(kind.clone()).or_insert_with(fresh);
     if state.until <= now {
         *state = State { held_back: state.held_back, latest: state.latest.take(), ..fresh() };

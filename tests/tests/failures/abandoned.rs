@@ -10,7 +10,7 @@ use tokio::task::unconstrained;
 on_every_store!(
     a_kept_guard_frees_its_key_at_max_hold,
     a_guard_from_inside_a_body_ends_with_the_bodys_max_hold,
-    a_nested_guard_past_its_own_max_hold_keeps_nothing,
+    a_nested_guard_past_its_own_max_hold_keeps_no_key,
     a_nested_call_that_is_left_unpolled_lets_the_outer_lock_go,
     a_nested_call_that_waits_for_another_key_lets_the_outer_lock_go,
 );
@@ -46,19 +46,20 @@ async fn a_guard_from_inside_a_body_ends_with_the_bodys_max_hold(backend: &Backe
     assert!(guards.iter().all(|guard| !guard.is_held()));
 }
 
-async fn a_nested_guard_past_its_own_max_hold_keeps_nothing(backend: &Backend) {
+async fn a_nested_guard_past_its_own_max_hold_keeps_no_key(backend: &Backend) {
     let (ours, theirs) = backend.pair().await;
     let brief = key("a").max_hold(MAX_HOLD);
     let body = async |outer: Lease| {
         let overdue = ours.lock(&brief, NOW).await.unwrap();
         overdue.lost().await;
         outer.verify().await.unwrap();
-        // Its turn among the nested calls has ended too.
-        [take_over(&ours, &brief).await, overdue]
+        // A sibling would have the same fence, so it must still wait for this one to end.
+        assert_error!(ours.lock(&brief, NOW).await, Busy);
+        overdue
     };
-    let guards = ours.run(&key("a"), NOW, body).await.unwrap();
+    let overdue = ours.run(&key("a"), NOW, body).await.unwrap();
     let _next = take_over(&theirs, &key("a")).await;
-    assert!(guards.iter().all(|guard| !guard.is_held()));
+    assert!(!overdue.is_held());
 }
 
 /// Polls a call for `wanted` once, inside a body that holds `a` and while `obstacle` keeps it

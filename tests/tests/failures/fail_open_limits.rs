@@ -110,5 +110,9 @@ async fn a_waiter_that_may_open_does_not_keep_a_strict_holder_from_renewing() {
         assert!(guard.is_held(), "beside a waiter for {name}, after {calm} ms");
     };
     // The silence is first met by the waiter's request, or by the renewal.
-    join_all([("a", 0), ("a", 600), ("a", 1000), ("theirs", 0), ("theirs", 1000)].map(beside_a_waiter_for)).await;
+    join_all(
+        [("a", 0), ("a", 600), ("a", 1000), ("theirs", 0), ("theirs", 1000)]
+            .map(beside_a_waiter_for),
+    )
+    .await;
 }

@@ -12,6 +12,9 @@ const LARGEST: usize = 2048;
 /// How much longer than a bare round trip a request may take before the window shrinks.
 const QUEUEING: Duration = Duration::from_millis(50);
 
+/// After this long with no reason to shrink, the window is ready for a burst again.
+const RECOVERY: Duration = Duration::from_secs(10);
+
 pub struct Window {
     size: usize,
     in_flight: usize,
@@ -49,12 +52,13 @@ impl Window {
     }
 
     pub fn on_answer(&mut self, sent: Time, now: Time) {
-        let (took, was_used) = (now - sent, self.in_flight * 2 >= self.size);
+        let (took, load) = (now - sent, self.in_flight);
         self.in_flight -= 1;
         self.round_trip = self.round_trip.min(took);
         if took <= self.round_trip + QUEUEING {
-            self.size = LARGEST.min(self.size + usize::from(was_used));
-        } else if sent >= self.shrunk {
+            let least = if now - self.shrunk > RECOVERY { INITIAL } else { SMALLEST };
+            self.size = (self.size + usize::from(load * 2 >= self.size)).clamp(least, LARGEST);
+        } else if sent >= self.shrunk && load >= SMALLEST {
             // If even the smallest window is slow, the server has moved away or slowed down.
             if self.size == SMALLEST {
                 self.round_trip = took;
@@ -86,6 +90,17 @@ mod tests {
             (served, took) = (served + 1, now - sent);
         }
         ((each * served).as_secs_f64() / 60.0, took)
+    }
+
+    #[test]
+    fn slow_replies_to_a_few_requests_leave_room_for_a_burst() {
+        let (mut window, mut now) = (Window::default(), Time::ZERO);
+        for took in [240, 480, 480, 480, 480, 480, 480].map(Duration::from_millis) {
+            window.on_send();
+            window.on_answer(now, now + took);
+            now = now + took;
+        }
+        assert_eq!(window.size, INITIAL);
     }
 
     #[test]

@@ -85,7 +85,9 @@ impl Core {
     pub(super) fn front(&self, id: LaneId) -> impl Iterator<Item = ClaimId> {
         let mut full = false;
         self.lanes[id].waiting().take(FRONT).zip(1..).map_while(move |(id, count)| {
-            let last = count >= self.claims[id].mode().capacity();
+            // Permits that are full for these waiters may not be for another service's.
+            let mode = self.claims[id].mode();
+            let last = mode == Mode::Exclusive || count > mode.capacity();
             (!std::mem::replace(&mut full, last)).then_some(id)
         })
     }

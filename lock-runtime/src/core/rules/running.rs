@@ -106,9 +106,10 @@ impl Core {
         self.notify(id, Event::Lost(loss));
         self.wake_watchers(id);
         let claim = &self.claims[id];
-        self.lanes[claim.lane()].holders.mark_lost(claim.serial());
-        if let Some(receipt) = claim.outer().and_then(|outer| self.close(outer, now)) {
-            self.discard(receipt);
+        match claim.outer() {
+            None => self.lanes[claim.lane()].holders.mark_lost(claim.serial()),
+            // No fence tells siblings apart, so they still wait for this one to end.
+            Some(outer) => self.close(outer, now).into_iter().for_each(|id| self.discard(id)),
         }
     }
 

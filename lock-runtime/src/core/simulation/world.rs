@@ -229,18 +229,22 @@ impl World {
                 .map(|(index, client)| (client.core.next_tick().max(client.resumes), index))
                 .min();
             let next_event = self.events.first_key_value().map_or(Time::NEVER, |((at, _), _)| *at);
-            if let Some((at, client)) = tick.filter(|(at, _)| *at < next_event) {
+            let client = if let Some((at, client)) = tick.filter(|(at, _)| *at < next_event) {
                 self.move_to(at);
                 self.clients[client].core.tick(self.now);
+                Some(client)
             } else if let Some(((at, _), event)) = self.events.pop_first() {
                 self.move_to(at);
-                self.dispatch(event);
+                self.dispatch(event)
             } else {
                 break;
-            }
+            };
             assert!(self.now < limit, "the history never ends");
             self.check_holders();
             self.flush();
+            if let Some(client) = client {
+                self.clients[client].core.check_invariants(self.now);
+            }
         }
         self.check_nothing_is_left();
         self.tally
@@ -251,12 +255,17 @@ impl World {
         self.clients.iter().for_each(|client| client.link.observe(client.resumes, self.now));
     }
 
-    fn dispatch(&mut self, event: Event) {
+    /// Returns the client whose core it was for.
+    fn dispatch(&mut self, event: Event) -> Option<usize> {
         let client = match event {
             Event::AtStore { client, request, reply_to } => {
-                return self.serve(client, request, reply_to);
+                self.serve(client, request, reply_to);
+                return None;
             }
-            Event::Evict(key) => return self.evict(key),
+            Event::Evict(key) => {
+                self.evict(key);
+                return None;
+            }
             Event::Call(call, _) => self.calls[call].client,
             Event::Client(client, _) => client,
         };
@@ -267,6 +276,7 @@ impl World {
             Event::Client(_, event) => self.on_client_event(client, event),
             Event::AtStore { .. } | Event::Evict(_) => unreachable!(),
         }
+        Some(client)
     }
 
     fn on_client_event(&mut self, index: usize, event: ClientEvent) {
@@ -310,7 +320,6 @@ impl World {
             if !self.is_awake(client) {
                 continue;
             }
-            self.clients[client].core.check_invariants(self.now);
             while let Some((lane, request)) = self.clients[client].core.next_request(self.now) {
                 self.check_request(client, &request);
                 self.send(client, lane, request);
