@@ -11,20 +11,23 @@ use crate::model::{Identity, LockError};
 use crate::store::Host;
 use crate::store::memory::MemoryStore;
 use crate::store::redis::{
-    Connector, Credentials, CredentialsProvider, Deployment, Endpoint, Layout, RedisSettings,
-    RedisStore,
+    Callbacks, Connector, Credentials, Deployment, Endpoint, Layout, Lookup, RedisSettings,
+    RedisStore, Timeouts,
 };
 
 pub(super) const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(1);
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Options for a [`LockService`] on Redis, from [`LockService::builder`].
 #[must_use]
 #[derive(Clone)]
 pub struct LockServiceBuilder {
     endpoint: Result<Endpoint, LockError>,
-    provider: Option<CredentialsProvider>,
+    callbacks: Callbacks,
+    pub(crate) lookup: Lookup,
     namespace: String,
     io_timeout: Duration,
+    connect_timeout: Duration,
     replica_acks: u32,
     fail_open: bool,
 }
@@ -48,9 +51,11 @@ impl LockService {
     pub fn builder(url: impl AsRef<str>) -> LockServiceBuilder {
         LockServiceBuilder {
             endpoint: Endpoint::parse(url.as_ref()),
-            provider: None,
+            callbacks: Callbacks::default(),
+            lookup: Lookup::default(),
             namespace: String::new(),
             io_timeout: DEFAULT_IO_TIMEOUT,
+            connect_timeout: DEFAULT_CONNECT_TIMEOUT,
             replica_acks: 0,
             fail_open: false,
         }
@@ -89,8 +94,18 @@ impl LockServiceBuilder {
         self
     }
 
-    /// Counts a grant or a renewal only once this many replicas have it, so that a failover to
-    /// one of them keeps the lock. They have a little under half of `io_timeout` to answer.
+    /// How long one attempt to connect may take: the name lookup, TLS, credentials and greeting
+    /// together. Ten seconds by default; at least 10 ms and at most an hour.
+    ///
+    /// [`connect`](Self::connect) waits this long. A call keeps its own deadline.
+    pub fn connect_timeout(mut self, connect_timeout: Duration) -> Self {
+        self.connect_timeout = connect_timeout;
+        self
+    }
+
+    /// Counts a grant or a renewal only once this many replicas have it, so that a failover keeps
+    /// the lock. Give the number of all the primary's replicas, since Redis also counts those that
+    /// cannot be promoted. They have a little under half of `io_timeout` to answer.
     pub fn replica_acks(mut self, replicas: u32) -> Self {
         self.replica_acks = replicas;
         self
@@ -104,8 +119,9 @@ impl LockServiceBuilder {
 
     /// Asks `provider` for credentials on each new connection, in place of the URL's.
     ///
-    /// It runs on the service's own tokio runtime, so it must not block. If it fails or takes
-    /// longer than `io_timeout`, calls get [`LockError::Denied`].
+    /// It runs in a tokio runtime on a thread of its own. If it fails, panics or outlasts
+    /// `connect_timeout`, it is asked again, and a call that cannot wait for that gets
+    /// [`LockError::Denied`].
     ///
     /// ```
     /// use lock_runtime::{Credentials, LockService};
@@ -120,8 +136,25 @@ impl LockServiceBuilder {
         F: Future<Output = Result<Credentials, E>> + Send + 'static,
         E: fmt::Display,
     {
-        self.provider =
+        self.callbacks.credentials =
             Some(Arc::new(move || Box::pin(provider().map_err(|error| error.to_string()))));
+        self
+    }
+
+    /// Rewrites each address that a Cluster or a sentinel announces, for servers behind NAT or a
+    /// tunnel. The URL's own addresses are used as they are.
+    ///
+    /// ```
+    /// use lock_runtime::LockService;
+    ///
+    /// let builder = LockService::builder("redis+cluster://127.0.0.1:17000")
+    ///     .map_address(|_host, port| ("127.0.0.1".to_owned(), port + 10_000));
+    /// ```
+    pub fn map_address(
+        mut self,
+        map: impl Fn(&str, u16) -> (String, u16) + Send + Sync + 'static,
+    ) -> Self {
+        self.callbacks.map_address = Some(Arc::new(map));
         self
     }
 
@@ -137,14 +170,16 @@ impl LockServiceBuilder {
     /// Trusts these PEM certificates instead of the system's, as the URL's `tls_ca` does.
     #[cfg(feature = "tls")]
     pub fn tls_ca(self, pem: impl Into<Vec<u8>>) -> Self {
-        self.edit_endpoint(|endpoint| endpoint.tls_files().map(|files| files.ca = Some(pem.into())))
+        self.edit_endpoint(|endpoint| {
+            endpoint.tls_options().map(|files| files.ca = Some(pem.into()))
+        })
     }
 
     /// Shows Redis this PEM certificate, as the URL's `tls_cert` and `tls_key` do.
     #[cfg(feature = "tls")]
     pub fn tls_client(self, certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
         self.edit_endpoint(|endpoint| {
-            let files = endpoint.tls_files()?;
+            let files = endpoint.tls_options()?;
             (files.certificate, files.key) = (Some(certificate.into()), Some(key.into()));
             Ok(())
         })
@@ -162,14 +197,17 @@ impl LockServiceBuilder {
     }
 
     pub(crate) fn build_with_store(self) -> Result<(LockService, Arc<RedisStore>), LockError> {
-        let Self { endpoint, provider, namespace, io_timeout, replica_acks, fail_open } = self;
-        if !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&io_timeout) {
-            return Err(LockError::config("io_timeout must be between 10 ms and an hour"));
+        let Self { namespace, io_timeout, connect_timeout, replica_acks, fail_open, .. } = self;
+        for (name, timeout) in [("io_timeout", io_timeout), ("connect_timeout", connect_timeout)] {
+            if !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&timeout) {
+                return Err(LockError::config(format!("{name} must be between 10 ms and an hour")));
+            }
         }
-        let endpoint = endpoint?;
+        let endpoint = self.endpoint?;
         let layout = Layout::new(&namespace, endpoint.deployment == Deployment::Cluster)?;
         // The store gives up a little before its callers do, so that they learn why.
-        let connector = Connector::new(endpoint, provider, io_timeout - io_timeout / 10)?;
+        let timeouts = Timeouts { silence: io_timeout - io_timeout / 10, connect: connect_timeout };
+        let connector = Connector::new(endpoint, self.callbacks, self.lookup, timeouts)?;
         let probe = layout.probe().into();
         let settings = RedisSettings { connector, layout, replica_acks };
         let (handle, store) = Handle::start(io_timeout, |identity, host| {
@@ -181,8 +219,9 @@ impl LockServiceBuilder {
 
     /// Builds the service, and fails if Redis cannot be used now.
     pub async fn connect(self) -> Result<LockService, LockError> {
-        let service = self.build()?;
-        service.ping().await?;
+        let (service, store) = self.build_with_store()?;
+        let connected = service.0.handle.run(async move { store.connect().await }).await?;
+        connected.map_err(|fault| fault.to_error())?;
         Ok(service)
     }
 }
@@ -193,6 +232,7 @@ impl fmt::Debug for LockServiceBuilder {
             .field("servers", &self.endpoint.as_ref().map(|endpoint| &endpoint.addresses))
             .field("namespace", &self.namespace)
             .field("io_timeout", &self.io_timeout)
+            .field("connect_timeout", &self.connect_timeout)
             .field("replica_acks", &self.replica_acks)
             .field("fail_open", &self.fail_open)
             .finish_non_exhaustive()

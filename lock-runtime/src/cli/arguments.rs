@@ -1,10 +1,12 @@
 //! The command line.
 
+#[cfg(unix)]
+use std::{ffi::OsString, time::Duration};
+
 use clap::{Args, Parser, Subcommand};
 
 use super::exit::Exit;
 use super::output::{self, Format};
-use super::release::Release;
 use crate::LockType;
 
 const EXIT_STATUSES: &str = "\
@@ -63,7 +65,7 @@ pub enum Command {
     /// Run a command under a lock, with the fencing token in $LOCK_FENCE
     #[cfg(unix)]
     #[command(after_help = EXIT_STATUSES)]
-    Run(super::run::Run),
+    Run(Run),
     /// Check that Redis is fit for locks, and say how to fix what is not
     Doctor,
 }
@@ -76,6 +78,58 @@ pub struct Lock {
     /// The key, without the namespace and the prefix
     #[arg(allow_negative_numbers = true)]
     pub key: String,
+}
+
+#[derive(Args)]
+pub struct Release {
+    #[command(flatten)]
+    pub lock: Lock,
+    /// Do not ask
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+#[cfg(unix)]
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub lock: Lock,
+    /// How long to wait for the lock: 5 (seconds), 250ms, "1m 30s" or forever; 0 tries once
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "0")]
+    pub timeout: Duration,
+    /// The lease: how long a dead lockctl blocks others
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "30s")]
+    pub ttl: Duration,
+    /// Keep the key taken until this long after it was acquired
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub min_hold: Option<Duration>,
+    /// Count the lease as lost after this long
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub max_hold: Option<Duration>,
+    /// Once the lease is lost, how long the command has between TERM and KILL
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5s")]
+    pub kill_after: Duration,
+    /// Run beside other shared holders only
+    #[arg(long, conflicts_with = "permits")]
+    pub shared: bool,
+    /// Run as one of at most N holders
+    #[arg(long, value_name = "N")]
+    pub permits: Option<usize>,
+    /// What others are told about this holder [default: the program's name]
+    #[arg(long, value_name = "TEXT")]
+    pub desc: Option<String>,
+    /// The program and its arguments. No shell reads them
+    #[arg(last = true, required = true)]
+    pub command: Vec<OsString>,
+}
+
+#[cfg(unix)]
+fn duration(text: &str) -> Result<Duration, String> {
+    match text.parse::<f64>() {
+        _ if text == "forever" => Ok(Duration::MAX),
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
+        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
+    }
 }
 
 impl Arguments {

@@ -7,10 +7,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::exit::{Exit, Failure};
 use super::output::{self, Format};
 use super::show::{HOLDER_HEADINGS, holder_cells, status_json};
-use super::target::{Primary, Target, escape_glob, reason};
+use super::target::{Target, escape_glob};
+use crate::store::redis::Primary;
 use crate::{LockStatus, LockType};
 
-const SCAN_COUNT: usize = 1000;
+const SCAN_COUNT: &str = "1000";
 const INSPECTED_AT_ONCE: usize = 64;
 
 pub async fn list(target: &Target, lock_type: LockType, format: Format) -> Result<Exit, Failure> {
@@ -39,7 +40,7 @@ pub async fn list(target: &Target, lock_type: LockType, format: Format) -> Resul
 async fn lock_keys(target: &Target, stem: &str) -> Result<Vec<String>, Failure> {
     target.service.ping().await?;
     let mut found = BTreeSet::new();
-    for primary in target.primaries().await? {
+    for primary in target.primaries() {
         found.extend(scan(primary, stem).await?);
     }
     let total = found.len();
@@ -57,13 +58,9 @@ async fn scan(mut primary: Primary, stem: &str) -> Result<Vec<Vec<u8>>, Failure>
     let pattern = format!("{}*", escape_glob(stem));
     let (mut keys, mut cursor) = (Vec::new(), 0);
     loop {
-        let mut command = redis::cmd("SCAN");
-        command.arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(SCAN_COUNT);
-        let (next, batch): (u64, Vec<Vec<u8>>) =
-            command.query_async(&mut primary.connection).await.map_err(|error| {
-                let message = format!("cannot SCAN {}: {}", primary.address, reason(&error));
-                Failure::new(Exit::Failed, message)
-            })?;
+        let command = ["SCAN", &cursor.to_string(), "MATCH", &pattern, "COUNT", SCAN_COUNT];
+        let (next, batch): (u64, Vec<Vec<u8>>) = (primary.console.ask(&command).await)
+            .map_err(|fault| Failure::new(Exit::Failed, format!("cannot SCAN {}", fault.reason)))?;
         keys.extend(batch);
         if next == 0 {
             return Ok(keys);

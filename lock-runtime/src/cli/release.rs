@@ -4,22 +4,13 @@ use std::io::{self, IsTerminal};
 
 use serde_json::json;
 
-use super::arguments::Lock;
+use super::arguments::Release;
 use super::exit::{Exit, Failure};
 use super::output::{self, Format};
 use super::show::{describe, holder_json};
 use super::target::Target;
 use crate::LockStatus;
 use crate::model::{Owner, Plain};
-
-#[derive(clap::Args)]
-pub struct Release {
-    #[command(flatten)]
-    lock: Lock,
-    /// Do not ask
-    #[arg(long, short)]
-    yes: bool,
-}
 
 pub async fn release(target: &Target, release: Release, format: Format) -> Result<Exit, Failure> {
     let key = release.lock.key.clone();

@@ -3,12 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-
 use super::arguments::{Lock, Options};
 use super::exit::{Exit, Failure};
-use crate::store::redis::RedisStore;
-use crate::{LockError, LockService, LockType, MutexElement};
+use crate::store::redis::{Primary, RedisStore};
+use crate::{LockService, LockType, MutexElement};
 
 /// Longer than a service's: an operator may be far from Redis, and would rather wait than fail.
 const IO_TIMEOUT: Duration = Duration::from_secs(3);
@@ -17,11 +15,6 @@ pub struct Target {
     pub service: LockService,
     store: Arc<RedisStore>,
     prefix: Option<String>,
-}
-
-pub struct Primary {
-    pub address: String,
-    pub connection: MultiplexedConnection,
 }
 
 impl Target {
@@ -54,12 +47,8 @@ impl Target {
     }
 
     /// The service knows its primaries only once a request has had its answer.
-    pub async fn primaries(&self) -> Result<Vec<Primary>, LockError> {
-        let opened = self.store.open_primaries().await.map_err(|fault| fault.to_error())?;
-        Ok(opened
-            .into_iter()
-            .map(|(address, connection)| Primary { address, connection })
-            .collect())
+    pub fn primaries(&self) -> Vec<Primary> {
+        self.store.primaries()
     }
 }
 
@@ -67,12 +56,4 @@ impl Target {
 pub fn escape_glob(text: &str) -> String {
     let escape = |c| matches!(c, '*' | '?' | '[' | ']' | '\\').then_some('\\');
     text.chars().flat_map(|c| escape(c).into_iter().chain([c])).collect()
-}
-
-/// An error reply as Redis worded it.
-pub fn reason(error: &redis::RedisError) -> String {
-    match (error.code(), error.detail()) {
-        (Some(code), Some(detail)) => format!("{code} {detail}"),
-        _ => error.to_string(),
-    }
 }

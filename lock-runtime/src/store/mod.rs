@@ -54,7 +54,6 @@ pub(crate) enum Contact {
     /// Nothing is known against it.
     Answering,
     /// It has owed an answer for this long, and has sent nothing at all.
-    #[allow(dead_code, reason = "no store measures silence yet")]
     Silent(std::time::Duration),
     /// It could not be used just now, and would be seen at once to be back. A refusal, such as
     /// a wrong password, is not this.

@@ -162,7 +162,6 @@ pub(crate) enum FaultKind {
     Passing,
     Outage,
     /// The user's provider gave no credentials. It may next time, but this is no outage.
-    #[allow(dead_code, reason = "no store asks a provider that way yet")]
     NoCredentials,
     Denied,
     Config,

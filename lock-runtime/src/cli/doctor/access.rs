@@ -2,71 +2,68 @@
 
 use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-
 use super::finding::{Finding, Verdict};
-use crate::cli::target::{Target, escape_glob, reason};
+use crate::cli::target::{Target, escape_glob};
+use crate::store::redis::{Manner, Primary, SCRIPT_COMMANDS};
 use crate::{Holder, LockError, LockType, MutexElement};
 
-const COMMANDS: &str = "+hello +ping +select +eval +evalsha +time +mget +set +pttl +pexpire +del \
-                        +unlink +zadd +zrem +zrank +zrange +zscore +zcount";
-
-/// Enough keys that even a primary with few slots is likely to serve one.
-const PROBE_CANDIDATES: u32 = 1000;
+const CONNECTION_COMMANDS: [&str; 5] = ["hello", "ping", "select", "eval", "evalsha"];
 const PROBE_TTL: Duration = Duration::from_secs(15);
 
-pub fn unreachable(error: &LockError) -> Finding {
+pub fn unreachable(error: &LockError, is_announced: bool) -> Finding {
     let fix = match error {
         LockError::Denied { .. } => {
             "check the user and password in the URL; the user needs +hello and +select, and on \
              Cluster +cluster|slots and +asking"
         }
+        LockError::Unavailable { .. } if is_announced => {
+            "if this primary runs, it is announced under an address that cannot be reached from \
+             here: set cluster-announce-ip and -port (under Sentinel, replica-announce-ip and \
+             -port), or build services with map_address"
+        }
         LockError::Unavailable { .. } => {
             "check the URL's host and port, that a primary runs there, and that no firewall is in \
              the way; a TLS port needs rediss://"
         }
-        _ => "correct the URL; the server must be Redis 6.2 or later, or Valkey",
+        _ => "correct the URL",
     };
     Verdict::Fail.because(error, fix)
 }
 
-pub async fn locking(target: &Target, primary: &mut MultiplexedConnection) -> Finding {
-    let Some(mutex) = probe_on(target, primary).await else {
-        return Finding::ok("not needed: this primary serves none of the namespace's keys");
-    };
-    let grant = format!("ACL SETUSER <user> {COMMANDS} ~{}*", escape_glob(target.namespace()));
-    match take_and_release(target, &mutex).await {
-        Ok(holders) if holders.iter().any(is_this_process) => {
-            Verdict::Fail.because("took a probe lock, but could not release it", grant)
+pub fn cannot_lock(target: &Target, error: &LockError) -> Finding {
+    let fix = match error {
+        LockError::Denied { .. } => grant(target),
+        LockError::Unavailable { .. } => {
+            "the primary must accept writes: check its memory, disk and min-replicas-to-write"
+                .into()
         }
-        Ok(_) => Finding::ok("took, renewed and released a probe lock"),
-        Err(error @ LockError::Unavailable { .. }) => Verdict::Fail.because(
-            error,
-            "the primary must accept writes: check its memory, disk and min-replicas-to-write",
-        ),
-        Err(error) => Verdict::Fail.because(error, grant),
-    }
+        _ => "use a server that runs Lua scripts with Redis's commands".into(),
+    };
+    Verdict::Fail.because(error, fix)
 }
 
-/// A lock that this primary serves, since each Cluster node has an ACL of its own. The keys are
-/// the same each time, because each Cluster slot that is used keeps a token counter.
-async fn probe_on(target: &Target, primary: &mut MultiplexedConnection) -> Option<MutexElement> {
-    let probe = &target.service.0.probe;
-    for number in 0..PROBE_CANDIDATES {
-        let reply = redis::cmd("PTTL").arg(format!("{probe}{number}")).exec_async(primary).await;
-        if !reply.is_err_and(|error| error.redirect_node().is_some()) {
-            let lock_type =
-                LockType::new("lockctl").with_prefix(&probe[target.namespace().len()..]);
-            // Shared, so that two doctors do not refuse each other.
-            return Some(MutexElement::new(lock_type, number).shared().ttl(PROBE_TTL));
+fn grant(target: &Target) -> String {
+    let commands = [&CONNECTION_COMMANDS[..], &SCRIPT_COMMANDS].concat().join(" +");
+    format!("ACL SETUSER <user> +{commands} ~{}*", escape_glob(target.namespace()))
+}
+
+/// Takes a lock in the slot of `probe_key`, since each Cluster node has an ACL of its own. It is
+/// the same each time, because each slot that is used keeps a token counter.
+pub async fn locking(target: &Target, probe_key: &str) -> Finding {
+    let lock_type = LockType::new("lockctl").with_prefix(format!("~bl:doctor{{{probe_key}}}"));
+    // Shared, so that two doctors do not refuse each other.
+    let mutex = MutexElement::new(lock_type, 0).shared().ttl(PROBE_TTL);
+    match take_and_release(target, &mutex).await {
+        Ok(holders) if holders.iter().any(is_this_process) => {
+            Verdict::Fail.because("took a probe lock, but could not release it", grant(target))
         }
+        Ok(_) => Finding::ok("took, renewed and released a probe lock"),
+        Err(error) => cannot_lock(target, &error),
     }
-    None
 }
 
 /// Returns who holds the lock afterwards: an unlock succeeds even if Redis refuses it.
 async fn take_and_release(target: &Target, mutex: &MutexElement) -> Result<Vec<Holder>, LockError> {
-    target.service.ping().await?;
     let guard = target.service.lock(mutex, Duration::ZERO).await?;
     let renewed = guard.verify().await;
     renewed.and(guard.unlock().await)?;
@@ -77,24 +74,44 @@ fn is_this_process(holder: &Holder) -> bool {
     holder.pid() == Some(std::process::id()) && holder.host() == gethostname::gethostname().to_str()
 }
 
-pub async fn pub_sub(target: &Target, primary: &mut MultiplexedConnection) -> Finding {
-    let channel = format!("{}~bl:wake:doctor", target.namespace());
-    let delivery = async {
-        primary.subscribe(&channel).await?;
-        redis::cmd("PUBLISH").arg(&channel).arg("").query_async::<u64>(primary).await
+pub fn batching(manner: &Manner) -> Finding {
+    Finding::ok(if manner.is_batched() {
+        "batched: one script takes many locks"
+    } else if manner.is_by_slot() {
+        "not batched: a script's keys must be in one slot, so each takes one lock"
+    } else {
+        "not batched: this may be a proxy over several servers, so each script takes one lock"
+    })
+}
+
+/// Publishes as a script does, to this process, which has just locked there and so is subscribed.
+pub async fn pub_sub(
+    target: &Target,
+    primary: &mut Primary,
+    key: &str,
+    manner: &Manner,
+) -> Finding {
+    const THROUGH: &str = "to have them woken, connect to Redis itself, or through a proxy that \
+                           carries pub/sub";
+    let publish =
+        ["EVAL", "return redis.call('PUBLISH', ARGV[1], '')", "1", key, &primary.channel()];
+    let fault = match manner.why_polling() {
+        Some(fault) => fault,
+        None => match primary.console.ask::<u64>(&publish).await {
+            Ok(1..) => return Finding::ok("waiters are woken"),
+            Ok(0) => {
+                let detail = "a message reached no subscriber, so waiters are served late";
+                return Verdict::Warn.because(detail, THROUGH);
+            }
+            Err(fault) => fault,
+        },
     };
-    match delivery.await {
-        Ok(0) => Verdict::Warn.because(
-            "a message reached no subscriber, so waiters are served late",
-            "connect to Redis itself, or through a proxy that carries pub/sub",
-        ),
-        Ok(_) => Finding::ok("waiters can be woken"),
-        Err(error) => Verdict::Warn.because(
-            format!("waiters cannot be woken, and are served late: {}", reason(&error)),
-            format!(
-                "ACL SETUSER <user> +subscribe +publish &{}~bl:wake:*",
-                escape_glob(target.namespace())
-            ),
-        ),
-    }
+    let fix = match fault.to_error() {
+        LockError::Denied { .. } => {
+            let channels = escape_glob(target.namespace());
+            format!("ACL SETUSER <user> +subscribe +publish &{channels}~bl:wake:*")
+        }
+        _ => THROUGH.into(),
+    };
+    Verdict::Warn.because(format!("waiters poll, and are served late: {}", fault.reason), fix)
 }

@@ -10,9 +10,11 @@ pub enum Check {
     Connection,
     Version,
     Acl,
+    Batching,
     PubSub,
     Eviction,
     Replicas,
+    Tokens,
 }
 
 impl Check {
@@ -21,9 +23,11 @@ impl Check {
             Self::Connection => "connection",
             Self::Version => "version",
             Self::Acl => "acl",
+            Self::Batching => "batching",
             Self::PubSub => "pubsub",
             Self::Eviction => "eviction",
             Self::Replicas => "replicas",
+            Self::Tokens => "tokens",
         }
     }
 }

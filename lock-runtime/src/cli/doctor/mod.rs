@@ -6,18 +6,20 @@ mod settings;
 
 use super::exit::{Exit, Failure};
 use super::output::{self, Format};
-use super::target::{Primary, Target};
+use super::target::Target;
+use crate::store::redis::Primary;
 use finding::{Check, Finding, Report};
 
 pub async fn doctor(target: &Target, format: Format) -> Result<Exit, Failure> {
     let mut report = Report::default();
-    match reach(target).await {
-        Ok(primaries) => {
-            for primary in primaries {
-                examine(target, primary, &mut report).await;
-            }
-        }
-        Err(finding) => report.add(None, [(Check::Connection, finding)]),
+    // It finds the primaries. It also fails for want of a permission, which `examine` reports.
+    let ping = target.service.ping().await;
+    let primaries = target.primaries();
+    if let (Err(error), []) = (ping, &primaries[..]) {
+        report.add(None, [(Check::Connection, access::unreachable(&error, false))]);
+    }
+    for mut primary in primaries {
+        report.add(Some(primary.address()), examine(target, &mut primary).await);
     }
     match format {
         Format::Text => output::print(&report.text())?,
@@ -26,24 +28,31 @@ pub async fn doctor(target: &Target, format: Format) -> Result<Exit, Failure> {
     Ok(if report.passes() { Exit::Done } else { Exit::Negative })
 }
 
-async fn reach(target: &Target) -> Result<Vec<Primary>, Finding> {
-    // A ping also fails for want of a permission, which is another check's business.
-    let ping = target.service.ping().await;
-    match (target.primaries().await, ping) {
-        (Ok(primaries), Err(error)) if primaries.is_empty() => Err(access::unreachable(&error)),
-        (primaries, _) => primaries.map_err(|error| access::unreachable(&error)),
+async fn examine(target: &Target, primary: &mut Primary) -> Vec<(Check, Finding)> {
+    if let Err(fault) = primary.console.connect().await {
+        let finding = access::unreachable(&fault.to_error(), primary.is_announced());
+        return vec![(Check::Connection, finding)];
     }
-}
-
-async fn examine(target: &Target, mut primary: Primary, report: &mut Report) {
-    let connection = &mut primary.connection;
-    let findings = [
+    let mut findings = vec![
         (Check::Connection, Finding::ok("the primary answers")),
-        (Check::Version, settings::version(connection).await),
-        (Check::Acl, access::locking(target, connection).await),
-        (Check::PubSub, access::pub_sub(target, connection).await),
-        (Check::Eviction, settings::eviction(connection).await),
-        (Check::Replicas, settings::replicas(connection).await),
+        (Check::Version, settings::version(&mut primary.console).await),
     ];
-    report.add(Some(primary.address), findings);
+    match (primary.probe_key().map(str::to_owned), primary.manner().await) {
+        (None, _) => {
+            let idle = Finding::ok("not needed: this primary serves none of the namespace's keys");
+            findings.push((Check::Acl, idle));
+        }
+        (Some(_), Err(fault)) => {
+            findings.push((Check::Acl, access::cannot_lock(target, &fault.to_error())))
+        }
+        (Some(key), Ok(manner)) => findings.extend([
+            (Check::Acl, access::locking(target, &key).await),
+            (Check::Batching, access::batching(&manner)),
+            (Check::PubSub, access::pub_sub(target, primary, &key, &manner).await),
+            (Check::Replicas, settings::replicas(&mut primary.console, &key).await),
+            (Check::Tokens, settings::tokens(primary, &manner).await),
+        ]),
+    }
+    findings.push((Check::Eviction, settings::eviction(&mut primary.console).await));
+    findings
 }

@@ -1,49 +1,36 @@
 //! Whether a primary is set up so that it keeps its locks.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
-use redis::aio::MultiplexedConnection;
-use redis::{FromRedisValue, InfoDict, RedisResult, Value};
+use redis::{InfoDict, Value};
 
 use super::finding::{Finding, Verdict};
-use crate::cli::target::reason;
+use crate::LockError;
+use crate::store::redis::{Console, Manner, Primary};
 
-const OLDEST_VERSION: [u32; 2] = [6, 2];
 const REPLICA_PATIENCE_MS: &str = "2000";
 
-async fn ask<T: FromRedisValue>(
-    primary: &mut MultiplexedConnection,
-    command: &[&str],
-) -> RedisResult<T> {
-    redis::Cmd::new().arg(command).query_async(primary).await
-}
+/// A burst of grants may put a counter a little ahead.
+const HARMLESS_LEAD: Duration = Duration::from_secs(1);
 
-/// From `HELLO`, which every user may run.
-pub async fn version(primary: &mut MultiplexedConnection) -> Finding {
-    let hello: HashMap<String, Value> = ask(primary, &["HELLO", "3"]).await.unwrap_or_default();
+/// For the record only: whether locks work is found out by trying.
+pub async fn version(primary: &mut Console) -> Finding {
+    let hello: HashMap<String, Value> = primary.ask(&["HELLO", "3"]).await.unwrap_or_default();
     let field = |name| redis::from_redis_value_ref::<String>(hello.get(name)?).ok();
-    judge_version(&field("server").unwrap_or_default(), &field("version").unwrap_or_default())
+    Finding::ok(match field("server").zip(field("version")) {
+        Some((server, version)) => format!("{server} {version}"),
+        None => "not given, as is usual behind a proxy".into(),
+    })
 }
 
-fn judge_version(server: &str, version: &str) -> Finding {
-    const FIX: &str = "use Redis 6.2 or later, or Valkey";
-    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
-    match numbers.first_chunk() {
-        None => Verdict::Unknown.because("the server does not give its version", FIX),
-        Some(&found) if found < OLDEST_VERSION => {
-            Verdict::Fail.because(format!("{server} {version} is too old"), FIX)
-        }
-        Some(_) => Finding::ok(format!("{server} {version}")),
-    }
-}
-
-pub async fn eviction(primary: &mut MultiplexedConnection) -> Finding {
-    const FIX: &str = "set maxmemory-policy to noeviction, or give locks a Redis of their own";
+pub async fn eviction(primary: &mut Console) -> Finding {
+    const FIX: &str = "set maxmemory-policy to noeviction. Where it cannot be changed, give locks \
+                       a Redis of their own, and alert on evicted_keys above 0 and on used_memory \
+                       near maxmemory";
     match memory_settings(primary).await {
-        None => Verdict::Unknown.because(
-            "neither INFO nor CONFIG gives this user the eviction policy",
-            "make sure that maxmemory-policy is noeviction, or allow +info",
-        ),
+        None => Verdict::Unknown
+            .because("neither INFO nor CONFIG gives this user the eviction policy", FIX),
         Some((policy, _)) if policy == "noeviction" => {
             Finding::ok("maxmemory-policy is noeviction")
         }
@@ -59,19 +46,19 @@ pub async fn eviction(primary: &mut MultiplexedConnection) -> Finding {
 }
 
 /// The policy, and the limit in bytes.
-async fn memory_settings(primary: &mut MultiplexedConnection) -> Option<(String, u64)> {
-    if let Ok(info) = ask::<InfoDict>(primary, &["INFO", "memory"]).await
+async fn memory_settings(primary: &mut Console) -> Option<(String, u64)> {
+    if let Ok(info) = primary.ask::<InfoDict>(&["INFO", "memory"]).await
         && let Some(settings) = info.get("maxmemory_policy").zip(info.get("maxmemory"))
     {
         return Some(settings);
     }
     let mut config: HashMap<String, String> =
-        ask(primary, &["CONFIG", "GET", "maxmemory*"]).await.ok()?;
+        primary.ask(&["CONFIG", "GET", "maxmemory*"]).await.ok()?;
     config.remove("maxmemory-policy").zip(config.get("maxmemory")?.parse().ok())
 }
 
-pub async fn replicas(primary: &mut MultiplexedConnection) -> Finding {
-    let info = ask::<InfoDict>(primary, &["INFO", "replication"]).await;
+pub async fn replicas(primary: &mut Console, key: &str) -> Finding {
+    let info = primary.ask::<InfoDict>(&["INFO", "replication"]).await;
     match info.ok().and_then(|info| info.get("connected_slaves")) {
         None => Verdict::Unknown.because(
             "INFO does not give this user the replicas",
@@ -81,12 +68,18 @@ pub async fn replicas(primary: &mut MultiplexedConnection) -> Finding {
             "none, so there are no locks while this primary is down",
             "if that matters, add a replica under Sentinel or Cluster, and set replica_acks",
         ),
-        Some(count) => acknowledgements(primary, count).await,
+        Some(count) => acknowledgements(primary, key, count).await,
     }
 }
 
-async fn acknowledgements(primary: &mut MultiplexedConnection, count: u32) -> Finding {
-    match ask::<u32>(primary, &["WAIT", &count.to_string(), REPLICA_PATIENCE_MS]).await {
+async fn acknowledgements(primary: &mut Console, key: &str, count: u32) -> Finding {
+    // From Redis 7.2, WAIT covers only what its own connection has written.
+    let write = "redis.call('SET', KEYS[1], '') return redis.call('DEL', KEYS[1])";
+    let acks = async {
+        primary.ask::<Value>(&["EVAL", write, "1", key]).await?;
+        primary.ask::<u32>(&["WAIT", &count.to_string(), REPLICA_PATIENCE_MS]).await
+    };
+    match acks.await {
         Ok(acks) if acks >= count => Finding::ok(format!(
             "{count} in step; a failover keeps the locks of services with replica_acks({count})"
         )),
@@ -94,27 +87,28 @@ async fn acknowledgements(primary: &mut MultiplexedConnection, count: u32) -> Fi
             format!("{acks} of {count} in step, so a failover may lose locks"),
             "find the lagging replica in INFO replication, and repair or remove it",
         ),
-        Err(error) => Verdict::Warn.because(
-            format!("{count} connected, but replica_acks cannot work: {}", reason(&error)),
-            "ACL SETUSER <user> +wait",
+        Err(fault) => Verdict::Warn.because(
+            format!("{count} connected, but replica_acks cannot work: {}", fault.reason),
+            match fault.to_error() {
+                LockError::Denied { .. } => "ACL SETUSER <user> +wait",
+                _ => "without WAIT a failover may lose locks, so fence your writes",
+            },
         ),
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn versions_compare_as_numbers() {
-        for (version, verdict) in [
-            ("6.0.20", Verdict::Fail),
-            ("6.2.0", Verdict::Ok),
-            ("6.10.1", Verdict::Ok),
-            ("10.0.0", Verdict::Ok),
-            ("", Verdict::Unknown),
-        ] {
-            assert_eq!(judge_version("redis", version).verdict, verdict, "{version}");
-        }
+pub async fn tokens(primary: &mut Primary, manner: &Manner) -> Finding {
+    match primary.furthest_counter(manner).await {
+        Ok((_, lead)) if lead < HARMLESS_LEAD => Finding::ok("no counter is ahead of the clock"),
+        Ok((counter, lead)) => Verdict::Warn.because(
+            format!(
+                "{counter} is {} ahead of the server's clock, so tokens may repeat or fall if a \
+                 failover or restart loses it",
+                humantime::format_duration(Duration::from_secs(lead.as_secs()))
+            ),
+            "correct the clock if it is slow, and set replica_acks; do not lower the counter, \
+             whose tokens are in your data",
+        ),
+        Err(fault) => Verdict::Unknown.because(&fault.reason, "allow +eval, +time and +mget"),
     }
 }

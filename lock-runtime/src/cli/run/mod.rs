@@ -4,12 +4,11 @@ mod job;
 mod signals;
 mod terminal;
 
-use std::ffi::OsString;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::arguments::Lock;
+use super::arguments::Run;
 use super::exit::{Exit, Failure};
 use super::output;
 use super::target::Target;
@@ -23,47 +22,6 @@ const PASSED_ON: [Signal; 5] =
 
 /// These would suspend `lockctl`, whose lease would then run out under the command.
 const SUSPENDING: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
-
-#[derive(clap::Args)]
-pub struct Run {
-    #[command(flatten)]
-    lock: Lock,
-    /// How long to wait for the lock: 5 (seconds), 250ms, "1m 30s" or forever; 0 tries once
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "0")]
-    timeout: Duration,
-    /// The lease: how long a dead lockctl blocks others
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "30s")]
-    ttl: Duration,
-    /// Keep the key taken until this long after it was acquired
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    min_hold: Option<Duration>,
-    /// Count the lease as lost after this long
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
-    max_hold: Option<Duration>,
-    /// Once the lease is lost, how long the command has between TERM and KILL
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5s")]
-    kill_after: Duration,
-    /// Run beside other shared holders only
-    #[arg(long, conflicts_with = "permits")]
-    shared: bool,
-    /// Run as one of at most N holders
-    #[arg(long, value_name = "N")]
-    permits: Option<usize>,
-    /// What others are told about this holder [default: the program's name]
-    #[arg(long, value_name = "TEXT")]
-    desc: Option<String>,
-    /// The program and its arguments. No shell reads them
-    #[arg(last = true, required = true)]
-    command: Vec<OsString>,
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    match text.parse::<f64>() {
-        _ if text == "forever" => Ok(Duration::MAX),
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
-        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
-    }
-}
 
 impl Run {
     fn mutex(&self, target: &Target) -> MutexElement {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use redis::{Cmd, Value};
 use smallvec::smallvec;
 
-pub(super) use self::script::{SCRIPT_COMMANDS, Script};
+pub(crate) use self::script::{SCRIPT_COMMANDS, Script};
 use super::format::{self, Signature, millis};
 use super::layout::Layout;
 use crate::model::{Identity, Mode, TicketNumber};

@@ -4,7 +4,7 @@ use crate::store::{self, Fault, Message, Reply, ReplyTo, Request};
 /// A request on its way to the server that has its key.
 pub(super) struct Job {
     pub request: Request,
-    reply_to: ReplyTo,
+    pub reply_to: ReplyTo,
     pub reach: Reach,
     /// It follows an `ASK` redirection.
     pub asking: bool,
@@ -19,4 +19,11 @@ impl Job {
     pub fn finish(self, result: Result<Reply, Fault>) -> Message {
         Message::Reply(store::Job { request: self.request, reply_to: self.reply_to }, result)
     }
+}
+
+pub(super) fn fail_all(
+    jobs: impl IntoIterator<Item = Job>,
+    fault: &Fault,
+) -> impl Iterator<Item = Message> {
+    jobs.into_iter().map(|job| job.finish(Err(fault.clone())))
 }

@@ -35,9 +35,9 @@ impl Layout {
         Ok(Self { prefix: format!("{namespace}~bl"), cluster })
     }
 
-    /// Whether one script can take keys of any slot.
-    pub fn spans_slots(&self) -> bool {
-        !self.cluster
+    /// The same namespace, with the names that a Cluster needs.
+    pub fn by_slot(&self) -> Self {
+        Self { cluster: true, ..self.clone() }
     }
 
     /// The front of the queue, which is all of it in format 1.
@@ -86,6 +86,12 @@ impl Layout {
             name.push(b'}');
         }
     }
+}
+
+/// Some key of that slot.
+#[cfg(feature = "cli")]
+pub(super) fn key_in(slot: u16) -> String {
+    SLOT_TAGS[usize::from(slot)].to_string()
 }
 
 fn hash_tag(key: &str) -> Option<&str> {

@@ -1,23 +1,38 @@
-//! The Redis store. Standalone, Sentinel and Cluster differ only in how the [`RedisStore`] learns
-//! which server has a key.
+//! The Redis store. Each part uses only those below it.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `router`, `routes`, `primary` | send each job to the link of the primary that has its key |
+//! | `discovery` | learn the primaries from a Cluster or from the sentinels |
+//! | `link` | keep one primary connected, and say what is known of it |
+//! | `script_call`, `job` | turn jobs into script calls, and their replies into results |
+//! | `call`, `format`, `layout` | the stored format |
+//! | `net` | URLs, sockets, TLS, logging in, and the classes of errors |
 
 mod call;
-mod cluster;
-mod connector;
+mod discovery;
 #[cfg(test)]
 mod equivalence;
-mod fault;
-mod flight;
 mod format;
 mod job;
 mod layout;
 mod link;
+mod net;
+#[cfg(feature = "cli")]
+mod primary;
 mod router;
-mod sentinel;
-mod url;
+mod routes;
+mod script_call;
 
-pub use connector::Credentials;
-pub(crate) use connector::{Connector, CredentialsProvider};
+#[cfg(feature = "cli")]
+pub(crate) use call::SCRIPT_COMMANDS;
 pub(crate) use layout::Layout;
+#[cfg(feature = "cli")]
+pub(crate) use link::Manner;
+#[cfg(feature = "cli")]
+pub(crate) use net::Console;
+pub use net::Credentials;
+pub(crate) use net::{Callbacks, Connector, Deployment, Endpoint, Lookup, Timeouts};
+#[cfg(feature = "cli")]
+pub(crate) use primary::Primary;
 pub(crate) use router::{RedisSettings, RedisStore};
-pub(crate) use url::{Deployment, Endpoint};

@@ -1,22 +1,21 @@
 //! Sends each job to the server that has its key.
 
-use std::collections::HashMap;
-use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{mpsc, oneshot};
 
-use super::call::Encoder;
-use super::connector::Connector;
-use super::flight::{Context, Detour};
-use super::job::Job;
-use super::layout::{Layout, SLOTS, slot_of};
-use super::link::Link;
-use super::url::{Address, Deployment};
-use super::{cluster, sentinel};
+use super::discovery::cluster::{self, Primaries};
+use super::discovery::sentinel;
+use super::job::{Job, fail_all};
+use super::layout::{Layout, SLOTS};
+use super::link::{Context, Health, Redirect};
+use super::net::{Connector, Deployment, Node, fault};
+use super::routes::Routes;
 use crate::model::{Identity, Time};
 use crate::store::{
-    self, Abilities, Contact, Fault, FaultKind, Host, Message, ServerId, Servers, Store,
+    self, Abilities, Contact, Fault, FaultKind, Host, Message, ReplyTo, Request, ServerId, Servers,
+    Step, Store,
 };
 
 pub(crate) struct RedisSettings {
@@ -27,59 +26,77 @@ pub(crate) struct RedisSettings {
 
 pub(crate) struct RedisStore {
     context: Arc<Context>,
-    routes: Mutex<Routes>,
+    /// That of server 0, which is the only one unless this is a Cluster.
+    first_health: Arc<Health>,
+    /// Never held during a call to the [`Host`], other than to spawn.
+    state: Mutex<State>,
 }
 
-#[derive(Default)]
-struct Routes {
-    /// Sorted. Empty until the primaries are first found.
-    ranges: Vec<(RangeInclusive<u16>, Link)>,
-    links: HashMap<Address, Link>,
-    /// Jobs that wait for the search for primaries.
+struct State {
+    routes: Routes,
+    /// Jobs that wait for the next word on where the primaries are.
     parked: Vec<Job>,
-    /// Why the last search failed, if none has worked yet.
-    lost: Option<Fault>,
 }
 
 impl RedisStore {
     pub fn start(settings: RedisSettings, identity: &Identity, host: &Host) -> Arc<Self> {
         let RedisSettings { connector, layout, replica_acks } = settings;
-        let (detours, mut detoured) = mpsc::unbounded_channel();
-        let encoder = Encoder::new(layout, identity);
-        let context = Arc::new(Context {
-            connector,
-            encoder,
-            replica_acks,
-            host: host.clone(),
-            detours,
-            doubt: Notify::new(),
-        });
-        let router = Arc::new(Self { context, routes: Mutex::default() });
+        if connector.endpoint.tls.as_ref().is_some_and(|tls| tls.insecure) {
+            let host = host.clone();
+            let warn = || tracing::warn!("the URL ends in #insecure, so anyone can pose as Redis");
+            host.clone().spawn(async move { host.log(warn) });
+        }
+        let (redirects, mut redirected) = mpsc::unbounded_channel();
+        let context = Context::new(connector, layout, replica_acks, identity, host, redirects);
+        let first_health = Arc::<Health>::default();
+        let state = State { routes: Routes::new(first_health.clone()), parked: Vec::new() };
+        let store = Arc::new(Self { context: context.into(), first_health, state: state.into() });
 
-        host.spawn(router.clone().follow_primaries());
-        let forwarder = router.clone();
+        host.spawn(store.clone().follow_primaries());
+        let forwarder = store.clone();
         host.spawn(async move {
-            while let Some(Detour(job, address)) = detoured.recv().await {
-                forwarder.forward(job, address);
+            while let Some(redirect) = redirected.recv().await {
+                forwarder.forward(redirect);
             }
         });
-        router
+        store
+    }
+
+    /// Waits until a request has been answered or has failed. Unlike a call, it bears with a
+    /// silent server for all of `connect_timeout`.
+    pub async fn connect(&self) -> Result<(), Fault> {
+        let (began, timeouts) = (Instant::now(), self.context.connector.timeouts);
+        let request = Request::single(self.context.encoder.layout.probe().into(), Step::Check);
+        loop {
+            let (caller, reply) = oneshot::channel();
+            let job = store::Job { request: request.clone(), reply_to: ReplyTo::Caller(caller) };
+            self.context.host.deliver(self.route([Job::new(job)]));
+            match reply.await.map_err(|_| stopped())? {
+                Err(fault) if fault.kind == FaultKind::Passing || fault::is_silence(&fault) => {
+                    if began.elapsed() >= timeouts.connect {
+                        return Err(fault::after_connect_timeout(fault));
+                    }
+                }
+                result => return result.map(drop),
+            }
+        }
     }
 
     async fn follow_primaries(self: Arc<Self>) {
         let Context { connector, doubt, .. } = &*self.context;
-        let whole = |address| vec![(0..=SLOTS - 1, address)];
+        let whole = |node| vec![(0..=SLOTS - 1, node)];
         match &connector.endpoint.deployment {
             Deployment::Standalone => {
-                self.adopt(Ok(whole(connector.endpoint.addresses[0].clone())))
+                self.adopt(Ok(whole(Node::InUrl(connector.endpoint.addresses[0].clone()))))
             }
             Deployment::Cluster => {
                 cluster::follow(connector, doubt, |found| self.adopt(found)).await
             }
             Deployment::Sentinel { master } => {
-                let is_down = || self.routes().links.values().all(Link::is_down);
-                sentinel::follow(connector, master, is_down, |found| self.adopt(found.map(whole)))
-                    .await;
+                let is_down = || self.state().routes.links().all(|link| link.is_failing());
+                let report =
+                    |found: Result<_, _>| self.adopt(found.map(Node::Announced).map(whole));
+                sentinel::follow(connector, master, is_down, report).await;
             }
         }
     }
@@ -87,79 +104,73 @@ impl RedisStore {
     /// Returns the jobs that fail at once.
     fn route(&self, jobs: impl IntoIterator<Item = Job>) -> Vec<Message> {
         let mut failed = Vec::new();
-        let mut routes = self.routes();
+        let State { routes, parked } = &mut *self.state();
         for job in jobs {
-            if let Some(link) = routes.link_for(&job.request.key) {
-                failed.extend(link.submit(job));
-            } else if !routes.ranges.is_empty() {
-                self.context.doubt.notify_one();
-                let unserved =
-                    Fault::new(FaultKind::Outage, "no Cluster node serves the key's slot");
-                failed.push((job, unserved.unsent()));
-            } else if let Some(fault) = &routes.lost {
-                failed.push((job, fault.clone()));
-            } else {
-                routes.parked.push(job);
+            match routes.server_of(&job.request.key).and_then(|id| routes.link(id)) {
+                Some(link) => link.submit(job),
+                None if routes.is_empty() => parked.push(job),
+                None => {
+                    self.context.doubt.notify_one();
+                    let unserved =
+                        Fault::new(FaultKind::Outage, "no Cluster node serves the key's slot");
+                    failed.push(job.finish(Err(unserved.unsent())));
+                }
             }
         }
-        failed.into_iter().map(|(job, fault)| job.finish(Err(fault))).collect()
+        failed
     }
 
-    fn forward(&self, job: Job, address: Option<Address>) {
-        let Some(address) = address else { return self.context.host.deliver(self.route([job])) };
-        let failed = self.link_to(&mut self.routes(), address).submit(job);
-        if let Some((job, fault)) = failed {
-            self.context.finish([(job, Err(fault))]);
-        }
-    }
-
-    fn adopt(&self, found: Result<Vec<(RangeInclusive<u16>, Address)>, Fault>) {
-        let mut routes = self.routes();
-        match found {
-            Ok(mut ranges) => {
-                ranges.sort_by_key(|(slots, _)| *slots.start());
-                routes
-                    .links
-                    .retain(|address, _| ranges.iter().any(|(_, primary)| primary == address));
-                let linked = ranges
-                    .into_iter()
-                    .map(|(slots, address)| (slots, self.link_to(&mut routes, address)));
-                routes.ranges = linked.collect();
+    fn forward(&self, Redirect { job, to }: Redirect) {
+        let mut state = self.state();
+        let routes = &mut state.routes;
+        let target = to.and_then(|to| routes.complete(to, &job.request.key));
+        match target.and_then(|address| routes.link_to(&address, &self.context)) {
+            Some(link) => link.submit(job),
+            None => {
+                drop(state);
+                self.context.host.deliver(self.route([Job { asking: false, ..job }]));
             }
-            Err(fault) => routes.lost = Some(fault.unsent()),
         }
-        let parked = std::mem::take(&mut routes.parked);
-        drop(routes);
-        self.context.host.deliver(self.route(parked));
     }
 
-    fn link_to(&self, routes: &mut Routes, address: Address) -> Link {
-        let spawn = |address: &Address| Link::spawn(self.context.clone(), address.clone());
-        routes.links.entry(address).or_insert_with_key(spawn).clone()
+    fn adopt(&self, found: Result<Primaries, Fault>) {
+        let mut state = self.state();
+        let parked = std::mem::take(&mut state.parked);
+        let fault = match found {
+            Ok(primaries) => {
+                state.routes.replace(primaries, &self.context);
+                None
+            }
+            // Once there are links, they speak for themselves.
+            Err(fault) => Some(fault.unsent()).filter(|_| state.routes.is_empty()),
+        };
+        drop(state);
+        self.context.host.deliver(match fault {
+            None => self.route(parked),
+            Some(fault) => {
+                let is_outage = fault.kind == FaultKind::Outage;
+                self.first_health.tell(if is_outage { Contact::Down } else { Contact::Answering });
+                fail_all(parked, &fault).collect()
+            }
+        });
     }
 
-    fn routes(&self) -> MutexGuard<'_, Routes> {
-        self.routes.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
 
-    /// A new connection to each primary, for commands that are not about one lock.
-    #[cfg(feature = "cli")]
-    pub async fn open_primaries(
-        &self,
-    ) -> Result<Vec<(String, redis::aio::MultiplexedConnection)>, Fault> {
-        let mut addresses: Vec<_> =
-            self.routes().ranges.iter().map(|(_, link)| link.address.clone()).collect();
-        addresses.sort_by_key(Address::to_string);
-        addresses.dedup();
-        let mut primaries = Vec::new();
-        for address in addresses {
-            let connector = &self.context.connector;
-            let mut connection =
-                connector.open(&address, super::connector::Purpose::Locks, drop).await?;
-            connection.set_response_timeout(connector.timeout);
-            primaries.push((address.to_string(), connection));
-        }
-        Ok(primaries)
+fn stopped() -> Fault {
+    Fault::new(FaultKind::Outage, "the service has failed")
+}
+
+#[cfg(feature = "cli")]
+impl RedisStore {
+    /// The primaries that are known so far.
+    pub fn primaries(&self) -> Vec<super::Primary> {
+        let mut routes: Vec<_> = self.state().routes.links().map(|it| it.route.clone()).collect();
+        routes.sort_by(|a, b| a.node.address().cmp(b.node.address()));
+        routes.into_iter().map(|route| super::Primary::new(self.context.clone(), route)).collect()
     }
 }
 
@@ -175,25 +186,16 @@ impl Store for RedisStore {
 
 impl Servers for RedisStore {
     fn server_of(&self, key: &str) -> ServerId {
-        let routes = self.routes();
-        let address = routes.link_for(key).map(|link| &link.address);
-        let first = routes.ranges.iter().position(|(_, link)| Some(&link.address) == address);
-        ServerId(first.unwrap_or(0))
+        if !self.context.is_cluster() {
+            return ServerId(0);
+        }
+        self.state().routes.server_of(key).unwrap_or_default()
     }
 
-    fn contact(&self, ServerId(index): ServerId) -> Contact {
-        self.routes().ranges.get(index).map_or(Contact::Answering, |(_, link)| link.contact())
-    }
-}
-
-impl Routes {
-    fn link_for(&self, key: &str) -> Option<&Link> {
-        let slot = match &self.ranges[..] {
-            [(_, only)] => return Some(only),
-            _ => slot_of(key),
-        };
-        let (slots, link) =
-            self.ranges.get(self.ranges.partition_point(|(slots, _)| *slots.end() < slot))?;
-        slots.contains(&slot).then_some(link)
+    fn contact(&self, server: ServerId) -> Contact {
+        if server == ServerId(0) {
+            return self.first_health.contact();
+        }
+        self.state().routes.health(server).map_or(Contact::Answering, Health::contact)
     }
 }

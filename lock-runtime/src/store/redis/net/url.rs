@@ -1,19 +1,14 @@
 //! Reads a URL. No error repeats any part of it, since a password can be anywhere in a bad one.
 
 use std::fmt;
-use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use super::connector::{Credentials, TlsFiles};
+use super::address::Address;
+use super::credentials::Credentials;
+use super::pasted;
 use crate::model::LockError;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Address {
-    Tcp { host: String, port: u16 },
-    Unix(PathBuf),
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Deployment {
@@ -22,7 +17,7 @@ pub(crate) enum Deployment {
     Sentinel { master: String },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Endpoint {
     pub deployment: Deployment,
     /// The server, the seed nodes or the sentinels. Never empty.
@@ -30,19 +25,38 @@ pub(crate) struct Endpoint {
     pub database: u32,
     pub credentials: Credentials,
     pub sentinel_credentials: Credentials,
-    pub tls: Option<TlsFiles>,
+    pub tls: Option<TlsOptions>,
+}
+
+/// The certificates and the key are PEM text.
+#[derive(Clone, Default)]
+pub(crate) struct TlsOptions {
+    pub ca: Option<Vec<u8>>,
+    pub certificate: Option<Vec<u8>>,
+    pub key: Option<Vec<u8>>,
+    pub server_name: Option<String>,
+    pub insecure: bool,
 }
 
 const SCHEMES: &str = "the URL must start with redis://, rediss://, unix://, redis+cluster://, \
                        rediss+cluster://, redis+sentinel:// or rediss+sentinel://";
 const ENCODING: &str = "in a password, percent-encode / ? # @ and %";
-const PARAMETERS: &str = "the URL has an unknown parameter; the legal ones are db, user, pass, \
-                          sentinel_username, sentinel_password, tls_ca, tls_cert and tls_key";
 
 impl Endpoint {
     pub fn parse(text: &str) -> Result<Self, LockError> {
+        Self::parse_url(text.trim()).map_err(|error| {
+            match pasted::url_for_option_list(text.trim()) {
+                Some(url) => LockError::config(format!(
+                    "this is another client's connection string; write {url}, and {ENCODING}"
+                )),
+                None => error,
+            }
+        })
+    }
+
+    fn parse_url(text: &str) -> Result<Self, LockError> {
         let bad = LockError::config;
-        let (scheme, rest) = text.trim().split_once("://").ok_or_else(|| bad(SCHEMES))?;
+        let (scheme, rest) = text.split_once("://").ok_or_else(|| bad(SCHEMES))?;
         let scheme = scheme.to_ascii_lowercase();
         let (transport, kind) = scheme.split_once('+').unwrap_or((&scheme, ""));
         let (secure, kind) = match (transport, kind) {
@@ -51,6 +65,8 @@ impl Endpoint {
             ("rediss" | "valkeys", "" | "cluster" | "sentinel") => (true, kind),
             _ => return Err(bad(SCHEMES)),
         };
+        let (rest, insecure) =
+            rest.strip_suffix("#insecure").map_or((rest, false), |rest| (rest, true));
         let (authority, tail) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         if rest.contains('#') || kind != "unix" && tail.contains('@') {
             return Err(LockError::config(format!("the URL has a stray # or @; {ENCODING}")));
@@ -65,8 +81,11 @@ impl Endpoint {
             database: 0,
             credentials: Credentials { username: decode(username)?, password: decode(password)? },
             sentinel_credentials: Credentials::default(),
-            tls: secure.then(TlsFiles::default),
+            tls: secure.then(TlsOptions::default),
         };
+        if insecure {
+            endpoint.tls_options()?.insecure = true;
+        }
         let mut database = path.trim_matches('/');
         match kind {
             "unix" if hosts.is_empty() && !database.is_empty() => {
@@ -101,7 +120,7 @@ impl Endpoint {
             endpoint.set("db", database.to_owned())?;
         }
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-            let (name, value) = parameter.split_once('=').ok_or_else(|| bad(PARAMETERS))?;
+            let (name, value) = parameter.split_once('=').unwrap_or(("", ""));
             endpoint.set(name, decode(value)?)?;
         }
         if endpoint.deployment == Deployment::Cluster && endpoint.database != 0 {
@@ -125,18 +144,23 @@ impl Endpoint {
             "pass" => self.credentials.password = value,
             "sentinel_username" => self.sentinel_credentials.username = value,
             "sentinel_password" => self.sentinel_credentials.password = value,
-            "tls_ca" => self.tls_files()?.ca = Some(read()?),
-            "tls_cert" => self.tls_files()?.certificate = Some(read()?),
-            "tls_key" => self.tls_files()?.key = Some(read()?),
-            // A URL is often shared with another client. This one always speaks RESP3.
-            "protocol" => {}
-            _ => return Err(LockError::config(PARAMETERS)),
+            "tls_ca" => self.tls_options()?.ca = Some(read()?),
+            "tls_cert" => self.tls_options()?.certificate = Some(read()?),
+            "tls_key" => self.tls_options()?.key = Some(read()?),
+            "tls_server_name" => self.tls_options()?.server_name = Some(value),
+            // A URL is often shared with another client.
+            _ => pasted::judge_parameter(name, &value, self.tls.is_some())
+                .map_err(LockError::config)?,
         }
         Ok(())
     }
 
-    pub fn tls_files(&mut self) -> Result<&mut TlsFiles, LockError> {
-        let plain = || LockError::config("certificates need a URL that starts with rediss");
+    pub fn tls_options(&mut self) -> Result<&mut TlsOptions, LockError> {
+        let plain = || {
+            LockError::config(
+                "certificates and other TLS options need a URL that starts with rediss",
+            )
+        };
         self.tls.as_mut().ok_or_else(plain)
     }
 }
@@ -158,27 +182,6 @@ fn address(text: &str, default_port: u16) -> Result<Address, LockError> {
         host => host.to_string(),
     };
     Ok(Address::Tcp { host, port: url.port().unwrap_or(default_port) })
-}
-
-impl Address {
-    /// An address that the server at `self` gave. One with no host is on the same host.
-    pub fn neighbour(&self, host: &str, port: u16) -> Self {
-        let host = match (host, self) {
-            ("" | "?", Self::Tcp { host, .. }) => host,
-            _ => host,
-        };
-        Self::Tcp { host: host.to_owned(), port }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
-            Self::Tcp { host, port } => write!(f, "{host}:{port}"),
-            Self::Unix(path) => path.display().fmt(f),
-        }
-    }
 }
 
 #[cfg(test)]

@@ -1,0 +1,200 @@
+//! Keeps track of which Cluster node has which slots.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use redis::Value;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::store::redis::net::{
+    Address, Backoff, Connector, Console, LOOKUP_INTERVAL, Node, Purpose, fault,
+};
+use crate::store::{Fault, FaultKind};
+
+/// Between questions, while there is doubt.
+const PAUSE: Backoff = Backoff::millis(150, 150);
+
+/// How many nodes take turns to be asked, so that a frozen one delays little.
+const WITNESSES: usize = 2;
+
+/// After this many answers a witness gives way to another node, in case its view is stale.
+const TERM: u32 = 50;
+
+/// Without doubt for this long, the witnesses' connections are closed.
+const IDLE: Duration = Duration::from_secs(10);
+
+/// Each range of slots, with its primary first and then its replicas.
+type Shards = Vec<(RangeInclusive<u16>, Vec<Address>)>;
+
+pub(in crate::store::redis) type Primaries = Vec<(RangeInclusive<u16>, Node)>;
+
+/// Reports the primaries at the start, whenever `doubt` is rung, and when the URL's names move.
+pub(in crate::store::redis) async fn follow(
+    connector: &Arc<Connector>,
+    doubt: &Notify,
+    report: impl Fn(Result<Primaries, Fault>),
+) {
+    let mut shards = ask_seeds(connector, |fault| report(Err(fault))).await;
+    let mut known_peers = HashSet::new();
+    loop {
+        let moved = async {
+            await_new_peer(connector, &mut known_peers).await;
+            ask_seeds(connector, drop).await
+        };
+        shards = tokio::select! {
+            shards = moved => shards,
+            never = answer_doubts(connector, shards, doubt, |found| report(Ok(found))) => never,
+        };
+    }
+}
+
+async fn look_up_seeds(connector: &Connector) -> HashSet<SocketAddr> {
+    let lookups = connector.endpoint.addresses.iter().map(|seed| connector.look_up(seed));
+    join_all(lookups).await.into_iter().flatten().collect()
+}
+
+/// Ends when a name in the URL leads somewhere not yet `known`, which may be another Cluster.
+async fn await_new_peer(connector: &Arc<Connector>, known: &mut HashSet<SocketAddr>) {
+    loop {
+        sleep(LOOKUP_INTERVAL).await;
+        let found = look_up_seeds(connector).await;
+        if !found.is_subset(known) {
+            *known = found;
+            return;
+        }
+    }
+}
+
+/// Asks until one answers.
+async fn ask_seeds(connector: &Arc<Connector>, on_failure: impl Fn(Fault)) -> Shards {
+    let seeds = &connector.endpoint.addresses;
+    let question = async |mut witness: Witness, pause| {
+        sleep(pause).await;
+        let answer = witness.ask().await;
+        (witness, answer)
+    };
+    let witnesses = seeds.iter().map(|seed| Witness::new(connector, Node::InUrl(seed.clone())));
+    let mut asked: FuturesUnordered<_> =
+        witnesses.map(|witness| question(witness, Duration::ZERO)).collect();
+    let mut faults = HashMap::new();
+    loop {
+        let (witness, answer) = asked.select_next_some().await;
+        let fault = match answer {
+            Ok(shards) => return shards,
+            Err(fault) => fault,
+        };
+        // A silent attempt goes on, and is timed only while it is awaited.
+        let pause = if fault::is_silence(&fault) { Duration::ZERO } else { PAUSE.after(0) };
+        faults.insert(witness.console.node.address().clone(), fault);
+        asked.push(question(witness, pause));
+        if seeds.iter().all(|seed| faults.contains_key(seed)) {
+            fault::gravest(faults.values()).into_iter().for_each(&on_failure);
+        }
+    }
+}
+
+/// Never ends.
+async fn answer_doubts(
+    connector: &Arc<Connector>,
+    shards: Shards,
+    doubt: &Notify,
+    report: impl Fn(Primaries),
+) -> Shards {
+    let mut nodes = candidates(connector, &shards);
+    report(primaries(shards));
+    let (mut idle, mut asked) = (VecDeque::<Witness>::new(), FuturesUnordered::new());
+    let (mut turn, mut in_doubt, mut next_question) =
+        (fastrand::usize(..1024), false, Instant::now());
+    let mut answered_at = Instant::now();
+    loop {
+        tokio::select! {
+            () = doubt.notified(), if !in_doubt => in_doubt = true,
+            () = sleep_until(next_question), if in_doubt && asked.len() < WITNESSES => {
+                let mut witness = match idle.len() + asked.len() {
+                    WITNESSES.. => idle.pop_front(),
+                    _ => None,
+                }
+                .unwrap_or_else(|| {
+                    turn += 1;
+                    Witness::new(connector, nodes[turn % nodes.len()].clone())
+                });
+                asked.push(async move {
+                    let answer = witness.ask().await;
+                    (witness, answer)
+                });
+                (in_doubt, next_question) = (false, Instant::now() + PAUSE.after(0));
+            }
+            Some((witness, answer)) = asked.next() => match answer {
+                Ok(shards) => {
+                    nodes = candidates(connector, &shards);
+                    report(primaries(shards));
+                    answered_at = Instant::now();
+                    idle.extend(Some(witness).filter(|witness| witness.answers < TERM));
+                }
+                Err(_) => in_doubt = true,
+            },
+            () = sleep_until(answered_at + IDLE), if !idle.is_empty() => idle.clear(),
+        }
+    }
+}
+
+/// Every node, and the seeds in case all of those have changed.
+fn candidates(connector: &Connector, shards: &Shards) -> Vec<Node> {
+    let mut announced: Vec<_> = shards.iter().flat_map(|(_, nodes)| nodes).collect();
+    announced.sort();
+    announced.dedup();
+    let seeds = connector.endpoint.addresses.iter().filter(|seed| !announced.contains(seed));
+    let seeds: Vec<_> = seeds.cloned().map(Node::InUrl).collect();
+    announced.into_iter().cloned().map(Node::Announced).chain(seeds).collect()
+}
+
+fn primaries(shards: Shards) -> Primaries {
+    shards.into_iter().map(|(slots, mut nodes)| (slots, Node::Announced(nodes.remove(0)))).collect()
+}
+
+/// A node that is asked for the slots.
+struct Witness {
+    console: Console,
+    answers: u32,
+}
+
+impl Witness {
+    fn new(connector: &Arc<Connector>, node: Node) -> Self {
+        Self { console: Console::new(connector.clone(), node, Purpose::ClusterMap), answers: 0 }
+    }
+
+    async fn ask(&mut self) -> Result<Shards, Fault> {
+        let ranges: Vec<Vec<Value>> = self.console.ask(&["CLUSTER", "SLOTS"]).await?;
+        let node = self.console.node.address();
+        let shards: Shards = ranges.iter().filter_map(|range| read_range(range, node)).collect();
+        if shards.is_empty() {
+            return Err(Fault::new(FaultKind::Outage, format!("{node} knows of no slots")));
+        }
+        self.answers += 1;
+        Ok(shards)
+    }
+}
+
+fn read_range(range: &[Value], witness: &Address) -> Option<(RangeInclusive<u16>, Vec<Address>)> {
+    let [first, last, nodes @ ..] = range else { return None };
+    let number = |value| redis::from_redis_value_ref::<u16>(value).ok();
+    let nodes: Vec<_> = nodes.iter().map_while(|node| read_node(node, witness)).collect();
+    (!nodes.is_empty()).then_some((number(first)?..=number(last)?, nodes))
+}
+
+/// No host means the witness's. `?` means that the node should announce a name and has none.
+fn read_node(node: &Value, witness: &Address) -> Option<Address> {
+    let [host, port, rest @ ..] = node.as_sequence()? else { return None };
+    let mut host = redis::from_redis_value_ref::<Option<String>>(host).ok()?.unwrap_or_default();
+    if let ("?", [_id, metadata, ..]) = (&*host, rest) {
+        let metadata = redis::from_redis_value_ref::<HashMap<String, String>>(metadata);
+        host = metadata.ok().and_then(|mut metadata| metadata.remove("ip")).unwrap_or_default();
+    }
+    Some(witness.neighbour(&host, redis::from_redis_value_ref(port).ok()?))
+}

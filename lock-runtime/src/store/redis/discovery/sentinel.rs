@@ -1,0 +1,90 @@
+//! Keeps track of the primary that the sentinels name.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{sleep, timeout};
+
+use super::opinions::{Opinion, Opinions};
+use crate::store::Fault;
+use crate::store::redis::net::{
+    Address, Backoff, Connector, Console, Dialect, Node, Purpose, fault,
+};
+
+/// Announcements can be missed, so each sentinel is also asked this often.
+const ASK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Between attempts to reach a sentinel, while a primary is in use and while none is.
+const RETRY_IDLE: Backoff = Backoff::millis(100, 1000);
+const RETRY_EAGER: Backoff = Backoff::millis(100, 200);
+
+/// Listens to every sentinel, and reports each change of primary.
+pub(in crate::store::redis) async fn follow(
+    connector: &Arc<Connector>,
+    master: &str,
+    primary_is_down: impl Fn() -> bool,
+    report: impl Fn(Result<Address, Fault>),
+) {
+    let sentinels = &connector.endpoint.addresses;
+    let opinions = Mutex::new(Opinions::new(sentinels.len()));
+    let tell = |index, said| {
+        let mut opinions = opinions.lock().unwrap_or_else(PoisonError::into_inner);
+        opinions.hear(index, said, primary_is_down()).into_iter().for_each(&report);
+    };
+    let (tell, primary_is_down) = (&tell, &primary_is_down);
+    let listeners = sentinels.iter().enumerate().map(|(index, sentinel)| async move {
+        let node = Node::InUrl(sentinel.clone());
+        let mut console = Console::new(connector.clone(), node, Purpose::Sentinel);
+        for failures in (0..u32::MAX).cycle() {
+            let Err(fault) = listen(&mut console, master, |said| tell(index, Ok(said))).await;
+            let backoff = if primary_is_down() { RETRY_EAGER } else { RETRY_IDLE };
+            // A silent attempt goes on, and is timed only while it is awaited.
+            let pause = (!fault::is_silence(&fault)).then(|| backoff.after(failures));
+            tell(index, Err(fault));
+            sleep(pause.unwrap_or_default()).await;
+        }
+    });
+    join_all(listeners).await;
+}
+
+async fn listen(
+    console: &mut Console,
+    master: &str,
+    tell: impl Fn(Opinion),
+) -> Result<Infallible, Fault> {
+    loop {
+        if console.connect().await? == Dialect::Resp3 {
+            // If this is refused, asking still works.
+            let subscribe = |channel| redis::cmd("SUBSCRIBE").arg(channel).take();
+            console.exchange(&["+switch-master", "+promoted-slave"].map(subscribe)).await?;
+        }
+        let moves = console.until_moved();
+        let asking = async {
+            while console.is_open() {
+                tell(ask(console, master).await?);
+                let _ = timeout(ASK_INTERVAL, console.message()).await;
+            }
+            Ok::<_, Fault>(())
+        };
+        tokio::select! {
+            result = asking => result?,
+            () = moves => {}
+        }
+        console.close();
+        sleep(RETRY_EAGER.after(0)).await;
+    }
+}
+
+async fn ask(console: &mut Console, master: &str) -> Result<Opinion, Fault> {
+    // During a failover the second command already names the new primary, and the first does not.
+    let question = |what| redis::cmd("SENTINEL").arg(what).arg(master).take();
+    let mut replies =
+        console.exchange(&["MASTER", "GET-MASTER-ADDR-BY-NAME"].map(question)).await?;
+    let state: HashMap<String, String> = console.read(replies.remove(0))?;
+    let (host, port): (String, u16) = console.read(replies.remove(0))?;
+    let epoch = state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
+    Ok(Opinion { epoch, primary: console.node.address().neighbour(&host, port) })
+}

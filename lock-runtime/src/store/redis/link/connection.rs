@@ -1,0 +1,332 @@
+//! Runs jobs on one connection: sends their calls, and matches each reply to what is owed.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{self, Poll};
+use std::time::Duration;
+
+use redis::{Cmd, ServerError, Value};
+
+use super::context::{Context, Redirect};
+use super::handshake::{Manner, Ready};
+use super::keyspace::{Keyspace, Trial};
+use super::replicas::Replicas;
+use crate::store::redis::call::{Reach, Script};
+use crate::store::redis::format::read_push;
+use crate::store::redis::job::{Job, fail_all};
+use crate::store::redis::net::fault::{self, Meaning};
+use crate::store::redis::net::{Address, Incoming, Silence, Tick, Wire};
+use crate::store::redis::script_call::{Outcome, ScriptCall};
+use crate::store::{Fault, FaultKind, Message, Reply};
+
+/// How often waiters ask when they cannot be woken.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Results are delivered once there are this many, even if more can be read.
+const MOST_RESULTS: usize = 512;
+
+const MOST_REDIRECTIONS: u8 = 5;
+
+pub(super) enum News {
+    Heard,
+    Tick(Tick),
+    /// The connection must be closed.
+    Broken(Fault),
+}
+
+/// What a reply will be the reply to.
+enum Owed {
+    Call(ScriptCall),
+    Wait,
+    Subscribe,
+    Trial(Trial),
+    /// `ASKING` or `PING`.
+    Nothing,
+}
+
+pub(super) struct Connection {
+    context: Arc<Context>,
+    pub wire: Wire,
+    subscription: Option<Wire>,
+    pub manner: Manner,
+    owed: VecDeque<Owed>,
+    silence: Silence,
+    /// The scripts that the server is thought to have.
+    loaded: Vec<Script>,
+    replicas: Replicas,
+    /// Calls to send once all that has come has been read.
+    again: Vec<ScriptCall>,
+    /// For the link to deliver.
+    pub results: Vec<Message>,
+}
+
+impl Connection {
+    pub fn new(context: Arc<Context>, Ready { wire, subscription, manner }: Ready) -> Self {
+        let limit = context.connector.timeouts.silence;
+        Self {
+            replicas: Replicas::new(context.replica_acks, limit / 2),
+            silence: Silence::new(limit),
+            owed: VecDeque::new(),
+            loaded: Vec::new(),
+            again: Vec::new(),
+            results: Vec::new(),
+            context,
+            wire,
+            subscription,
+            manner,
+        }
+    }
+
+    pub fn send(&mut self, jobs: impl IntoIterator<Item = Job>) {
+        for call in ScriptCall::plan(jobs, self.manner.is_batched()) {
+            self.send_call(call);
+        }
+    }
+
+    /// Shows whether an idle connection still lives, and repeats what the handshake could not do.
+    pub fn look_after(&mut self) {
+        if self.manner.may_subscribe_later() {
+            let channel = self.context.encoder.channel();
+            self.queue(redis::cmd("SUBSCRIBE").arg(channel), Owed::Subscribe);
+        }
+        if self.manner.keyspace == Keyspace::Unknown {
+            let stem = self.context.encoder.layout.probe();
+            let trial = Trial::start(&stem, |command| self.wire.queue(command));
+            self.owe(Owed::Trial(trial));
+        } else if self.owed.is_empty() {
+            self.queue(&redis::cmd("PING"), Owed::Nothing);
+        }
+        if let Some(subscription) = &mut self.subscription {
+            subscription.queue(&redis::cmd("PING"));
+        }
+    }
+
+    pub fn replicas_are_lagging(&self) -> bool {
+        self.replicas.are_lagging()
+    }
+
+    /// Whether the server has been told to keep silent for a while.
+    pub fn is_in_wait(&self) -> bool {
+        matches!(self.owed.front(), Some(Owed::Wait))
+    }
+
+    pub fn poll(&mut self, cx: &mut task::Context) -> Poll<News> {
+        match self.read_all(cx) {
+            Err(fault) => Poll::Ready(News::Broken(fault)),
+            Ok(true) => {
+                self.wire.activity.take_progress();
+                self.silence.restart();
+                for call in std::mem::take(&mut self.again) {
+                    self.send_call(call);
+                }
+                if let Some(wait) = self.replicas.next_wait() {
+                    self.queue(&wait, Owed::Wait);
+                }
+                Poll::Ready(News::Heard)
+            }
+            Ok(false) if self.owed.is_empty() => Poll::Pending,
+            Ok(false) => {
+                self.silence.poll_tick(cx, || self.wire.activity.take_progress()).map(News::Tick)
+            }
+        }
+    }
+
+    /// Gives every job that is left its fault.
+    pub fn close(mut self, fault: &Fault) -> Vec<Message> {
+        let sent = self.owed.into_iter().filter_map(|owed| match owed {
+            Owed::Call(call) => Some(call),
+            _ => None,
+        });
+        let jobs = sent.chain(self.again).flat_map(|call| call.jobs);
+        let fault = Fault { in_doubt: true, ..fault.clone() };
+        self.results.extend(fail_all(jobs.chain(self.replicas.into_jobs()), &fault));
+        self.results
+    }
+
+    fn send_call(&mut self, call: ScriptCall) {
+        if call.jobs[0].asking {
+            self.queue(&redis::cmd("ASKING"), Owed::Nothing);
+        }
+        let is_loaded = self.loaded.contains(&call.script);
+        if !is_loaded {
+            self.loaded.push(call.script);
+        }
+        let encoder = self.context.encoder_for(self.manner.is_by_slot());
+        // Behind a proxy, another call may have loaded the script on another server only.
+        let command = call.command(encoder, is_loaded && call.misses < 2);
+        self.queue(&command, Owed::Call(call));
+    }
+
+    fn queue(&mut self, command: &Cmd, owed: Owed) {
+        self.wire.queue(command);
+        self.owe(owed);
+    }
+
+    fn owe(&mut self, owed: Owed) {
+        if self.owed.is_empty() {
+            self.silence.restart();
+        }
+        self.owed.push_back(owed);
+    }
+
+    /// Whether anything came.
+    fn read_all(&mut self, cx: &mut task::Context) -> Result<bool, Fault> {
+        let mut heard = false;
+        while self.results.len() < MOST_RESULTS {
+            let incoming = match (self.wire.poll_next(cx)?, &mut self.subscription) {
+                (Poll::Ready(incoming), _) => incoming,
+                (Poll::Pending, None) => break,
+                (Poll::Pending, Some(subscription)) => match subscription.poll_next(cx)? {
+                    Poll::Ready(Incoming::Reply(_)) => continue,
+                    Poll::Ready(message) => message,
+                    Poll::Pending => break,
+                },
+            };
+            heard = true;
+            match incoming {
+                Incoming::Reply(value) => self.on_reply(value)?,
+                Incoming::Message(text) => self.results.extend(read_push(&text).map(Message::Push)),
+            }
+        }
+        Ok(heard)
+    }
+
+    fn on_reply(&mut self, value: Value) -> Result<(), Fault> {
+        match (self.owed.pop_front(), value) {
+            (Some(Owed::Call(call)), Value::ServerError(error)) => self.on_error(call, &error)?,
+            (Some(Owed::Call(call)), value) => self.on_result(call, &value)?,
+            (Some(Owed::Wait), value) => self.on_acknowledgements(value)?,
+            (Some(Owed::Subscribe), Value::ServerError(_)) => {}
+            (Some(Owed::Subscribe), _) => self.manner.unsubscribed = None,
+            (Some(Owed::Trial(mut trial)), value) => match trial.read(value) {
+                Some(keyspace) => self.manner.keyspace = keyspace,
+                None => self.owed.push_front(Owed::Trial(trial)),
+            },
+            (Some(Owed::Nothing), Value::Okay | Value::SimpleString(_) | Value::ServerError(_)) => {
+            }
+            (Some(Owed::Nothing), Value::Array(pong)) if is_pong(&pong) => {}
+            (Some(Owed::Nothing) | None, _) => return Err(self.out_of_step()),
+        }
+        Ok(())
+    }
+
+    /// No later reply can be trusted to be that of its call.
+    fn out_of_step(&self) -> Fault {
+        Fault::new(FaultKind::Passing, format!("{}: replies are out of step", self.wire.address))
+    }
+
+    fn on_result(&mut self, call: ScriptCall, value: &Value) -> Result<(), Fault> {
+        let polls = self.manner.polls();
+        let read = call.read(value, |outcome| match outcome {
+            Outcome::Again(call) => self.again.push(call),
+            Outcome::Answered(job, mut reply) => {
+                if let (true, Reply { snapshot: Some(snapshot), .. }) = (polls, &mut reply) {
+                    let next_expiry = snapshot.next_expiry.unwrap_or(POLL_INTERVAL);
+                    snapshot.next_expiry = Some(next_expiry.min(POLL_INTERVAL));
+                }
+                let answered = self.replicas.hold_back(job, reply);
+                self.results.extend(answered.map(|(job, reply)| job.finish(Ok(reply))));
+            }
+        });
+        read.map_err(|call| {
+            self.results.extend(fail_all(call.jobs, &fault::unreadable(&self.wire.address)));
+            self.out_of_step()
+        })
+    }
+
+    fn on_error(&mut self, mut call: ScriptCall, error: &ServerError) -> Result<(), Fault> {
+        let (meaning, server) = (Meaning::of(error), &self.wire.address);
+        let fault = match meaning {
+            Meaning::NoScript if call.misses < 2 => {
+                self.loaded.retain(|script| *script != call.script);
+                call.misses += 1;
+                self.again.push(call);
+                return Ok(());
+            }
+            Meaning::Moved | Meaning::Ask | Meaning::TryAgain if self.context.is_cluster() => {
+                call.jobs.into_iter().for_each(|job| self.redirect(job, meaning, error));
+                return Ok(());
+            }
+            // A proxy in front of a Cluster passes this on while a slot migrates.
+            Meaning::TryAgain if call.jobs[0].reach == Reach::Whole => {
+                let lock_only = |job| ScriptCall::general(Job { reach: Reach::LockOnly, ..job });
+                self.again.extend(call.jobs.into_iter().map(lock_only));
+                return Ok(());
+            }
+            Meaning::Moved => fault::mistake(server, "it is a Cluster node; use redis+cluster://"),
+            // It has been given more shards since the trial.
+            Meaning::CrossSlot if !self.manner.is_by_slot() => {
+                self.owed.push_front(Owed::Call(call));
+                return Err(Fault::new(FaultKind::Passing, fault::of_reply(error, server).reason));
+            }
+            Meaning::CrossSlot => fault::mistake(
+                server,
+                "it finds a key's slot in its own way; make the namespace a hash tag, as in `{shop}:`",
+            ),
+            _ => fault::of_reply(error, server),
+        };
+        match call.fall_back() {
+            Ok(calls) => self.again.extend(calls),
+            Err(jobs) => {
+                self.results.extend(fail_all(jobs, &fault));
+                if fault.kind == FaultKind::Outage {
+                    self.context.doubt.notify_one();
+                }
+                // The name or the sentinels may lead to the new primary by now.
+                if meaning == Meaning::ReadOnly {
+                    return Err(Fault::new(FaultKind::Passing, fault.reason));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn redirect(&mut self, mut job: Job, meaning: Meaning, error: &ServerError) {
+        job.redirections += 1;
+        job.asking = meaning == Meaning::Ask;
+        match meaning {
+            Meaning::Moved => self.context.doubt.notify_one(),
+            // Only the slot's owner knows whether the lock itself has moved, so start there again.
+            Meaning::TryAgain => job.reach = Reach::LockOnly,
+            _ => {}
+        }
+        if job.redirections > MOST_REDIRECTIONS {
+            let reason = format!("{}: too many redirections", self.wire.address);
+            return self.results.push(job.finish(Err(Fault::new(FaultKind::Passing, reason))));
+        }
+        let to = redirect_target(error).filter(|_| meaning != Meaning::TryAgain);
+        // The receiver goes only with the runtime, and then nobody waits for the job.
+        drop(self.context.redirects.send(Redirect { job, to }));
+    }
+
+    fn on_acknowledgements(&mut self, value: Value) -> Result<(), Fault> {
+        let (wanted, server) = (self.replicas.wanted, &self.wire.address);
+        let (lagging, result) = match value {
+            Value::Int(count) if count >= wanted.into() => (false, Ok(())),
+            Value::Int(_) => {
+                self.context.doubt.notify_one();
+                let reason =
+                    format!("{server}: fewer than {wanted} replicas acknowledged the lock");
+                (true, Err(Fault::new(FaultKind::Outage, reason)))
+            }
+            Value::ServerError(error) => (false, Err(fault::of_reply(&error, server))),
+            _ => return Err(self.out_of_step()),
+        };
+        let leases = self.replicas.end_wait(lagging).into_iter();
+        self.results.extend(leases.map(|(job, reply)| job.finish(result.clone().map(|()| reply))));
+        Ok(())
+    }
+}
+
+/// As some servers answer `PING` on a subscribed connection.
+fn is_pong(parts: &[Value]) -> bool {
+    matches!(parts, [Value::BulkString(kind), _] if kind == b"pong")
+}
+
+/// From `3999 10.0.0.7:6379`. The host may be empty, or `?`.
+fn redirect_target(error: &ServerError) -> Option<Address> {
+    let (_, target) = error.details()?.split_once(' ')?;
+    let (host, port) = target.rsplit_once(':')?;
+    let host = host.trim_matches(['[', ']']).to_owned();
+    Some(Address::Tcp { host, port: port.parse().ok()? })
+}

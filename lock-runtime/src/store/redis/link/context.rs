@@ -1,0 +1,66 @@
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::{Notify, mpsc};
+
+use crate::model::Identity;
+use crate::store::Host;
+use crate::store::redis::call::Encoder;
+use crate::store::redis::job::Job;
+use crate::store::redis::layout::Layout;
+use crate::store::redis::net::{Address, Connector, Deployment};
+
+/// A job that a Cluster node has sent on.
+pub(in crate::store::redis) struct Redirect {
+    pub job: Job,
+    /// `None` for wherever its key belongs.
+    pub to: Option<Address>,
+}
+
+/// What all the links of a store share.
+pub(in crate::store::redis) struct Context {
+    pub connector: Arc<Connector>,
+    pub replica_acks: u32,
+    pub host: Host,
+    pub redirects: mpsc::UnboundedSender<Redirect>,
+    /// Rung when there is reason to doubt the map of primaries.
+    pub doubt: Notify,
+    /// For the layout of the URL's deployment.
+    pub encoder: Encoder,
+    identity: Identity,
+    encoder_by_slot: OnceLock<Encoder>,
+}
+
+impl Context {
+    pub fn new(
+        connector: Connector,
+        layout: Layout,
+        replica_acks: u32,
+        identity: &Identity,
+        host: &Host,
+        redirects: mpsc::UnboundedSender<Redirect>,
+    ) -> Self {
+        Self {
+            connector: Arc::new(connector),
+            replica_acks,
+            host: host.clone(),
+            redirects,
+            doubt: Notify::new(),
+            encoder: Encoder::new(layout, identity),
+            identity: identity.clone(),
+            encoder_by_slot: OnceLock::new(),
+        }
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.connector.endpoint.deployment == Deployment::Cluster
+    }
+
+    /// With `by_slot`, one that names a lock's other keys so that they are in its slot.
+    pub fn encoder_for(&self, by_slot: bool) -> &Encoder {
+        if !by_slot {
+            return &self.encoder;
+        }
+        let make = || Encoder::new(self.encoder.layout.by_slot(), &self.identity);
+        self.encoder_by_slot.get_or_init(make)
+    }
+}

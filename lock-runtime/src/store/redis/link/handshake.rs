@@ -1,0 +1,162 @@
+//! Makes a connection ready for locks, and learns how they have to be run on it.
+
+use std::sync::Arc;
+
+use redis::Value;
+
+use super::context::Context;
+use super::keyspace::{Keyspace, Trial};
+use crate::store::redis::net::{Activity, Dialect, Node, Purpose, Wire, fault};
+use crate::store::redis::script_call::check_command;
+use crate::store::{Fault, FaultKind};
+
+/// The way to a primary.
+#[derive(Clone)]
+pub(in crate::store::redis) struct Route {
+    pub node: Node,
+    /// A key that it serves and that never exists. `None` if it has none of the namespace's keys.
+    pub probe_key: Option<Arc<str>>,
+}
+
+/// How locks are run on a connection.
+#[derive(Clone)]
+pub(crate) struct Manner {
+    pub(super) keyspace: Keyspace,
+    dialect: Dialect,
+    /// Why there is no subscription.
+    pub(super) unsubscribed: Option<Fault>,
+}
+
+impl Manner {
+    /// Whether one script may take many locks. What does not greet as Redis does is a proxy, and
+    /// may have more servers tomorrow than the trial met.
+    pub fn is_batched(&self) -> bool {
+        self.keyspace == Keyspace::One && self.dialect == Dialect::Resp3
+    }
+
+    /// Whether a lock's other keys are named for its slot.
+    pub fn is_by_slot(&self) -> bool {
+        self.keyspace == Keyspace::BySlot
+    }
+
+    /// Why waiters cannot count on being woken.
+    pub fn why_polling(&self) -> Option<Fault> {
+        const APART: &str = "a script publishes only on the server that the proxy sends it to";
+        let apart = || Fault::new(FaultKind::Config, APART);
+        self.unsubscribed.clone().or_else(|| self.polls().then(apart))
+    }
+
+    /// Redis 8 refuses a subscription while its memory is full.
+    pub(super) fn may_subscribe_later(&self) -> bool {
+        self.dialect == Dialect::Resp3
+            && self.unsubscribed.as_ref().is_some_and(|fault| fault.kind == FaultKind::Outage)
+    }
+
+    pub fn polls(&self) -> bool {
+        self.unsubscribed.is_some() || self.keyspace == Keyspace::ByFirstKey
+    }
+}
+
+pub(super) struct Ready {
+    pub wire: Wire,
+    /// Brings the messages, where `wire` cannot.
+    pub subscription: Option<Wire>,
+    pub manner: Manner,
+}
+
+pub(super) async fn handshake(
+    context: Arc<Context>,
+    Route { node, probe_key }: Route,
+    activity: Arc<Activity>,
+) -> Result<Ready, Fault> {
+    let open = || context.connector.open(&node, Purpose::Locks, &activity);
+    let (mut wire, mut dialect) = open().await?;
+    let mut subscribed = None;
+    if dialect == Dialect::Resp3 {
+        match subscribe(&context, &mut wire).await {
+            Ok(answer) => subscribed = Some(answer),
+            Err(_) => (wire, dialect) = open().await?,
+        }
+    }
+    let keyspace = try_scripts(&context, &mut wire, probe_key).await.map_err(|fault| {
+        dialect.explain(fault, &wire, "EVAL", "locks need a server that runs Lua scripts")
+    })?;
+    if context.replica_acks > 0 {
+        try_wait(&mut wire, dialect).await?;
+    }
+    let mut subscription = None;
+    let subscribed = match subscribed {
+        Some(answer) => answer,
+        None if keyspace == Keyspace::ByFirstKey => Ok(()),
+        None => {
+            let (mut second, _) = open().await?;
+            let answer = subscribe(&context, &mut second).await.flatten();
+            subscription = answer.is_ok().then_some(second);
+            answer
+        }
+    };
+    let manner = Manner { keyspace, dialect, unsubscribed: subscribed.err() };
+    Ok(Ready { wire, subscription, manner })
+}
+
+/// The inner fault is the server's refusal. After the outer one the wire is of no more use.
+async fn subscribe(context: &Context, wire: &mut Wire) -> Result<Result<(), Fault>, Fault> {
+    let command = redis::cmd("SUBSCRIBE").arg(context.encoder.channel()).take();
+    let answer = tokio::time::timeout(context.connector.timeouts.silence, wire.ask(&command)).await;
+    let ignored = |_| fault::mistake(&wire.address, "it does not answer SUBSCRIBE");
+    match answer.map_err(ignored)?? {
+        Value::ServerError(error) => Ok(Err(fault::of_reply(&error, &wire.address))),
+        _ => Ok(Ok(())),
+    }
+}
+
+/// A server whose writes are paused holds every script back, so it does not pass for ready.
+async fn try_scripts(
+    context: &Context,
+    wire: &mut Wire,
+    probe_key: Option<Arc<str>>,
+) -> Result<Keyspace, Fault> {
+    if let Some(key) = probe_key
+        && let Value::ServerError(error) = wire.ask(&check_command(&context.encoder, key)).await?
+    {
+        // Whatever else it is, the jobs will meet it and report it.
+        let fault = fault::of_reply(&error, &wire.address);
+        if fault.is_refusal() {
+            return Err(fault);
+        }
+    }
+    if context.is_cluster() {
+        return Ok(Keyspace::BySlot);
+    }
+    let mut trial = Trial::start(&context.encoder.layout.probe(), |command| wire.queue(command));
+    loop {
+        if let Some(keyspace) = trial.read(wire.reply().await?) {
+            return Ok(keyspace);
+        }
+    }
+}
+
+async fn try_wait(wire: &mut Wire, dialect: Dialect) -> Result<(), Fault> {
+    const FIX: &str = "replica_acks needs WAIT";
+    let answer = wire.ask(redis::cmd("WAIT").arg(0).arg(1)).await;
+    match answer.map_err(|fault| dialect.explain(fault, wire, "WAIT", FIX))? {
+        Value::ServerError(error) => match fault::of_reply(&error, &wire.address) {
+            fault if fault.is_refusal() => {
+                Err(Fault::new(fault.kind, format!("{}; {FIX}", fault.reason)))
+            }
+            fault => Err(fault),
+        },
+        _ => Ok(()),
+    }
+}
+
+/// How a service would run its locks on `node`.
+#[cfg(feature = "cli")]
+pub(in crate::store::redis) async fn try_manner(
+    context: Arc<Context>,
+    route: Route,
+) -> Result<Manner, Fault> {
+    let (timeout, silence) = (context.connector.timeouts.connect, fault::silence(&route.node));
+    let ready = tokio::time::timeout(timeout, handshake(context, route, Arc::default())).await;
+    Ok(ready.map_err(|_| silence)??.manner)
+}

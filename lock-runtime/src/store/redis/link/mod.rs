@@ -1,0 +1,18 @@
+//! Keeps one primary connected, runs the jobs that are routed to it, and says what is known of it.
+
+mod connection;
+mod context;
+mod handshake;
+mod health;
+mod keyspace;
+mod replicas;
+mod task;
+
+pub(super) use context::{Context, Redirect};
+#[cfg(feature = "cli")]
+pub(crate) use handshake::Manner;
+pub(super) use handshake::Route;
+#[cfg(feature = "cli")]
+pub(super) use handshake::try_manner;
+pub(super) use health::Health;
+pub(super) use task::Link;

@@ -1,0 +1,77 @@
+//! Holds back grants and renewals until enough replicas have them.
+//!
+//! `WAIT` blocks its connection, so only one is out at a time, and leases that come meanwhile
+//! share the next.
+
+use std::time::Duration;
+
+use redis::Cmd;
+use tokio::time::Instant;
+
+use crate::store::redis::job::Job;
+use crate::store::{Answer, Reply, Step};
+
+/// While replicas lag, a `WAIT` is always out, to see at once when they catch up. It is short,
+/// because releases queue behind it.
+const WATCHING_WAIT: Duration = Duration::from_millis(75);
+
+/// How long they are watched after a lease has failed.
+const WATCH_FOR: Duration = Duration::from_secs(10);
+
+pub(super) struct Replicas {
+    pub wanted: u32,
+    patience: Duration,
+    /// Those that the `WAIT` now out is for.
+    awaited: Option<Vec<(Job, Reply)>>,
+    next: Vec<(Job, Reply)>,
+    watched_until: Option<Instant>,
+}
+
+impl Replicas {
+    pub fn new(wanted: u32, patience: Duration) -> Self {
+        Self { wanted, patience, awaited: None, next: Vec::new(), watched_until: None }
+    }
+
+    /// Gives back what needs no acknowledgement.
+    pub fn hold_back(&mut self, job: Job, reply: Reply) -> Option<(Job, Reply)> {
+        let gives_lease =
+            |pair| matches!(pair, (_, &Answer::Granted(_)) | (&Step::Renew { .. }, &Answer::Done));
+        if self.wanted == 0 || !job.request.steps.iter().zip(&reply.answers).any(gives_lease) {
+            return Some((job, reply));
+        }
+        self.next.push((job, reply));
+        None
+    }
+
+    /// The `WAIT` to send now, if any.
+    pub fn next_wait(&mut self) -> Option<Cmd> {
+        if self.awaited.is_some() || self.next.is_empty() && !self.are_lagging() {
+            return None;
+        }
+        let longest = if self.next.is_empty() { WATCHING_WAIT } else { self.patience };
+        // To Redis, zero means for ever.
+        let millis = longest.min(self.patience).as_millis().max(1) as u64;
+        self.awaited = Some(std::mem::take(&mut self.next));
+        Some(redis::cmd("WAIT").arg(self.wanted).arg(millis).take())
+    }
+
+    /// Gives the leases that the `WAIT` was for. `lagging` is whether too few acknowledged.
+    pub fn end_wait(&mut self, lagging: bool) -> Vec<(Job, Reply)> {
+        let leases = self.awaited.take().unwrap_or_default();
+        let now = Instant::now();
+        self.watched_until = match self.watched_until {
+            _ if !lagging => None,
+            _ if !leases.is_empty() => Some(now + WATCH_FOR),
+            until => until.filter(|until| now < *until),
+        };
+        leases
+    }
+
+    pub fn are_lagging(&self) -> bool {
+        self.watched_until.is_some()
+    }
+
+    pub fn into_jobs(self) -> impl Iterator<Item = Job> {
+        self.awaited.into_iter().flatten().chain(self.next).map(|(job, _)| job)
+    }
+}

@@ -1,0 +1,33 @@
+//! Turns names into socket addresses.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+/// How often the name of a server that is in use is looked up again.
+pub(crate) const LOOKUP_INTERVAL: Duration = Duration::from_secs(5);
+
+type Found = BoxFuture<'static, io::Result<Vec<SocketAddr>>>;
+
+/// The system's resolver, unless a test gives another.
+#[derive(Clone)]
+pub(crate) struct Lookup(pub Arc<dyn Fn(String, u16) -> Found + Send + Sync>);
+
+impl Default for Lookup {
+    fn default() -> Self {
+        Self(Arc::new(|host, port| {
+            Box::pin(async move { Ok(tokio::net::lookup_host((host, port)).await?.collect()) })
+        }))
+    }
+}
+
+impl Lookup {
+    /// At least one address.
+    pub async fn find(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+        let found = self.0(host.to_owned(), port).await?;
+        if found.is_empty() { Err(io::Error::other("the name has no address")) } else { Ok(found) }
+    }
+}

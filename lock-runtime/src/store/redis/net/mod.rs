@@ -1,0 +1,36 @@
+//! Everything between a URL and a connection that is logged in. Nothing here knows of locks.
+
+mod address;
+mod backoff;
+mod callbacks;
+mod connector;
+mod console;
+mod credentials;
+pub(super) mod fault;
+mod login;
+mod lookup;
+mod opening;
+mod pasted;
+mod scheme_check;
+mod silence;
+#[cfg(feature = "tls")]
+mod tls;
+#[cfg(not(feature = "tls"))]
+#[path = "no_tls.rs"]
+mod tls;
+mod url;
+mod wire;
+
+pub(super) use address::{Address, Node};
+pub(super) use backoff::Backoff;
+pub(crate) use callbacks::Callbacks;
+pub(crate) use connector::{Connector, Timeouts};
+pub(crate) use console::Console;
+pub use credentials::Credentials;
+pub(super) use login::{Dialect, Purpose};
+pub(super) use lookup::LOOKUP_INTERVAL;
+pub(crate) use lookup::Lookup;
+pub(super) use opening::{Opening, Progress};
+pub(super) use silence::{Activity, PRESENT, Silence, Tick};
+pub(crate) use url::{Deployment, Endpoint};
+pub(super) use wire::{Incoming, Wire};

@@ -1,0 +1,129 @@
+//! Times an attempt to connect.
+//!
+//! A slow server needs one attempt to last for all of `connect_timeout`, and a network that has
+//! lost that attempt's packets needs a new one soon. So a silent attempt is kept, and a spare one
+//! runs beside it.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::address::Node;
+use super::backoff::Backoff;
+use super::connector::Timeouts;
+use super::silence::{Activity, Silence, Stage, Tick};
+use super::{callbacks, fault};
+use crate::store::{Fault, FaultKind};
+
+/// How long the newest attempt is silent before the next spare starts.
+const SPARE_AFTER: Backoff = Backoff::millis(600, 1600);
+
+type Start<T> = Box<dyn Fn(Arc<Activity>) -> BoxFuture<'static, Result<T, Fault>> + Send>;
+
+pub(crate) enum Progress<T> {
+    /// It must not be polled again.
+    Done(Result<T, Fault>),
+    /// Of the first attempt.
+    Tick(Tick),
+}
+
+pub(crate) struct Opening<T> {
+    node: Node,
+    timeouts: Timeouts,
+    /// A slow lookup is no silence of the server's, unless there is other evidence against it.
+    lookup_is_silence: bool,
+    start: Start<T>,
+    first: Attempt<T>,
+    spare: Option<Attempt<T>>,
+    spares: u32,
+    spare_after: Duration,
+}
+
+struct Attempt<T> {
+    future: BoxFuture<'static, Result<T, Fault>>,
+    activity: Arc<Activity>,
+    silence: Silence,
+}
+
+impl<T> Opening<T> {
+    /// `in_doubt` says that the server has just been silent or unreachable.
+    pub fn new<F: Future<Output = Result<T, Fault>> + Send + 'static>(
+        node: Node,
+        timeouts: Timeouts,
+        in_doubt: bool,
+        start: impl Fn(Arc<Activity>) -> F + Send + 'static,
+    ) -> Self {
+        let start: Start<T> = Box::new(move |activity| start(activity).boxed());
+        Self {
+            first: Attempt::new(&start, timeouts),
+            spare: None,
+            spares: 0,
+            spare_after: SPARE_AFTER.after(0),
+            lookup_is_silence: in_doubt,
+            node,
+            timeouts,
+            start,
+        }
+    }
+
+    /// For how long the first attempt has heard nothing. `None` while the delay is on this side.
+    pub fn silence(&self) -> Option<Duration> {
+        self.first.awaits_server(self.lookup_is_silence).then(|| self.first.silence.length())
+    }
+
+    pub fn poll(&mut self, cx: &mut Context) -> Poll<Progress<T>> {
+        for attempt in [Some(&mut self.first), self.spare.as_mut()].into_iter().flatten() {
+            if let Poll::Ready(result) = attempt.future.poll_unpin(cx) {
+                return Poll::Ready(Progress::Done(result.map_err(fault::while_connecting)));
+            }
+        }
+        if let Some(spare) = &mut self.spare {
+            while spare.poll_tick(cx, self.lookup_is_silence).is_ready() {}
+        }
+        self.first.poll_tick(cx, self.lookup_is_silence).map(|tick| {
+            if self.first.silence.age() >= self.timeouts.connect {
+                return Progress::Done(Err(self.timed_out().unsent()));
+            }
+            if self.spare.as_ref().unwrap_or(&self.first).silence.length() >= self.spare_after {
+                self.spares += 1;
+                self.spare_after = SPARE_AFTER.after(self.spares);
+                self.spare = Some(Attempt::new(&self.start, self.timeouts));
+            }
+            Progress::Tick(tick)
+        })
+    }
+
+    fn timed_out(&self) -> Fault {
+        const TOO_LONG: &str = "took longer than connect_timeout";
+        let outage = |what| Fault::new(FaultKind::Outage, format!("{}: {what}", self.node));
+        match self.first.activity.stage() {
+            Stage::AddressMap => fault::mistake(&self.node, format!("map_address {TOO_LONG}")),
+            Stage::Credentials => callbacks::no_credentials(TOO_LONG),
+            Stage::Lookup => outage(format!("the name lookup {TOO_LONG}")),
+            Stage::Server => outage(format!("connecting {TOO_LONG}")),
+        }
+    }
+}
+
+impl<T> Attempt<T> {
+    fn new(start: &Start<T>, timeouts: Timeouts) -> Self {
+        let activity = Arc::<Activity>::default();
+        Self { future: start(activity.clone()), activity, silence: Silence::new(timeouts.silence) }
+    }
+
+    fn awaits_server(&self, lookup_is_silence: bool) -> bool {
+        match self.activity.stage() {
+            Stage::Server => true,
+            Stage::Lookup => lookup_is_silence,
+            Stage::AddressMap | Stage::Credentials => false,
+        }
+    }
+
+    fn poll_tick(&mut self, cx: &mut Context, lookup_is_silence: bool) -> Poll<Tick> {
+        let excused = !self.awaits_server(lookup_is_silence);
+        self.silence.poll_tick(cx, || self.activity.take_progress() || excused)
+    }
+}

@@ -1,0 +1,94 @@
+//! What other clients write in a connection string.
+
+/// Parameters that tune another client, and say nothing of which server to use or how to trust
+/// it. They are compared without case, `_` and `-`.
+const HARMLESS: &[&str] = &[
+    "abortconnect",
+    "clientname",
+    "commandtimeout",
+    "connectionname",
+    "connecttimeout",
+    "connmaxidletime",
+    "connmaxlifetime",
+    "decoderesponses",
+    "dialtimeout",
+    "encoding",
+    "family",
+    "healthcheckinterval",
+    "keepalive",
+    "libraryname",
+    "libraryversion",
+    "maxactiveconns",
+    "maxconnections",
+    "maxidleconns",
+    "maxretries",
+    "maxretriesperrequest",
+    "maxretrybackoff",
+    "minidleconns",
+    "minretrybackoff",
+    "poolsize",
+    "pooltimeout",
+    "protocol",
+    "readtimeout",
+    "retryontimeout",
+    "socketconnecttimeout",
+    "socketkeepalive",
+    "sockettimeout",
+    "synctimeout",
+    "timeout",
+    "writetimeout",
+];
+
+const UNKNOWN: &str = "the URL has an unknown parameter; the legal ones are db, user, pass, \
+                       sentinel_username, sentinel_password, tls_ca, tls_cert, tls_key and \
+                       tls_server_name";
+
+/// Lets a parameter that is not ours pass, or says what to write in its place.
+pub(super) fn judge_parameter(name: &str, value: &str, secure: bool) -> Result<(), &'static str> {
+    let name = name.to_ascii_lowercase().replace(['_', '-'], "");
+    let value = value.to_ascii_lowercase();
+    let is_on = matches!(&*value, "true" | "1" | "yes" | "required" | "cert_required" | "full");
+    match &*name {
+        name if HARMLESS.contains(&name) => Ok(()),
+        "ssl" | "tls" if is_on == secure => Ok(()),
+        "ssl" | "tls" => Err("the scheme decides on TLS: write rediss://host:port for it, or \
+                              redis://host:port for none, without that parameter"),
+        "sslcertreqs" | "sslcheckhostname" | "verifypeer" if is_on => Ok(()),
+        "skipverify" if !is_on => Ok(()),
+        "sslcertreqs" | "sslcheckhostname" | "verifypeer" | "skipverify" => {
+            Err("to verify no certificate, write rediss://host:port/#insecure; tls_ca is safer")
+        }
+        "sslcacerts" | "sslcertfile" | "sslkeyfile" => {
+            Err("write rediss://host:port?tls_ca=FILE&tls_cert=FILE&tls_key=FILE")
+        }
+        "password" | "username" => Err("write redis://USER:PASSWORD@host:port"),
+        "database" => Err("write the database after the port: redis://host:port/2"),
+        "sentinelmasterid" | "mastername" => Err("write redis+sentinel://host:port/master-name"),
+        _ => Err(UNKNOWN),
+    }
+}
+
+/// For StackExchange.Redis's `host:6380,password=x,ssl=True`, the URL that means the same.
+pub(super) fn url_for_option_list(text: &str) -> Option<String> {
+    let text = text.split_once("://").map_or(text, |(_, rest)| rest);
+    let (host, options) = text.split_once(',')?;
+    let options = options.to_ascii_lowercase().replace(' ', "");
+    let has = |start| options.split(',').any(|option| option.starts_with(start));
+    if host.contains('@')
+        || !["password=", "ssl=", "abortconnect=", "servicename="].into_iter().any(has)
+    {
+        return None;
+    }
+    // It is repeated only if it cannot be a password.
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
+    let is_host =
+        |(name, port): (&str, &str)| name.chars().all(is_plain) && port.parse::<u16>().is_ok();
+    let is_shown = host.split_once(':').is_some_and(is_host) && !options.contains('@');
+    let host = if is_shown { host } else { "host:port" };
+    let scheme = if has("ssl=true") { "rediss" } else { "redis" };
+    let user = if has("user=") { "USER" } else { "" };
+    let login = if has("password=") { format!("{user}:PASSWORD@") } else { String::new() };
+    let (kind, name) = if has("servicename=") { ("+sentinel", "/SERVICE-NAME") } else { ("", "") };
+    let database = if has("defaultdatabase=") { "/DATABASE" } else { "" };
+    Some(format!("{scheme}{kind}://{login}{host}{name}{database}"))
+}

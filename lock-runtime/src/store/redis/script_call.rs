@@ -1,0 +1,106 @@
+//! Jobs as script calls. This is all that the connection knows of the stored format.
+
+use std::sync::Arc;
+
+use redis::{Cmd, Value};
+
+use super::call::{Encoder, QuickReply, QuickStep, Reach, Script, read_settle_reply};
+use super::job::Job;
+use crate::store::{Reply, Request, Step};
+
+/// The most jobs in one call. Their keys stay far below what Lua can `unpack`.
+const MOST_JOBS: usize = 256;
+
+pub(super) struct ScriptCall {
+    pub script: Script,
+    /// Never empty. Only the quick script takes more than one.
+    pub jobs: Vec<Job>,
+    /// How often the server has not had the script.
+    pub misses: u8,
+}
+
+/// Fails, and names the commands, if the ACL lacks any that the scripts need.
+pub(super) fn check_command(encoder: &Encoder, probe_key: Arc<str>) -> Cmd {
+    let request = Request::single(probe_key, Step::Check);
+    let mut cmd = redis::cmd("EVAL");
+    encoder.settle(&request, Reach::Whole, cmd.arg(Script::of(&request).source()));
+    cmd
+}
+
+/// What a call did for one of its jobs.
+pub(super) enum Outcome {
+    Answered(Job, Reply),
+    Again(ScriptCall),
+}
+
+impl ScriptCall {
+    /// The call that can do whatever the job needs.
+    pub fn general(job: Job) -> Self {
+        Self { script: Script::of(&job.request), jobs: vec![job], misses: 0 }
+    }
+
+    /// Keeps the order of `jobs`, except that one may join an earlier call that has room.
+    pub fn plan(jobs: impl IntoIterator<Item = Job>, batched: bool) -> Vec<Self> {
+        let (mut calls, mut open) = (Vec::<Self>::new(), None::<usize>);
+        for job in jobs {
+            if job.reach != Reach::Whole || QuickStep::of(&job.request).is_none() {
+                calls.push(Self::general(job));
+            } else if let Some(index) = open.filter(|&index| calls[index].jobs.len() < MOST_JOBS) {
+                calls[index].jobs.push(job);
+            } else {
+                open = batched.then_some(calls.len());
+                calls.push(Self { script: Script::Quick, jobs: vec![job], misses: 0 });
+            }
+        }
+        for Self { jobs, .. } in &mut calls {
+            jobs.sort_by_cached_key(|job| {
+                (QuickStep::of(&job.request), job.request.steps[0].ticket())
+            });
+        }
+        calls
+    }
+
+    pub fn command(&self, encoder: &Encoder, is_loaded: bool) -> Cmd {
+        let Self { script, jobs, .. } = self;
+        let mut cmd = Cmd::with_capacity(12 + 4 * jobs.len(), 256 + 192 * jobs.len());
+        // EVAL also loads the script, so no SCRIPT LOAD has to be permitted.
+        if is_loaded {
+            cmd.arg("EVALSHA").arg(script.sha());
+        } else {
+            cmd.arg("EVAL").arg(script.source());
+        }
+        match script {
+            Script::Quick => encoder.quick(jobs.iter().map(|job| &job.request), &mut cmd),
+            _ => encoder.settle(&jobs[0].request, jobs[0].reach, &mut cmd),
+        }
+        cmd
+    }
+
+    /// Gives the call back if `value` is no reply of its script.
+    pub fn read(mut self, value: &Value, mut each: impl FnMut(Outcome)) -> Result<(), Self> {
+        if self.script != Script::Quick {
+            let Some(reply) = read_settle_reply(value, &self.jobs[0].request) else {
+                return Err(self);
+            };
+            each(Outcome::Answered(self.jobs.remove(0), reply));
+            return Ok(());
+        }
+        let Some(quick) = QuickReply::read(value) else { return Err(self) };
+        for (index, job) in self.jobs.into_iter().enumerate() {
+            each(match quick.reply(index, &job.request) {
+                Some(reply) => Outcome::Answered(job, reply),
+                None => Outcome::Again(Self::general(job)),
+            });
+        }
+        Ok(())
+    }
+
+    /// After an error, the calls that may still do its jobs: one forbidden key must not fail the
+    /// others in its batch, nor full memory hide a holder. Gives the jobs back if there are none.
+    pub fn fall_back(self) -> Result<impl Iterator<Item = Self>, Vec<Job>> {
+        match self.script {
+            Script::Quick => Ok(self.jobs.into_iter().map(Self::general)),
+            _ => Err(self.jobs),
+        }
+    }
+}
