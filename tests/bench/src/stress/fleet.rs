@@ -15,9 +15,6 @@ use super::stage::{Cost, RUNTIME, SECOND, key, ms, service, services, wait_up_to
 
 const BODY: Duration = ms(100);
 
-/// Order is promised to the millisecond, plus network delay.
-const SAME_INSTANT: Duration = ms(2);
-
 struct Queue {
     served: usize,
     out_of_order: usize,
@@ -34,17 +31,21 @@ impl Queue {
         let leases = Leases::hold(&outsider, 1);
         let idle = Cost::of(&server, || sleep(SECOND)).load();
 
-        // When each call that has had its turn was made.
-        let served = Arc::new(Mutex::new(Vec::new()));
-        for locks in &fleet {
+        // Each joins once the one before it is in the queue, so that network delay has no say in
+        // the order. If that takes too long, the rest do not wait.
+        let (served, began) = (Arc::new(Mutex::new(Vec::new())), Instant::now());
+        let waiters = || RUNTIME.block_on(outsider.inspect(&key("hot"))).map(|it| it.waiters);
+        for (place, locks) in fleet.iter().enumerate() {
             let (locks, served) = (locks.clone(), served.clone());
             RUNTIME.spawn(async move {
-                let called = Instant::now();
                 if let Ok(_guard) = locks.lock(&key("hot"), 60 * SECOND).await {
-                    served.lock().unwrap().push(called);
+                    served.lock().unwrap().push(place);
                 }
             });
-            sleep(SAME_INSTANT);
+            sleep(ms(2));
+            while began.elapsed() < 12 * SECOND && !waiters().is_ok_and(|count| count > place) {
+                sleep(ms(1));
+            }
         }
         let ((), unrelated) = beside(&outsider, || sleep(SECOND));
         let waiting = Cost::of(&server, || sleep(2 * SECOND));
@@ -54,12 +55,9 @@ impl Queue {
         });
 
         let served = served.lock().unwrap().clone();
-        let was_passed = |&index: &usize| {
-            served[..index].iter().any(|&earlier| earlier > served[index] + SAME_INSTANT)
-        };
         Self {
             served: served.len(),
-            out_of_order: (0..served.len()).filter(was_passed).count(),
+            out_of_order: served.windows(2).filter(|pair| pair[0] > pair[1]).count(),
             micros_per_waiter: (waiting.load() - idle) * 1e6 / length as f64,
             micros_per_hand_over: serving.cpu_seconds * 1e6 / served.len() as f64,
             bystanders: unrelated.into_iter().chain([leases.lost()]).collect(),

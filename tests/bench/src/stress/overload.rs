@@ -19,14 +19,14 @@ const MEGABYTE: f64 = 1e6;
 /// The default, which these services have.
 const IO_TIMEOUT: Duration = SECOND;
 
-fn answers(tally: &Tally) -> [Figure; 5] {
+fn answers(tally: &Tally) -> [Figure; 6] {
     let deadline = (TIMEOUT + IO_TIMEOUT).as_millis() as f64;
     [
         Figure::new("granted", tally.total(Answer::Granted)),
         Figure::new("`Unavailable`", tally.total(Answer::Unavailable)),
         Figure::new("mean time to `Unavailable`, ms", tally.mean_refusal_millis()),
-        Figure::new("any other error, or no answer", tally.total(Answer::Other) + tally.live())
-            .at_most(0.0),
+        Figure::new("`Busy`, or any other error", tally.total(Answer::Other)).at_most(0.0),
+        Figure::new("still unanswered at the end", tally.live()).at_most(0.0),
         Figure::new("longest call, ms", tally.longest_millis()).at_most(deadline),
     ]
 }
@@ -133,22 +133,30 @@ pub fn slowed() -> Vec<Figure> {
     // Redis runs for a twentieth of the time, so that the callers have the CPU to swamp it.
     let throttle = || {
         let process = &mut server.lock().unwrap().process;
-        process.freeze();
-        sleep(ms(19));
-        process.thaw();
+        let began = Instant::now();
         sleep(ms(1));
+        process.freeze();
+        // A sleep overruns by more when the machine is busy.
+        sleep(19 * began.elapsed().min(ms(5)));
+        process.thaw();
     };
     meanwhile(1, throttle, || {
-        let capacity = capacity(&locks, 500).max(capacity(&locks, 2000));
-        let (leases, tally) = (Leases::hold(&locks, LEASES), Tally::start(&locks));
+        // The leases and the unrelated lock take their part of Redis in both measurements.
+        let leases = Leases::hold(&locks, LEASES);
+        let best = || beside(&outsider, || capacity(&locks, 500).max(capacity(&locks, 2000))).0;
+        let capacity = best();
+        let tally = Tally::start(&locks);
         let (rate, unrelated) = beside(&outsider, || tally.arrive_at(3.0 * capacity, LENGTH));
         wait_up_to(5 * SECOND, || tally.live() == 0.0);
         let served = tally.per_second(Answer::Granted, SECOND..LENGTH);
+        let lost = leases.lost();
+        // The machine's speed drifts.
+        let capacity = (capacity + best()) / 2.0;
         let figures = [
             Figure::new("what Redis can serve, a second", capacity),
             Figure::new("arrivals a second", rate),
             Figure::new("grants, % of what it can serve", served / capacity * 100.0).at_least(80.0),
-            leases.lost(),
+            lost,
         ];
         figures.into_iter().chain(answers(tally)).chain(unrelated).collect()
     })
