@@ -28,6 +28,7 @@
 //! | `tls` | `rediss://` URLs |
 //! | `axum`, `actix-web` | [`LockError`] as an HTTP response |
 //! | `metrics` | counters, gauges and histograms through the `metrics` crate |
+//! | `serde` | `remember` and `LockService::once`; a [`Reservation`] as a field of a request |
 //! | `test-util` | the `test_util` module |
 //! | `cli` | the `lockctl` binary |
 #![warn(missing_docs)]
@@ -48,7 +49,9 @@ mod web;
 
 #[doc(hidden)]
 pub use api::support as __private;
-pub use api::{Lease, LockGuard, LockService, LockServiceBuilder, LockType, MutexElement};
+pub use api::{
+    Lease, LockGuard, LockService, LockServiceBuilder, LockType, MutexElement, Reservation, parts,
+};
 pub use lock_macros::business_lock;
 pub use model::{BusyReason, Holder, LockError, LockStatus, Mode as LockMode, Waiter};
 pub use store::redis::Credentials;
