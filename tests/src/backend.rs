@@ -2,12 +2,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
-use lock_harness::{Cluster, Sentinels, Server};
+use lock_harness::{Cluster, Relay, Sentinels, Server, Twemproxy};
 use lock_runtime::{LockService, MutexElement};
 
 use crate::until;
 
-/// Makes four tests of each `async fn(backend)`, and checks that it leaves no key behind.
+/// Makes a test on each [`Kind`] of each `async fn(backend)`, and checks that it leaves no key behind.
 #[macro_export]
 macro_rules! on_every_store {
     ($($test:ident),* $(,)?) => {
@@ -15,6 +15,8 @@ macro_rules! on_every_store {
         $crate::on_every_store!(@store standalone Standalone $($test)*);
         $crate::on_every_store!(@store sentinel Sentinel $($test)*);
         $crate::on_every_store!(@store cluster Cluster $($test)*);
+        $crate::on_every_store!(@store twemproxy Twemproxy $($test)*);
+        $crate::on_every_store!(@store slot_proxy SlotProxy $($test)*);
     };
     (@store $module:ident $kind:ident $($test:ident)*) => {
         mod $module {
@@ -36,12 +38,18 @@ pub enum Kind {
     Standalone,
     Sentinel,
     Cluster,
+    /// Two servers behind a proxy that routes by the first key, and has no RESP3 or pub/sub.
+    Twemproxy,
+    /// A proxy that answers `CROSSSLOT`, and has no RESP3.
+    SlotProxy,
 }
 
 struct Deployment {
     url: String,
     primaries: Vec<Server>,
     _others: Vec<Server>,
+    twemproxy: Option<Twemproxy>,
+    _relay: Option<Relay>,
 }
 
 /// A store for one test. Tests that overlap share the servers, each in its own namespace.
@@ -54,6 +62,7 @@ enum Store {
 
 impl Deployment {
     fn start(kind: Kind) -> Self {
+        let (mut twemproxy, mut _relay) = (None, None);
         let (url, primaries, _others) = match kind {
             Kind::Sentinel => {
                 let sentinels = Sentinels::start(0);
@@ -63,18 +72,27 @@ impl Deployment {
                 let cluster = Cluster::start();
                 (cluster.url(), cluster.servers, Vec::new())
             }
+            Kind::Twemproxy => {
+                let servers = vec![Server::start(), Server::start()];
+                (twemproxy.insert(Twemproxy::over(&servers)).url(), servers, Vec::new())
+            }
+            Kind::SlotProxy => {
+                let server = Server::start();
+                let relay = _relay.insert(Relay::by_slot(server.port()));
+                (relay.url(), vec![server], Vec::new())
+            }
             Kind::Standalone | Kind::Memory => {
                 let server = Server::start();
                 (server.url(), vec![server], Vec::new())
             }
         };
-        Self { url, primaries, _others }
+        Self { url, primaries, _others, twemproxy, _relay }
     }
 }
 
 impl Backend {
     pub fn new(kind: Kind) -> Self {
-        static RUNNING: [Mutex<Weak<Deployment>>; 4] = [const { Mutex::new(Weak::new()) }; 4];
+        static RUNNING: [Mutex<Weak<Deployment>>; 6] = [const { Mutex::new(Weak::new()) }; 6];
         static TESTS: AtomicU32 = AtomicU32::new(0);
         if kind == Kind::Memory {
             return Self(Store::Memory(LockService::in_memory()));
@@ -97,6 +115,11 @@ impl Backend {
         }
     }
 
+    /// Whether a client can be told something without asking.
+    pub fn has_messages(&self) -> bool {
+        !matches!(&self.0, Store::Redis { deployment, .. } if deployment.twemproxy.is_some())
+    }
+
     pub async fn pair(&self) -> (LockService, LockService) {
         (self.client().await, self.client().await)
     }
@@ -105,6 +128,9 @@ impl Backend {
     pub fn locate(&self, key: &str) -> Option<(&Server, String)> {
         let Store::Redis { deployment, namespace } = &self.0 else { return None };
         let key = format!("{namespace}{key}");
+        if let Some(proxy) = &deployment.twemproxy {
+            return Some((proxy.owner(&deployment.primaries, &key), key));
+        }
         let serves = |server: &&Server| server.try_call::<bool>(&["EXISTS", &key]).is_ok();
         Some((deployment.primaries.iter().find(serves).unwrap(), key))
     }

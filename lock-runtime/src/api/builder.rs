@@ -1,3 +1,6 @@
+#[cfg(test)]
+mod name_tests;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -5,8 +8,7 @@ use std::time::Duration;
 use futures_util::TryFutureExt;
 
 use super::LockService;
-use super::client::{Client, Defaults};
-use super::element::check_ttl;
+use super::client::Client;
 use crate::driver::Handle;
 use crate::model::{Identity, LockError};
 use crate::store::Host;
@@ -25,13 +27,12 @@ const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct LockServiceBuilder {
     endpoint: Result<Endpoint, LockError>,
     callbacks: Callbacks,
-    pub(crate) lookup: Lookup,
+    lookup: Lookup,
     namespace: String,
     io_timeout: Duration,
     connect_timeout: Duration,
     replica_acks: u32,
     fail_open: bool,
-    defaults: Defaults,
 }
 
 impl LockService {
@@ -39,12 +40,12 @@ impl LockService {
     ///
     /// | Deployment | URL |
     /// |---|---|
-    /// | one server | `redis://user:password@host:6379/0` |
+    /// | one server, or a proxy | `redis://user:password@host:6379/0` |
     /// | a unix socket | `unix:///run/redis.sock?db=0&user=app&pass=secret` |
     /// | Cluster | `redis+cluster://user:password@host:7000,host:7001` |
     /// | Sentinel | `redis+sentinel://user:password@host:26379,host:26380/master-name/0` |
     ///
-    /// With the feature `tls`, `rediss` in place of `redis` turns on TLS.
+    /// With the feature `tls` or `tls-aws-lc-rs`, `rediss` in place of `redis` turns on TLS.
     pub async fn connect(url: impl AsRef<str>) -> Result<Self, LockError> {
         Self::builder(url).connect().await
     }
@@ -60,7 +61,6 @@ impl LockService {
             connect_timeout: DEFAULT_CONNECT_TIMEOUT,
             replica_acks: 0,
             fail_open: false,
-            defaults: Defaults::default(),
         }
     }
 
@@ -78,14 +78,7 @@ impl LockService {
         let (handle, store) =
             Handle::start(DEFAULT_IO_TIMEOUT, open).unwrap_or_else(|error| panic!("{error}"));
         let (namespace, probe) = (String::new(), "~".into());
-        let client = Client {
-            handle,
-            store_name: "memory",
-            namespace,
-            fail_open: false,
-            defaults: Defaults::default(),
-            probe,
-        };
+        let client = Client { handle, store_name: "memory", namespace, fail_open: false, probe };
         (Self(Arc::new(client)), store)
     }
 }
@@ -124,18 +117,6 @@ impl LockServiceBuilder {
     /// The default of `fail_open` for this service's locks.
     pub fn fail_open(mut self, fail_open: bool) -> Self {
         self.fail_open = fail_open;
-        self
-    }
-
-    /// The `timeout` of an attribute that gives none, instead of 0.
-    pub fn default_timeout(mut self, timeout: Duration) -> Self {
-        self.defaults.timeout = timeout;
-        self
-    }
-
-    /// The `ttl` of a lock for which neither the call nor its type gives one, instead of 30 s.
-    pub fn default_ttl(mut self, ttl: Duration) -> Self {
-        self.defaults.ttl = ttl;
         self
     }
 
@@ -219,10 +200,7 @@ impl LockServiceBuilder {
     }
 
     pub(crate) fn build_with_store(self) -> Result<(LockService, Arc<RedisStore>), LockError> {
-        let Self {
-            namespace, io_timeout, connect_timeout, replica_acks, fail_open, defaults, ..
-        } = self;
-        check_ttl(defaults.ttl)?;
+        let Self { namespace, io_timeout, connect_timeout, replica_acks, fail_open, .. } = self;
         for (name, timeout) in [("io_timeout", io_timeout), ("connect_timeout", connect_timeout)] {
             if !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&timeout) {
                 return Err(LockError::config(format!("{name} must be between 10 ms and an hour")));
@@ -238,7 +216,7 @@ impl LockServiceBuilder {
         let (handle, store) = Handle::start(io_timeout, |identity, host| {
             RedisStore::start(settings, identity, host)
         })?;
-        let client = Client { handle, store_name: "redis", namespace, fail_open, defaults, probe };
+        let client = Client { handle, store_name: "redis", namespace, fail_open, probe };
         Ok((LockService(Arc::new(client)), store))
     }
 

@@ -1,4 +1,4 @@
-use lock_harness::{Port, Server, eventually};
+use lock_harness::{Cluster, Port, Relay, Server, Twemproxy, eventually};
 use serde_json::Value;
 
 use crate::support::*;
@@ -34,7 +34,7 @@ fn user(server: &Server, rules: &str) -> String {
 #[test]
 fn a_plain_server_passes_and_keeps_no_probe() {
     let server = Server::start();
-    for name in ["connection", "version", "acl", "pubsub", "eviction"] {
+    for name in ["connection", "version", "acl", "batching", "pubsub", "eviction", "tokens"] {
         assert_eq!(check(&server.url(), 0, name)["verdict"], "ok", "{name}");
     }
     assert_has(
@@ -103,6 +103,7 @@ fn an_evicting_policy_fails_once_there_is_a_limit() {
     assert_eq!(check(&server.url(), 0, "eviction")["verdict"], "warn");
     server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
     assert_has(&check(&server.url(), 1, "eviction")["fix"].to_string(), "noeviction");
+    assert_has(&check(&server.url(), 1, "eviction")["fix"].to_string(), "evicted_keys");
 }
 
 #[test]
@@ -115,4 +116,64 @@ fn replicas_must_acknowledge() {
     assert_has(&check(&replica.url(), 1, "connection")["detail"].to_string(), "replica");
     replica.process.freeze();
     assert_has(&check(&primary.url(), 0, "replicas")["detail"].to_string(), "0 of 1");
+}
+
+/// The field of each primary's finding.
+fn findings(url: &str, status: i32, name: &str, field: &str) -> Vec<String> {
+    let report = lockctl(url, "doctor --json").exits(status).json();
+    let checks = report["checks"].as_array().unwrap().iter();
+    checks.filter(|check| check["check"] == name).map(|check| check[field].to_string()).collect()
+}
+
+#[test]
+fn it_says_which_way_a_service_will_work() {
+    let (servers, sharded) = ([Server::start(), Server::start()], Server::start());
+    let (twemproxy, by_slot) = (Twemproxy::over(&servers), Relay::by_slot(sharded.port()));
+    let old = Relay::rewriting(servers[0].port(), |reply| {
+        let text = String::from_utf8_lossy(&reply);
+        let Some((before, version)) = text.split_once("version\r\n") else { return reply };
+        format!("{before}version\r\n$6\r\n6.0.14\r\n{}", version.splitn(3, "\r\n").last().unwrap())
+            .into()
+    });
+    for (url, batching, waking) in [
+        (old.url(), "\"batched", "woken"),
+        (twemproxy.url(), "not batched", "poll"),
+        (by_slot.url(), "one slot", "woken"),
+    ] {
+        assert_has(&findings(&url, 0, "batching", "detail")[0], batching);
+        assert_has(&findings(&url, 0, "pubsub", "detail")[0], waking);
+    }
+    assert_has(&findings(&old.url(), 0, "version", "detail")[0], "6.0.14");
+}
+
+#[test]
+fn a_token_counter_that_is_ahead_of_the_clock_is_flagged() {
+    const FUTURE: &str = "4000000000000000";
+    let (servers, cluster) = ([Server::start(), Server::start()], Cluster::start());
+    let twemproxy = Twemproxy::over(&servers);
+    servers[1].run(&["SET", "~bl:fence", FUTURE]);
+    cluster.servers[cluster.owner("77")].run(&["SET", "~bl{77}:fence", FUTURE]);
+    for url in [servers[1].url(), twemproxy.url(), cluster.url()] {
+        let details = findings(&url, 0, "tokens", "detail");
+        assert_eq!(details.iter().filter(|it| it.contains(":fence is ")).count(), 1, "{details:?}");
+    }
+}
+
+#[test]
+fn each_primary_of_a_cluster_is_judged_by_itself() {
+    let mut cluster = Cluster::with_replicas();
+    for server in &cluster.servers {
+        server.run(&["CONFIG", "SET", "cluster-node-timeout", "60000"]);
+    }
+    cluster.servers[4].process.freeze();
+    let url = format!("redis+cluster://{}", cluster.servers[0].address());
+    let replicas = findings(&url, 0, "replicas", "detail");
+    let count = |text| replicas.iter().filter(|detail| detail.contains(text)).count();
+    assert_eq!((count("0 of 1 in step"), count("\"1 in step")), (1, 2), "{replicas:?}");
+
+    cluster.servers[1].process.kill();
+    let report = lockctl(&url, "doctor").exits(1).out;
+    assert_has(&report, &format!("{}: Connection refused", cluster.servers[1].address()));
+    assert_has(&report, "map_address");
+    assert_eq!(report.matches("released a probe lock").count(), 2);
 }

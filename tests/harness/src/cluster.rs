@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use redis::Value;
 
@@ -23,6 +24,14 @@ impl Cluster {
         Self::form((0..2 * PRIMARIES).map(|_| Self::node(config)).collect())
     }
 
+    /// One node with every slot. It redirects nothing, but wants a script's keys in one slot.
+    pub fn of_one() -> Server {
+        let server = Self::node("");
+        add_slots(&server, 0..SLOTS);
+        eventually("the node serves", || server.try_call::<bool>(&["EXISTS", "any"]).is_ok());
+        server
+    }
+
     pub fn node(config: &str) -> Server {
         Server::with_config(&format!(
             "cluster-enabled yes\ncluster-require-full-coverage no\n{config}"
@@ -40,13 +49,7 @@ impl Cluster {
         for (index, server) in servers.iter().enumerate() {
             server.run(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
             if index < PRIMARIES {
-                let slots: Vec<_> =
-                    (index * SLOTS / PRIMARIES..(index + 1) * SLOTS / PRIMARIES).collect();
-                redis::cmd("CLUSTER")
-                    .arg("ADDSLOTS")
-                    .arg(slots)
-                    .exec(&mut server.connection().unwrap())
-                    .unwrap();
+                add_slots(server, index * SLOTS / PRIMARIES..(index + 1) * SLOTS / PRIMARIES);
             }
             for earlier in &ports[..index] {
                 server.run(&["CLUSTER", "MEET", "127.0.0.1", &earlier.to_string()]);
@@ -142,6 +145,12 @@ fn slot_map(server: &Server) -> Option<BTreeMap<u16, u16>> {
     let ranges: Vec<Vec<Value>> = server.try_call(&["CLUSTER", "SLOTS"]).ok()?;
     let number = |value| redis::from_redis_value_ref(value).ok();
     ranges.iter().map(|range| number(&range[0]).zip(number(&range[2].as_sequence()?[1]))).collect()
+}
+
+fn add_slots(server: &Server, slots: Range<usize>) {
+    let mut command = redis::cmd("CLUSTER");
+    command.arg("ADDSLOTS").arg(slots.collect::<Vec<_>>());
+    command.exec(&mut server.connection().unwrap()).unwrap();
 }
 
 fn node_id(server: &Server) -> String {

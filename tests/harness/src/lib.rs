@@ -5,8 +5,10 @@ mod cluster;
 mod port;
 mod process;
 mod proxy;
+mod relay;
 mod sentinel;
 mod server;
+mod twemproxy;
 
 use std::time::{Duration, Instant};
 
@@ -14,8 +16,10 @@ pub use cluster::{Cluster, Migration};
 pub use port::Port;
 pub use process::Process;
 pub use proxy::{Flow, Proxy};
+pub use relay::{Action, Relay};
 pub use sentinel::Sentinels;
 pub use server::Server;
+pub use twemproxy::Twemproxy;
 
 /// How long a test waits for what should happen soon, on a machine that may be very busy.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -151,6 +151,11 @@ impl Proxy {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    /// How many connections it has passed on.
+    pub fn connections(&self) -> usize {
+        self.shared.state.lock().unwrap().accepted
+    }
+
     /// Lets later connections through, so that they overtake what is held back on earlier ones.
     pub fn open_new_connections(&self) {
         let mut state = self.shared.state.lock().unwrap();

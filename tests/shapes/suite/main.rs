@@ -6,7 +6,6 @@
 mod arguments;
 mod drop_order;
 mod futures;
-mod jobs;
 mod neighbours;
 mod options;
 mod probe;

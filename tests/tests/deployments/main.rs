@@ -1,18 +1,34 @@
 //! Each way of running Redis, on real servers.
 
 mod access;
+mod addresses;
 mod cluster;
+mod connecting;
+mod errors;
+mod proxies;
 mod replication;
 mod sentinel;
 mod tls;
 mod urls;
 
 use lock_harness::PATIENCE;
-use lock_runtime::{LockError, LockService};
+use lock_runtime::{LockError, LockService, LockServiceBuilder};
 use lock_tests::*;
 
 async fn connect(url: &str) -> LockService {
     LockService::connect(url).await.unwrap()
+}
+
+/// Checks that `connect()` refuses, and that a service which did not wait for that gives the same
+/// error instead of failing open. Returns the error.
+async fn assert_never_opens(builder: LockServiceBuilder) -> Result<(), LockError> {
+    let refusal = builder.clone().connect().await.unwrap_err();
+    let lazy = builder.fail_open(true).build().unwrap();
+    for _ in 0..2 {
+        let error = lazy.lock(&key("a"), NOW).await.unwrap_err();
+        assert_eq!(error.to_string(), refusal.to_string());
+    }
+    Err(refusal)
 }
 
 /// Takes a lock, queues for it, renews it and hands it over.

@@ -30,7 +30,7 @@ async fn sentinels_have_credentials_of_their_own() {
     let sentinel_config = "requirepass watch\nsentinel auth-pass main data";
     let deployment = Sentinels::with_config(0, "requirepass data", sentinel_config);
     let url = format!("redis+sentinel://:data@{}/main/2", deployment.addresses());
-    assert_error!(LockService::connect(&url).await, Denied);
+    assert_error!(LockService::connect(&url).await, Denied, "?sentinel_password=PASSWORD");
 
     let by_builder =
         LockService::builder(&url).sentinel_credentials(Credentials::new("default", "watch"));

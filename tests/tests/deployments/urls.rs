@@ -12,6 +12,9 @@ async fn urls_as_people_paste_them() {
     for url in [
         format!("  redis://default:{password}@localhost:{port}/0\r\n"),
         format!("valkey://:p@ss%2Fw:rd%@127.0.0.1:{port}/?protocol=resp3"),
+        format!(
+            "redis://:{password}@127.0.0.1:{port}?timeout=5s&family=4&socket_timeout=2&ssl=False"
+        ),
         format!("redis://:{password}@[::ffff:127.0.0.1]:{port}"),
         format!("unix://{}?pass={password}", server.path("redis.sock").display()),
         format!("redis+unix://:{password}@{}", server.path("redis.sock").display()),
@@ -55,6 +58,15 @@ fn a_bad_url_is_explained_without_its_password() {
         ("redis://:hunter2@127.0.0.1:1?tls_ca=missing.pem", "tls_ca"),
         ("redis+cluster://:hunter2@127.0.0.1:1/1", "database 0"),
         ("redis+sentinel://:hunter2@127.0.0.1:1", "master's name"),
+        ("cache.example:6380,password=hunter2,ssl=True", "rediss://:PASSWORD@cache.example:6380,"),
+        ("redis://cache:6379,password=hunter2,abortConnect=False", "redis://:PASSWORD@cache:6379,"),
+        ("cache:6380, password=hunter2@x, ssl=true", "rediss://:PASSWORD@host:port,"),
+        ("s1:26379,s2:26379,serviceName=main,password=hunter2", "redis+sentinel://:PASSWORD@"),
+        ("redis://127.0.0.1:1?password=hunter2", "redis://USER:PASSWORD@"),
+        ("redis://:hunter2@127.0.0.1:1?ssl=true", "rediss://"),
+        ("rediss://:hunter2@127.0.0.1:1?ssl_cert_reqs=none", "#insecure"),
+        ("redis://:hunter2@127.0.0.1:1#insecure", "rediss"),
+        ("rediss://:hunter2@127.0.0.1:1?tls_server_name=a%20b", "tls_server_name"),
         ("unix://redis.sock", "whole path"),
     ] {
         let builder = LockService::builder(url);

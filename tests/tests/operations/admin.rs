@@ -64,6 +64,9 @@ async fn force_release_tells_the_holder_and_wakes_the_next_waiter(backend: &Back
 
     let next = waiter.await.unwrap();
     assert!(next.fence() > guard.fence());
+    if !backend.has_messages() {
+        guard.verify().await.unwrap_err();
+    }
     eventually("the holder is told", || !guard.is_held());
     assert!(!operator.force_release(&mutex, &inspected).await.unwrap());
     assert!(matches!(guard.unlock().await, Err(LockError::Lost { .. })));

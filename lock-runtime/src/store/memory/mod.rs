@@ -1,6 +1,5 @@
 //! The store of `LockService::in_memory`.
 
-mod errand;
 mod record;
 mod settlement;
 mod table;

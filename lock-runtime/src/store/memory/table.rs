@@ -93,15 +93,7 @@ mod for_tests {
             if record.holders.is_empty() {
                 let (owner, desc) = (Owner::Foreign(value.into()), Text::Shared(value.into()));
                 let mode = Mode::Exclusive;
-                record.holders.push(Hold {
-                    owner,
-                    process: None,
-                    mode,
-                    desc,
-                    since: now,
-                    until,
-                    proof: None,
-                });
+                record.holders.push(Hold { owner, process: None, mode, desc, since: now, until });
             }
             self.put(key, record);
         }

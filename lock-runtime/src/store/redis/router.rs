@@ -36,6 +36,8 @@ struct State {
     routes: Routes,
     /// Jobs that wait for the next word on where the primaries are.
     parked: Vec<Job>,
+    /// Why no primary is known, unless that is an outage, which must be seen afresh for each job.
+    refusal: Option<Fault>,
 }
 
 impl RedisStore {
@@ -49,7 +51,8 @@ impl RedisStore {
         let (redirects, mut redirected) = mpsc::unbounded_channel();
         let context = Context::new(connector, layout, replica_acks, identity, host, redirects);
         let first_health = Arc::<Health>::default();
-        let state = State { routes: Routes::new(first_health.clone()), parked: Vec::new() };
+        let state =
+            State { routes: Routes::new(first_health.clone()), parked: Vec::new(), refusal: None };
         let store = Arc::new(Self { context: context.into(), first_health, state: state.into() });
 
         host.spawn(store.clone().follow_primaries());
@@ -104,11 +107,14 @@ impl RedisStore {
     /// Returns the jobs that fail at once.
     fn route(&self, jobs: impl IntoIterator<Item = Job>) -> Vec<Message> {
         let mut failed = Vec::new();
-        let State { routes, parked } = &mut *self.state();
+        let State { routes, parked, refusal } = &mut *self.state();
         for job in jobs {
             match routes.server_of(&job.request.key).and_then(|id| routes.link(id)) {
                 Some(link) => link.submit(job),
-                None if routes.is_empty() => parked.push(job),
+                None if routes.is_empty() => match refusal {
+                    Some(fault) => failed.push(job.finish(Err(fault.clone()))),
+                    None => parked.push(job),
+                },
                 None => {
                     self.context.doubt.notify_one();
                     let unserved =
@@ -144,6 +150,7 @@ impl RedisStore {
             // Once there are links, they speak for themselves.
             Err(fault) => Some(fault.unsent()).filter(|_| state.routes.is_empty()),
         };
+        state.refusal = fault.clone().filter(|fault| fault.kind != FaultKind::Outage);
         drop(state);
         self.context.host.deliver(match fault {
             None => self.route(parked),

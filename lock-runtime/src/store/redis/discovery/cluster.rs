@@ -17,13 +17,16 @@ use crate::store::redis::net::{
 };
 use crate::store::{Fault, FaultKind};
 
-/// Between questions, while there is doubt.
+/// Between questions to seeds that cannot be reached, while jobs may wait for them.
 const PAUSE: Backoff = Backoff::millis(150, 150);
+
+/// Between other questions. It grows while they are refused, or fail with no job waiting.
+const LONG_PAUSE: Backoff = Backoff::millis(150, 1500);
 
 /// How many nodes take turns to be asked, so that a frozen one delays little.
 const WITNESSES: usize = 2;
 
-/// After this many answers a witness gives way to another node, in case its view is stale.
+/// After this many questions a witness gives way to another node, in case its view is stale.
 const TERM: u32 = 50;
 
 /// Without doubt for this long, the witnesses' connections are closed.
@@ -40,12 +43,12 @@ pub(in crate::store::redis) async fn follow(
     doubt: &Notify,
     report: impl Fn(Result<Primaries, Fault>),
 ) {
-    let mut shards = ask_seeds(connector, |fault| report(Err(fault))).await;
+    let mut shards = ask_seeds(connector, PAUSE, |fault| report(Err(fault))).await;
     let mut known_peers = HashSet::new();
     loop {
         let moved = async {
             await_new_peer(connector, &mut known_peers).await;
-            ask_seeds(connector, drop).await
+            ask_seeds(connector, LONG_PAUSE, drop).await
         };
         shards = tokio::select! {
             shards = moved => shards,
@@ -59,12 +62,12 @@ async fn look_up_seeds(connector: &Connector) -> HashSet<SocketAddr> {
     join_all(lookups).await.into_iter().flatten().collect()
 }
 
-/// Ends when a name in the URL leads somewhere not yet `known`, which may be another Cluster.
+/// Ends when a name in the URL leads elsewhere than is `known`, which may be to another Cluster.
 async fn await_new_peer(connector: &Arc<Connector>, known: &mut HashSet<SocketAddr>) {
     loop {
         sleep(LOOKUP_INTERVAL).await;
         let found = look_up_seeds(connector).await;
-        if !found.is_subset(known) {
+        if !found.is_empty() && found != *known {
             *known = found;
             return;
         }
@@ -72,7 +75,11 @@ async fn await_new_peer(connector: &Arc<Connector>, known: &mut HashSet<SocketAd
 }
 
 /// Asks until one answers.
-async fn ask_seeds(connector: &Arc<Connector>, on_failure: impl Fn(Fault)) -> Shards {
+async fn ask_seeds(
+    connector: &Arc<Connector>,
+    pause: Backoff,
+    on_failure: impl Fn(Fault),
+) -> Shards {
     let seeds = &connector.endpoint.addresses;
     let question = async |mut witness: Witness, pause| {
         sleep(pause).await;
@@ -89,8 +96,12 @@ async fn ask_seeds(connector: &Arc<Connector>, on_failure: impl Fn(Fault)) -> Sh
             Ok(shards) => return shards,
             Err(fault) => fault,
         };
-        // A silent attempt goes on, and is timed only while it is awaited.
-        let pause = if fault::is_silence(&fault) { Duration::ZERO } else { PAUSE.after(0) };
+        let pause = match fault.kind {
+            // The attempt goes on, and is timed only while it is awaited.
+            _ if fault::is_silence(&fault) => Duration::ZERO,
+            FaultKind::Outage => pause.after(witness.questions),
+            _ => LONG_PAUSE.after(witness.questions),
+        };
         faults.insert(witness.console.node.address().clone(), fault);
         asked.push(question(witness, pause));
         if seeds.iter().all(|seed| faults.contains_key(seed)) {
@@ -111,7 +122,7 @@ async fn answer_doubts(
     let (mut idle, mut asked) = (VecDeque::<Witness>::new(), FuturesUnordered::new());
     let (mut turn, mut in_doubt, mut next_question) =
         (fastrand::usize(..1024), false, Instant::now());
-    let mut answered_at = Instant::now();
+    let (mut answered_at, mut refusals) = (Instant::now(), 0_u32);
     loop {
         tokio::select! {
             () = doubt.notified(), if !in_doubt => in_doubt = true,
@@ -128,16 +139,20 @@ async fn answer_doubts(
                     let answer = witness.ask().await;
                     (witness, answer)
                 });
-                (in_doubt, next_question) = (false, Instant::now() + PAUSE.after(0));
+                (in_doubt, next_question) = (false, Instant::now() + LONG_PAUSE.after(refusals));
             }
             Some((witness, answer)) = asked.next() => match answer {
                 Ok(shards) => {
+                    refusals = 0;
                     nodes = candidates(connector, &shards);
                     report(primaries(shards));
                     answered_at = Instant::now();
-                    idle.extend(Some(witness).filter(|witness| witness.answers < TERM));
+                    idle.extend(Some(witness).filter(|witness| witness.questions < TERM));
                 }
-                Err(_) => in_doubt = true,
+                Err(fault) => {
+                    in_doubt = true;
+                    refusals = refusals.saturating_add((fault.kind != FaultKind::Outage).into());
+                }
             },
             () = sleep_until(answered_at + IDLE), if !idle.is_empty() => idle.clear(),
         }
@@ -161,22 +176,31 @@ fn primaries(shards: Shards) -> Primaries {
 /// A node that is asked for the slots.
 struct Witness {
     console: Console,
-    answers: u32,
+    questions: u32,
 }
 
 impl Witness {
     fn new(connector: &Arc<Connector>, node: Node) -> Self {
-        Self { console: Console::new(connector.clone(), node, Purpose::ClusterMap), answers: 0 }
+        Self { console: Console::new(connector.clone(), node, Purpose::ClusterMap), questions: 0 }
     }
 
     async fn ask(&mut self) -> Result<Shards, Fault> {
-        let ranges: Vec<Vec<Value>> = self.console.ask(&["CLUSTER", "SLOTS"]).await?;
+        self.questions = self.questions.saturating_add(1);
+        self.console.connect().await?;
+        let explain = |fault: Fault| match fault.kind {
+            FaultKind::Config => {
+                let advice = "if it is not a Cluster node, use redis://";
+                Fault::new(fault.kind, format!("{}; {advice}", fault.reason))
+            }
+            _ => fault,
+        };
+        let ranges: Vec<Vec<Value>> =
+            self.console.ask(&["CLUSTER", "SLOTS"]).await.map_err(explain)?;
         let node = self.console.node.address();
         let shards: Shards = ranges.iter().filter_map(|range| read_range(range, node)).collect();
         if shards.is_empty() {
             return Err(Fault::new(FaultKind::Outage, format!("{node} knows of no slots")));
         }
-        self.answers += 1;
         Ok(shards)
     }
 }

@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::opinions::{Opinion, Opinions};
-use crate::store::Fault;
 use crate::store::redis::net::{
     Address, Backoff, Connector, Console, Dialect, Node, Purpose, fault,
 };
+use crate::store::{Fault, FaultKind};
 
 /// Announcements can be missed, so each sentinel is also asked this often.
 const ASK_INTERVAL: Duration = Duration::from_secs(1);
@@ -32,7 +32,7 @@ pub(in crate::store::redis) async fn follow(
     let opinions = Mutex::new(Opinions::new(sentinels.len()));
     let tell = |index, said| {
         let mut opinions = opinions.lock().unwrap_or_else(PoisonError::into_inner);
-        opinions.hear(index, said, primary_is_down()).into_iter().for_each(&report);
+        opinions.hear(index, said, primary_is_down(), Instant::now()).into_iter().for_each(&report);
     };
     let (tell, primary_is_down) = (&tell, &primary_is_down);
     let listeners = sentinels.iter().enumerate().map(|(index, sentinel)| async move {
@@ -40,7 +40,8 @@ pub(in crate::store::redis) async fn follow(
         let mut console = Console::new(connector.clone(), node, Purpose::Sentinel);
         for failures in (0..u32::MAX).cycle() {
             let Err(fault) = listen(&mut console, master, |said| tell(index, Ok(said))).await;
-            let backoff = if primary_is_down() { RETRY_EAGER } else { RETRY_IDLE };
+            let is_urgent = fault.kind == FaultKind::Outage && primary_is_down();
+            let backoff = if is_urgent { RETRY_EAGER } else { RETRY_IDLE };
             // A silent attempt goes on, and is timed only while it is awaited.
             let pause = (!fault::is_silence(&fault)).then(|| backoff.after(failures));
             tell(index, Err(fault));

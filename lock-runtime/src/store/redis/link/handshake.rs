@@ -23,6 +23,8 @@ pub(in crate::store::redis) struct Route {
 pub(crate) struct Manner {
     pub(super) keyspace: Keyspace,
     dialect: Dialect,
+    /// Messages and replies can come on one connection.
+    is_shared: bool,
     /// Why there is no subscription.
     pub(super) unsubscribed: Option<Fault>,
 }
@@ -48,7 +50,7 @@ impl Manner {
 
     /// Redis 8 refuses a subscription while its memory is full.
     pub(super) fn may_subscribe_later(&self) -> bool {
-        self.dialect == Dialect::Resp3
+        self.is_shared
             && self.unsubscribed.as_ref().is_some_and(|fault| fault.kind == FaultKind::Outage)
     }
 
@@ -71,20 +73,31 @@ pub(super) async fn handshake(
 ) -> Result<Ready, Fault> {
     let open = || context.connector.open(&node, Purpose::Locks, &activity);
     let (mut wire, mut dialect) = open().await?;
-    let mut subscribed = None;
+    // One connection does both jobs if it can, and only trying shows that.
+    let mut shared = None;
     if dialect == Dialect::Resp3 {
-        match subscribe(&context, &mut wire).await {
-            Ok(answer) => subscribed = Some(answer),
-            Err(_) => (wire, dialect) = open().await?,
+        if let Ok(answer) = subscribe(&context, &mut wire).await {
+            match try_scripts(&context, &mut wire, probe_key.clone()).await {
+                Err(fault) if fault.kind == FaultKind::Config => {}
+                tried => shared = Some((tried?, answer)),
+            }
+        }
+        if shared.is_none() {
+            (wire, dialect) = open().await?;
         }
     }
-    let keyspace = try_scripts(&context, &mut wire, probe_key).await.map_err(|fault| {
-        dialect.explain(fault, &wire, "EVAL", "locks need a server that runs Lua scripts")
-    })?;
+    let (keyspace, subscribed) = match shared {
+        Some((keyspace, answer)) => (keyspace, Some(answer)),
+        None => {
+            const FIX: &str = "locks need a server that runs Lua scripts";
+            let tried = try_scripts(&context, &mut wire, probe_key).await;
+            (tried.map_err(|fault| dialect.explain(fault, &wire, "EVAL", FIX))?, None)
+        }
+    };
     if context.replica_acks > 0 {
         try_wait(&mut wire, dialect).await?;
     }
-    let mut subscription = None;
+    let (is_shared, mut subscription) = (subscribed.is_some(), None);
     let subscribed = match subscribed {
         Some(answer) => answer,
         None if keyspace == Keyspace::ByFirstKey => Ok(()),
@@ -95,7 +108,7 @@ pub(super) async fn handshake(
             answer
         }
     };
-    let manner = Manner { keyspace, dialect, unsubscribed: subscribed.err() };
+    let manner = Manner { keyspace, dialect, is_shared, unsubscribed: subscribed.err() };
     Ok(Ready { wire, subscription, manner })
 }
 

@@ -8,6 +8,9 @@ use boot_time::Instant;
 use crate::store::Contact;
 use crate::store::redis::net::PRESENT;
 
+/// A shorter silence is only the time that an answer takes.
+const NOTABLE: Duration = Duration::from_millis(20);
+
 const ANSWERING: u64 = u64::MAX;
 const DOWN: u64 = u64::MAX - 1;
 
@@ -30,9 +33,9 @@ impl Default for Health {
 impl Health {
     pub fn tell(&self, contact: Contact) {
         let news = match contact {
-            Contact::Answering => return self.news.store(ANSWERING, Ordering::SeqCst),
-            Contact::Silent(length) => millis(length),
+            Contact::Silent(length) if length >= NOTABLE => millis(length),
             Contact::Down => DOWN,
+            _ => return self.news.store(ANSWERING, Ordering::SeqCst),
         };
         self.news.store(news, Ordering::SeqCst);
         self.lapses.store(millis(self.origin.elapsed() + PRESENT), Ordering::SeqCst);

@@ -86,10 +86,12 @@ struct Task {
     waiting: Vec<Job>,
     connection: Option<Connection>,
     opening: Option<(Opening<Box<Ready>>, Option<Replacing>)>,
-    /// The server was silent or unreachable, and has not been usable since.
+    /// The server was silent or unreachable just now, and has sent nothing since.
     in_outage: bool,
     failing: Arc<AtomicBool>,
     has_warned_of_polling: bool,
+    /// The server turned a second connection down, so it is there.
+    has_refused_second: bool,
     failures: u32,
     last_attempt: Instant,
     retry: Pin<Box<Sleep>>,
@@ -121,6 +123,7 @@ impl Task {
             in_outage: false,
             failing,
             has_warned_of_polling: false,
+            has_refused_second: false,
             failures: 0,
             last_attempt: now,
             retry: Box::pin(tokio::time::sleep_until(now)),
@@ -140,6 +143,7 @@ impl Task {
                 Event::Opening(Progress::Done(Ok(ready))) => self.on_connected(*ready),
                 Event::Opening(Progress::Done(Err(fault))) => self.on_failed_attempt(fault),
                 Event::Opening(Progress::Tick(tick)) => self.on_opening_tick(tick),
+                Event::Opening(Progress::Heard) => self.on_sign_of_life(),
                 Event::TimeToConnect => self.open(None),
                 Event::TimeToLookAfter => self.look_after(),
                 Event::NameMoved(moved) => self.on_lookup(moved),
@@ -195,6 +199,7 @@ impl Task {
         match news {
             News::Heard => {
                 let results = std::mem::take(&mut connection.results);
+                self.has_refused_second = false;
                 if matches!(self.opening, Some((_, Some(Replacing::Silent)))) {
                     self.opening = None;
                     self.thought_slow_until = Instant::now() + SLOW_SERVER_PAUSE;
@@ -212,7 +217,8 @@ impl Task {
             }
             News::Tick(Tick::Overdue) => {
                 let next = self.opening.as_ref().map(|(opening, _)| opening.silence());
-                if next.is_some_and(|silence| silence.is_none_or(|length| length < limit / 3)) {
+                let is_lively = |silence: Option<_>| silence.is_none_or(|it| it < limit / 3);
+                if next.is_some_and(is_lively) || self.has_refused_second {
                     self.lose_connection(self.passing("went silent, but answers a new connection"));
                 } else {
                     self.lose_connection(fault::silence(&self.route.node));
@@ -236,7 +242,7 @@ impl Task {
     }
 
     fn close_connection(&mut self, fault: &Fault) {
-        self.lookup = None;
+        (self.lookup, self.has_refused_second) = (None, false);
         if let Some(connection) = self.connection.take() {
             self.context.host.deliver(connection.close(fault));
         }
@@ -249,13 +255,22 @@ impl Task {
 
     fn open(&mut self, replacing: Option<Replacing>) {
         let (context, timeouts) = (self.context.clone(), self.context.connector.timeouts);
-        let in_doubt = self.in_outage || replacing == Some(Replacing::Silent);
+        // After a pause or a freeze, the last failure says nothing of the present.
+        self.in_outage &= self.health.contact() == Contact::Down;
+        let in_doubt = self.failing.load(Ordering::Relaxed) || replacing == Some(Replacing::Silent);
         let route = self.route.clone();
         let start =
             move |activity| handshake(context.clone(), route.clone(), activity).map_ok(Box::new);
         self.opening =
             Some((Opening::new(self.route.node.clone(), timeouts, in_doubt, start), replacing));
         self.last_attempt = Instant::now();
+    }
+
+    fn on_sign_of_life(&mut self) {
+        if self.connection.is_none() {
+            self.in_outage = false;
+            self.health.tell(Contact::Answering);
+        }
     }
 
     fn on_opening_tick(&mut self, tick: Tick) {
@@ -295,8 +310,13 @@ impl Task {
     }
 
     fn on_failed_attempt(&mut self, fault: Fault) {
-        self.opening = None;
+        let replacing = self.opening.take().and_then(|(_, replacing)| replacing);
+        // Others may be locking where the name now leads, so the old server must be left.
+        if replacing == Some(Replacing::Moved) && fault.is_refusal() {
+            self.close_connection(&fault);
+        }
         if self.connection.is_some() {
+            self.has_refused_second = fault.kind != FaultKind::Outage;
             self.thought_slow_until = Instant::now() + SLOW_SERVER_PAUSE;
             return;
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures_util::future::select_ok;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use redis::Value;
 use tokio::net::TcpStream;
 
@@ -120,14 +120,8 @@ impl Connector {
                 self.callbacks.map_address(address).await?
             }
         };
-        let failed = |error| match node {
-            Node::InUrl(_) => fault::of_io(&error, &address),
-            Node::Announced(announced) => {
-                fault::of_io(&error, &format_args!("{address} (announced as {announced})"))
-            }
-        };
-        // That there is no connection is known, so the attempt is not made again without HELLO.
-        let failed = |error| fault::while_connecting(failed(error));
+        // As an outage, it is not taken for a hang-up on HELLO.
+        let failed = |error| fault::while_connecting(fault::of_io(&error, &address));
         let (socket, peer): (Box<dyn Socket>, _) = match &address {
             Address::Unix(path) => (dial_unix(path).await.map_err(failed)?, None),
             Address::Tcp { host, port } => {
@@ -137,11 +131,11 @@ impl Connector {
                 };
                 let secured = tokio::select! {
                     secured = tls.secure(stream, host, node) => secured.map_err(failed)?,
-                    () = scheme_check::answers_plain_text(peer), if self.doubts_scheme() => {
+                    () = scheme_check::answers_plain_text(peer, self.timeouts.silence / 4), if self.doubts_scheme() => {
                         return Err(fault::mistake(&address, "it does not speak TLS; use redis://"));
                     }
                 };
-                activity.note_progress();
+                activity.note_read();
                 (secured, Some(peer))
             }
         };
@@ -161,9 +155,20 @@ impl Connector {
             let stream = TcpStream::connect(peer).await?;
             stream.set_nodelay(true).map(|()| (stream, peer))
         };
-        let (first, _) = select_ok(found.into_iter().map(|peer| Box::pin(dial(peer)))).await?;
-        activity.note_progress();
-        Ok(first)
+        let mut dials: FuturesUnordered<_> = found.into_iter().map(dial).collect();
+        let mut failure = io::Error::from(io::ErrorKind::AddrNotAvailable);
+        while let Some(dialled) = dials.next().await {
+            match dialled {
+                Ok(first) => {
+                    activity.note_progress();
+                    return Ok(first);
+                }
+                // A host without IPv6 says that of an IPv6 address, so any other error says more.
+                Err(error) if failure.kind() == io::ErrorKind::AddrNotAvailable => failure = error,
+                Err(_) => {}
+            }
+        }
+        Err(failure)
     }
 
     fn doubts_scheme(&self) -> bool {

@@ -59,7 +59,7 @@ impl Console {
                     return Err(fault);
                 }
                 Progress::Tick(Tick::Overdue) => return Err(fault::silence(&self.node).unsent()),
-                Progress::Tick(_) => {}
+                Progress::Tick(_) | Progress::Heard => {}
             }
         }
     }
@@ -108,7 +108,10 @@ impl Console {
             Poll::Ready(Ok(()))
         })
         .await
-        .map_err(fault::while_connecting)?;
+        .map_err(|fault| {
+            let fault = dialect.explain(fault, &wire, "this command", "it is a proxy");
+            fault::while_connecting(fault)
+        })?;
         self.state = State::Open(wire, dialect);
         Ok(replies)
     }

@@ -42,6 +42,7 @@ const PHRASES: &[(&str, Meaning)] = &[
     ("max number of clients", Meaning::Unavailable),
     ("WAIT cannot be used with replica", Meaning::ReadOnly),
     ("Script attempted to access a non local key", Meaning::TryAgain),
+    ("Unable to execute command", Meaning::TryAgain),
     ("Script attempted to access a slot being trimmed", Meaning::TryAgain),
     ("Script attempted to access a slot not served", Meaning::Unavailable),
     ("Script attempted to execute a command while the cluster is down", Meaning::Unavailable),
@@ -86,6 +87,8 @@ impl Meaning {
             "TRYAGAIN" => Self::TryAgain,
             "CROSSSLOT" => Self::CrossSlot,
             "ERR" => Self::of_text(inside_script(detail).unwrap_or(detail)),
+            // twemproxy, of a server that closed its connection.
+            "unknown" if detail.is_empty() => Self::Unavailable,
             // Redis 6.2 says "Lua script" where later ones say "Script".
             "Lua" => Self::of_text(detail),
             _ => {
@@ -137,14 +140,17 @@ pub(super) fn of_read(error: &RedisError, server: &dyn Display) -> Fault {
 }
 
 pub(super) fn of_io(error: &io::Error, server: &dyn Display) -> Fault {
-    /// EMFILE and ENFILE, on Linux and the BSDs.
-    const OUT_OF_FILES: [Option<i32>; 2] = [Some(24), Some(23)];
-    match error.kind() {
-        io::ErrorKind::PermissionDenied => {
-            Fault::new(FaultKind::Denied, format!("{server}: {error}"))
-        }
-        io::ErrorKind::InvalidInput => mistake(server, error),
-        _ if cfg!(unix) && OUT_OF_FILES.contains(&error.raw_os_error()) => mistake(server, error),
+    use io::ErrorKind::{AddrNotAvailable, InvalidInput, OutOfMemory};
+    // EPERM is left out: some networks say it of a dead service.
+    const EACCES: i32 = 13;
+    const ENFILE: i32 = 23;
+    const EMFILE: i32 = 24;
+    const ENOBUFS: i32 = if cfg!(target_os = "linux") { 105 } else { 55 };
+    match (error.kind(), error.raw_os_error().filter(|_| cfg!(unix))) {
+        (_, Some(EACCES)) => Fault::new(FaultKind::Denied, format!("{server}: {error}")),
+        // A bad name, or this machine has run out of something, while Redis serves the others.
+        (InvalidInput | OutOfMemory | AddrNotAvailable, _)
+        | (_, Some(ENFILE | EMFILE | ENOBUFS)) => mistake(server, error),
         _ => of_transport(&error.to_string(), server),
     }
 }
@@ -241,6 +247,7 @@ mod tests {
                 "ERR Error running script (call to 1a): @user_script:2: -ERR Out of memory",
                 Meaning::Unavailable,
             ),
+            ("ERR unknown", Meaning::Unavailable),
             ("ERR Out of memory", Meaning::Unavailable),
             ("no upstream host", Meaning::Unavailable),
             ("ERR Connection refused", Meaning::Unavailable),

@@ -117,9 +117,6 @@ impl Login<'_> {
             (b"cluster", _) if !expects_cluster => {
                 (FaultKind::Config, "is a Cluster node: use redis+cluster://")
             }
-            (b"standalone", _) if expects_cluster => {
-                (FaultKind::Config, "is not a Cluster node: use redis://")
-            }
             (_, Purpose::Locks) if matches!(field("role"), b"replica" | b"slave") => {
                 (FaultKind::Outage, "is a read-only replica")
             }

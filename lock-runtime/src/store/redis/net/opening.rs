@@ -28,6 +28,8 @@ pub(crate) enum Progress<T> {
     Done(Result<T, Fault>),
     /// Of the first attempt.
     Tick(Tick),
+    /// The server has sent the first attempt something.
+    Heard,
 }
 
 pub(crate) struct Opening<T> {
@@ -46,6 +48,7 @@ struct Attempt<T> {
     future: BoxFuture<'static, Result<T, Fault>>,
     activity: Arc<Activity>,
     silence: Silence,
+    reported_reads: u64,
 }
 
 impl<T> Opening<T> {
@@ -75,17 +78,31 @@ impl<T> Opening<T> {
     }
 
     pub fn poll(&mut self, cx: &mut Context) -> Poll<Progress<T>> {
-        for attempt in [Some(&mut self.first), self.spare.as_mut()].into_iter().flatten() {
-            if let Poll::Ready(result) = attempt.future.poll_unpin(cx) {
-                return Poll::Ready(Progress::Done(result.map_err(fault::while_connecting)));
-            }
+        let ended = match (self.first.future.poll_unpin(cx), &mut self.spare) {
+            (Poll::Pending, Some(spare)) => spare.future.poll_unpin(cx),
+            (first, _) => first,
+        };
+        if let Poll::Ready(result) = ended {
+            return Poll::Ready(Progress::Done(result.map_err(|fault| self.explain(fault))));
+        }
+        // The first was lost on the way. If it was answered and then stalled, the spare will too.
+        let overtakes = |spare: &mut Attempt<T>| spare.activity.reads() > 0;
+        if self.first.activity.reads() == 0
+            && let Some(spare) = self.spare.take_if(overtakes)
+        {
+            self.first = spare;
+        }
+        let reads = self.first.activity.reads();
+        if std::mem::replace(&mut self.first.reported_reads, reads) < reads {
+            self.first.silence.restart();
+            return Poll::Ready(Progress::Heard);
         }
         if let Some(spare) = &mut self.spare {
             while spare.poll_tick(cx, self.lookup_is_silence).is_ready() {}
         }
         self.first.poll_tick(cx, self.lookup_is_silence).map(|tick| {
             if self.first.silence.age() >= self.timeouts.connect {
-                return Progress::Done(Err(self.timed_out().unsent()));
+                return Progress::Done(Err(self.explain(self.timed_out())));
             }
             if self.spare.as_ref().unwrap_or(&self.first).silence.length() >= self.spare_after {
                 self.spares += 1;
@@ -94,6 +111,16 @@ impl<T> Opening<T> {
             }
             Progress::Tick(tick)
         })
+    }
+
+    fn explain(&self, fault: Fault) -> Fault {
+        const HINT: &str = "if it runs, but is announced under the wrong address, use map_address";
+        match (fault::while_connecting(fault), &self.node) {
+            (fault, Node::Announced(_)) if fault.kind == FaultKind::Outage => {
+                Fault { reason: format!("{}; {HINT}", fault.reason).into(), ..fault }
+            }
+            (fault, _) => fault,
+        }
     }
 
     fn timed_out(&self) -> Fault {
@@ -111,7 +138,8 @@ impl<T> Opening<T> {
 impl<T> Attempt<T> {
     fn new(start: &Start<T>, timeouts: Timeouts) -> Self {
         let activity = Arc::<Activity>::default();
-        Self { future: start(activity.clone()), activity, silence: Silence::new(timeouts.silence) }
+        let (future, silence) = (start(activity.clone()), Silence::new(timeouts.silence));
+        Self { future, activity, silence, reported_reads: 0 }
     }
 
     fn awaits_server(&self, lookup_is_silence: bool) -> bool {

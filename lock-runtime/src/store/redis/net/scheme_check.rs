@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-/// How long a TLS handshake has before the port is suspected, and how long a check may take.
+/// The longest that a TLS handshake has before the port is suspected.
 const PATIENCE: Duration = Duration::from_millis(300);
 
 /// A handshake record with an empty ClientHello, which a TLS server answers with an alert.
@@ -16,13 +16,12 @@ const EMPTY_HELLO: &[u8] = &[0x16, 3, 1, 0, 4, 1, 0, 0, 0];
 const ALERT: u8 = 0x15;
 
 pub(super) async fn answers_tls(peer: SocketAddr) -> bool {
-    let answer = tokio::time::timeout(PATIENCE, first_byte(peer, EMPTY_HELLO)).await;
-    matches!(answer, Ok(Ok(ALERT)))
+    matches!(first_byte(peer, EMPTY_HELLO).await, Ok(ALERT))
 }
 
 /// Ends only if it does. Redis takes a ClientHello for the start of a command, and waits.
-pub(super) async fn answers_plain_text(peer: SocketAddr) {
-    tokio::time::sleep(PATIENCE).await;
+pub(super) async fn answers_plain_text(peer: SocketAddr, patience: Duration) {
+    tokio::time::sleep(patience.min(PATIENCE)).await;
     if !matches!(first_byte(peer, b"*1\r\n$4\r\nPING\r\n").await, Ok(b'+' | b'-')) {
         std::future::pending().await
     }

@@ -1,7 +1,7 @@
 //! Measures how long a server has sent nothing, in time during which this process ran.
 
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -31,6 +31,7 @@ pub(crate) enum Stage {
 #[derive(Default)]
 pub(crate) struct Activity {
     progressed: AtomicBool,
+    reads: AtomicU64,
     stage: Mutex<Stage>,
 }
 
@@ -39,7 +40,17 @@ impl Activity {
         self.progressed.store(true, Ordering::Relaxed);
     }
 
-    /// Whether there has been any since this was last called.
+    /// The server itself has sent something. That a port takes a connection shows less.
+    pub fn note_read(&self) {
+        self.reads.fetch_add(1, Ordering::Relaxed);
+        self.note_progress();
+    }
+
+    pub fn reads(&self) -> u64 {
+        self.reads.load(Ordering::Relaxed)
+    }
+
+    /// Whether there has been progress since this was last called.
     pub fn take_progress(&self) -> bool {
         self.progressed.swap(false, Ordering::Relaxed)
     }

@@ -150,8 +150,11 @@ impl AsyncRead for Reader {
         cx: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
         ready!(Pin::new(&mut self.half).poll_read(cx, buffer))?;
-        self.activity.note_progress();
+        if buffer.filled().len() > before {
+            self.activity.note_read();
+        }
         Poll::Ready(Ok(()))
     }
 }

@@ -1,0 +1,110 @@
+//! Names that are slow, move or rotate. Only from inside can a service be given its resolver.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use lock_harness::{Cluster, Proxy, Sentinels, Server};
+use tokio::time::{sleep, timeout};
+
+use crate::store::redis::Lookup;
+use crate::{LockError, LockService, LockServiceBuilder, LockType, MutexElement};
+
+const NOW: Duration = Duration::ZERO;
+
+fn key(name: &str) -> MutexElement {
+    MutexElement::new(LockType::new("T"), name).ttl(Duration::from_secs(3))
+}
+
+/// The host `name` leads, after `delay`, to the ports on loopback that `ports` gives.
+fn resolving(
+    url: &str,
+    delay: Duration,
+    ports: impl Fn() -> Vec<u16> + Send + Sync + 'static,
+) -> LockServiceBuilder {
+    let lookup = Lookup(Arc::new(move |host, port| {
+        let (delay, ports) = if host == "name" { (delay, ports()) } else { (NOW, vec![port]) };
+        Box::pin(async move {
+            sleep(delay).await;
+            Ok(ports.into_iter().map(|port| SocketAddr::from(([127, 0, 0, 1], port))).collect())
+        })
+    }));
+    LockServiceBuilder { lookup, ..LockService::builder(url) }
+}
+
+/// The old servers stay up and writable.
+async fn follows_a_move(url: &str, old: u16, new: u16, url_of_new: String) {
+    let port = Arc::new(Mutex::new(old));
+    let current = port.clone();
+    let builder = resolving(url, NOW, move || vec![*current.lock().unwrap()]);
+    let locks = builder.connect().await.unwrap();
+    let guard = locks.lock(&key("a"), NOW).await.unwrap();
+
+    *port.lock().unwrap() = new;
+    timeout(Duration::from_secs(30), guard.lost()).await.expect(url);
+    let _guard = locks.lock(&key("b"), Duration::from_secs(5)).await.unwrap();
+    let newcomer = LockService::connect(url_of_new).await.unwrap();
+    assert!(matches!(newcomer.lock(&key("b"), NOW).await, Err(LockError::Busy { .. })), "{url}");
+}
+
+/// Others may be locking on the new server, with a password that this service lacks.
+async fn leaves_for_a_refusal() {
+    let (old, new) = (Server::start(), Server::with_config("requirepass new"));
+    let (ports, turn) = ([old.port(), new.port()], AtomicUsize::new(0));
+    let builder =
+        resolving("redis://name", NOW, move || vec![ports[turn.fetch_add(1, SeqCst).min(1)]]);
+    let locks = builder.connect().await.unwrap();
+    let guard = locks.lock(&key("a"), NOW).await.unwrap();
+    timeout(Duration::from_secs(30), guard.lost()).await.unwrap();
+    assert!(matches!(locks.lock(&key("b"), NOW).await, Err(LockError::Denied { .. })));
+}
+
+#[tokio::test]
+async fn a_name_that_moves_is_followed_and_holders_are_told() {
+    let servers = [(); 2].map(|()| Server::start());
+    let clusters = [(); 2].map(|()| Cluster::start());
+    let watched = [(); 2].map(|()| Sentinels::start(0));
+    let [old_node, new_node] = clusters.each_ref().map(|it| it.servers[0].port());
+    let [old_sentinel, new_sentinel] = watched.each_ref().map(|it| it.sentinels[0].port());
+    tokio::join!(
+        leaves_for_a_refusal(),
+        follows_a_move("redis://name", servers[0].port(), servers[1].port(), servers[1].url()),
+        follows_a_move("redis+cluster://name", old_node, new_node, clusters[1].url()),
+        follows_a_move("redis+sentinel://name/main", old_sentinel, new_sentinel, watched[1].url()),
+    );
+}
+
+#[tokio::test]
+async fn a_name_with_several_addresses_for_one_server_costs_no_lease() {
+    // The order turns after the first answer. With one address in each, the connection moves.
+    let holds = async |per_answer: usize, is_enough: fn(usize) -> bool| {
+        let server = Server::start();
+        let proxies = [(); 2].map(|()| Proxy::to(server.port()));
+        let (ports, turn) = (proxies.each_ref().map(Proxy::port), AtomicUsize::new(0));
+        let answer = move || {
+            let skipped = turn.fetch_add(1, SeqCst).min(1);
+            ports.into_iter().cycle().skip(skipped).take(per_answer).collect()
+        };
+        let locks = resolving("redis://name", NOW, answer).connect().await.unwrap();
+        let guard = locks.lock(&key("a"), NOW).await.unwrap();
+        let connections = || proxies.iter().map(Proxy::connections).sum::<usize>();
+        sleep(Duration::from_secs(1)).await;
+        let before = connections();
+        sleep(Duration::from_secs(7)).await;
+        assert!(is_enough(connections() - before));
+        guard.verify().await.unwrap();
+    };
+    tokio::join!(holds(1, |new| new == 1), holds(2, |new| new == 0));
+}
+
+#[tokio::test]
+async fn a_slow_lookup_connects_and_is_no_outage() {
+    let server = Server::start();
+    let port = server.port();
+    let builder = resolving("redis://name", Duration::from_millis(1200), move || vec![port]);
+    let (lazy, mutex) = (builder.clone().fail_open(true).build().unwrap(), key("a"));
+    let (connected, hasty) = tokio::join!(builder.connect(), lazy.lock(&mutex, NOW));
+    assert!(connected.unwrap().lock(&key("b"), NOW).await.unwrap().is_held());
+    assert!(!hasty.is_ok_and(|guard| guard.is_degraded()));
+}
