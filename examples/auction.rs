@@ -116,7 +116,7 @@ async fn main() -> ExitCode {
             .route("/lots/{lot}/bids", get(accepted_bids).post(place_bid))
             .with_state(database);
         axum::serve(tokio::net::TcpListener::from_std(listener)?, app)
-            .with_graceful_shutdown(lock_examples::shut_down_on_ctrl_c(locks.clone()))
+            .with_graceful_shutdown(lock_examples::shut_down_on_signal(locks.clone()))
             .await?;
         Ok(())
     })

@@ -114,7 +114,7 @@ async fn main() -> ExitCode {
                 .route("/restart", web::post().to(restart_sale))
         };
         HttpServer::new(app)
-            .shutdown_signal(lock_examples::shut_down_on_ctrl_c(locks.clone()))
+            .shutdown_signal(lock_examples::shut_down_on_signal(locks.clone()))
             .listen(listener)?
             .run()
             .await?;

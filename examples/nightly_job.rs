@@ -67,7 +67,7 @@ async fn main() -> ExitCode {
 
         tokio::select! {
             outcome = run_schedule(&database, every) => outcome,
-            () = lock_examples::shut_down_on_ctrl_c(locks.clone()) => Ok(()),
+            () = lock_examples::shut_down_on_signal(locks.clone()) => Ok(()),
         }
     })
     .await

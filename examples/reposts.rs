@@ -76,7 +76,7 @@ fn go_viral(database: &Database) -> Result<()> {
 async fn main() -> ExitCode {
     lock_examples::run(async |locks| {
         let database = Database::open("reposts.db", SCHEMA)?;
-        tokio::spawn(lock_examples::shut_down_on_ctrl_c(locks.clone()));
+        tokio::spawn(lock_examples::shut_down_on_signal(locks.clone()));
         tokio::task::spawn_blocking(move || go_viral(&database)).await?
     })
     .await

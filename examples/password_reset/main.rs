@@ -80,7 +80,7 @@ async fn main() -> ExitCode {
             .route("/reset", post(post_reset))
             .with_state(database);
         axum::serve(tokio::net::TcpListener::from_std(listener)?, app)
-            .with_graceful_shutdown(lock_examples::shut_down_on_ctrl_c(locks.clone()))
+            .with_graceful_shutdown(lock_examples::shut_down_on_signal(locks.clone()))
             .await?;
         Ok(())
     })

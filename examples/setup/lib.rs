@@ -1,6 +1,7 @@
 //! The set-up that the examples share: settings, the lock service and SQLite.
 
 mod database;
+mod web_error;
 
 use std::env::{self, VarError};
 use std::net::{Ipv4Addr, TcpListener};
@@ -11,6 +12,9 @@ use lock_runtime::LockService;
 use tracing_subscriber::filter::LevelFilter;
 
 pub use database::Database;
+pub use web_error::WebError;
+
+const HANDLED: &str = "the signal can be handled";
 
 /// Installs a lock service, runs `example`, and lets every lock go before the process ends.
 pub async fn run(example: impl AsyncFnOnce(&LockService) -> Result<()>) -> ExitCode {
@@ -44,10 +48,26 @@ async fn connect() -> Result<LockService> {
     Ok(locks)
 }
 
-/// Completes after Ctrl-C, once the waiters have been refused and the holders have finished.
-pub async fn shut_down_on_ctrl_c(locks: LockService) {
-    tokio::signal::ctrl_c().await.expect("Ctrl-C can be handled");
-    locks.shutdown().await;
+/// Completes after Ctrl-C or SIGTERM, once the waiters have been refused and the holders have
+/// finished. It listens from the moment that it is called.
+pub fn shut_down_on_signal(locks: LockService) -> impl Future<Output = ()> {
+    #[cfg(unix)]
+    let [mut interrupt, mut terminate] = {
+        use tokio::signal::unix::{SignalKind, signal};
+        [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).expect(HANDLED))
+    };
+    #[cfg(windows)]
+    let (mut interrupt, mut terminate) = {
+        use tokio::signal::windows::{ctrl_c, ctrl_close};
+        (ctrl_c().expect(HANDLED), ctrl_close().expect(HANDLED))
+    };
+    async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        locks.shutdown().await;
+    }
 }
 
 /// Binds `PORT` on loopback. Gives the socket and its URL.

@@ -7,10 +7,11 @@ use syn::{Block, Expr, Ident, ReturnType, Stmt, Type, parse_quote, parse_quote_s
 
 use crate::arguments::Arguments;
 use crate::boxed::{self, Boxed};
-use crate::function::Function;
-use crate::options::{Exit, OnLost, Options};
+use crate::duration::DurationArg;
+use crate::function::{Function, track_caller};
+use crate::options::{Exit, Options, Response};
 use crate::receiver;
-use crate::request::{at, request};
+use crate::request::{at, identity, request};
 
 /// How the body is run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,9 +55,7 @@ pub fn expand(Function { mut item, locks }: Function) -> TokenStream {
             wrapper.wrap(&mut future.block, &Arguments::default());
         }
     } else {
-        let tracks_caller =
-            item.attrs.iter().any(|attribute| attribute.path().is_ident("track_caller"));
-        wrapper.style = if tracks_caller { Style::Inline } else { Style::Closure };
+        wrapper.style = if track_caller(&item).is_some() { Style::Inline } else { Style::Closure };
         wrapper.wrap(&mut item.block, &Arguments::of(&mut item.sig));
     }
     item.into_token_stream()
@@ -72,6 +71,12 @@ impl Wrapper<'_> {
         if self.style == Style::Inline && arguments.has("self") {
             body = receiver::rename(body);
         }
+        let finishing = self.locks.iter().find_map(|lock| Some((lock, lock.finishes_on_cancel()?)));
+        // A plain `fn` always finishes.
+        let finishing = finishing.filter(|_| self.style == Style::Async);
+        if finishing.is_some() {
+            body = quote_spanned!(Span::mixed_site()=> __started.set(); #body);
+        }
         for (depth, lock) in self.locks.iter().enumerate().rev() {
             let mut request = request(lock, self.function);
             if arguments.has(receiver::RENAMED) {
@@ -80,7 +85,42 @@ impl Wrapper<'_> {
             let innermost = depth + 1 == self.locks.len();
             body = self.lock(lock, &request, arguments, innermost, &body);
         }
+        if let Some((lock, span)) = finishing {
+            body = self.finish_on_cancel(lock, span, arguments, &body);
+        }
         block.stmts = vec![Stmt::Expr(Expr::Verbatim(body), None)];
+    }
+
+    /// It goes round all the locks, so that a body keeps those that are stacked above it too.
+    ///
+    /// ```text
+    /// let started = Started::default();
+    /// on_cancel_finish(started.clone(), async move { lock; started.set(); body }).await
+    /// ```
+    fn finish_on_cancel(
+        &self,
+        lock: &Options,
+        option: Span,
+        arguments: &Arguments,
+        locked: &TokenStream,
+    ) -> TokenStream {
+        let runtime = &lock.runtime;
+        let (support, capture) = (quote!(#runtime::__private), arguments.capture());
+        let (output, _) = self.nameable_output();
+        let call = quote_spanned! {Span::mixed_site().located_at(option)=>
+            __finish(::core::clone::Clone::clone(&__started), async move {
+                if let #support::Some(__never) = #support::output::<#output>().never() {
+                    return __never;
+                }
+                #capture
+                #locked
+            })
+        };
+        quote_spanned! {Span::mixed_site()=> {
+            use #support::on_cancel_finish as __finish;
+            let __started = <#support::Started as ::core::default::Default>::default();
+            #call.await
+        }}
     }
 
     /// ```text
@@ -100,8 +140,10 @@ impl Wrapper<'_> {
         let runtime = &lock.runtime;
         let support = quote!(#runtime::__private);
         let exit = self.exit(lock, &support);
-        let acquire =
-            if self.style == Style::Async { quote!(lock().await) } else { quote!(enter()) };
+        let (acquire, store) = match &lock.remember {
+            None => self.acquire(&support),
+            Some(span) => self.acquire_once(span, &support),
+        };
         let lease = lock
             .guard
             .iter()
@@ -117,7 +159,7 @@ impl Wrapper<'_> {
         let run = match self.style {
             Style::Async => {
                 let on_lost = match lock.on_lost {
-                    Some((OnLost::Finish, _)) => quote!(Finish),
+                    Some((Response::Finish, _)) => quote!(Finish),
                     _ => quote!(Abort),
                 };
                 quote_spanned! {Span::mixed_site()=>
@@ -131,11 +173,15 @@ impl Wrapper<'_> {
                         #body
                     };
                     match #support::Guarded::new(__guard, #support::OnLost::#on_lost, __body).await {
-                        #support::Ok(__result) => __result,
+                        #support::Ok(__result) => #store,
                         #support::Err(__error) => __exit.fail(__error),
                     }
                 }
             }
+            Style::Closure if lock.remember.is_some() => quote_spanned! {Span::mixed_site()=>
+                let __result = __output.call(move || { #capture #rebind #body });
+                #store
+            },
             Style::Closure => {
                 quote_spanned!(Span::mixed_site()=> __output.call(move || { #capture #rebind #body }))
             }
@@ -146,19 +192,54 @@ impl Wrapper<'_> {
             #exit
             let __request = #request;
             #may_diverge
-            let __guard = match __request.#acquire {
-                #support::Ok(__guard) => __guard,
-                #support::Err(__error) => return __exit.fail(__error),
-            };
+            #acquire
             #(#lease)*
             #run
         }}
     }
 
-    fn exit(&self, lock: &Options, support: &TokenStream) -> TokenStream {
-        let mut output = self.output.clone();
-        let mut unnameable = InferUnnameable::default();
+    /// The statement that binds the guard, and the expression that turns `__result` into the answer.
+    fn acquire(&self, support: &TokenStream) -> (TokenStream, TokenStream) {
+        let lock = if self.style == Style::Async { quote!(lock().await) } else { quote!(enter()) };
+        let acquire = quote_spanned! {Span::mixed_site()=>
+            let __guard = match __request.#lock {
+                #support::Ok(__guard) => __guard,
+                #support::Err(__error) => return __exit.fail(__error),
+            };
+        };
+        (acquire, quote_spanned!(Span::mixed_site()=> __result))
+    }
+
+    /// As [`acquire`](Self::acquire), with `remember`.
+    fn acquire_once(
+        &self,
+        span: &DurationArg,
+        support: &TokenStream,
+    ) -> (TokenStream, TokenStream) {
+        let (lock, store, wait) = match self.style {
+            Style::Async => (quote!(lock_once), quote!(store), quote!(.await)),
+            _ => (quote!(enter_once), quote!(store_blocking), quote!()),
+        };
+        let (function, (output, _)) = (identity(self.function), self.nameable_output());
+        let acquire = quote_spanned! {Span::mixed_site()=>
+            let (__guard, __memo) = match __request.#lock(#support::codec::<#output>(), #span, #function)#wait {
+                #support::Ok(#support::Turn::Run(__guard, __memo)) => (__guard, __memo),
+                #support::Ok(#support::Turn::Replay(__result)) => return __result,
+                #support::Err(__error) => return __exit.fail(__error),
+            };
+        };
+        (acquire, quote_spanned!(Span::mixed_site()=> __memo.#store(__result)#wait))
+    }
+
+    /// The return type with `_` for what cannot be named, and whether there was any such.
+    fn nameable_output(&self) -> (Type, bool) {
+        let (mut output, mut unnameable) = (self.output.clone(), InferUnnameable::default());
         unnameable.visit_type_mut(&mut output);
+        (output, unnameable.found)
+    }
+
+    fn exit(&self, lock: &Options, support: &TokenStream) -> TokenStream {
+        let (output, has_unnameable) = self.nameable_output();
         let exit = match &lock.exit {
             Exit::From => quote!(exit::<#output>()),
             Exit::MapErr(map) => quote!(map_err::<#output, _, _>(#map)),
@@ -167,7 +248,7 @@ impl Wrapper<'_> {
         // Only `or_else` lets a plain function return a future. The compiler can be asked whether
         // a type is one, unless it has yet to infer a part of it.
         let may_be_future = self.style != Style::Async && matches!(lock.exit, Exit::OrElse(_));
-        let refuse_future = (may_be_future && !unnameable.found).then(|| {
+        let refuse_future = (may_be_future && !has_unnameable).then(|| {
             quote_spanned!(at(&output)=> {
                 use #support::{IfFuture as _, Otherwise as _};
                 #support::refuse_future(__output.kind());

@@ -7,8 +7,9 @@ use syn::{
     TraitItemFn, Type, TypeParamBound,
 };
 
+use crate::borrows::first_borrowed;
 use crate::boxed;
-use crate::options::{OnLost, Options};
+use crate::options::{Options, Response};
 
 pub struct Function {
     pub item: ItemFn,
@@ -31,6 +32,12 @@ impl Function {
         }
         if item.sig.asyncness.is_none() && boxed::future_of(&mut item.block).is_none() {
             check_synchronous(&item, &locks)?;
+        } else if locks.iter().any(|lock| lock.finishes_on_cancel().is_some())
+            && let Some(argument) = first_borrowed(&item.sig)
+        {
+            let message = "with `on_cancel = \"finish\"` the body may outlive its caller, so it cannot borrow; \
+                           take this by value, or in an `Arc`";
+            return Err(Error::new_spanned(argument, message));
         }
         Ok(Self { item, locks })
     }
@@ -70,14 +77,29 @@ fn check_synchronous(item: &ItemFn, locks: &[Options]) -> Result<()> {
         let message = "this `fn` returns a future, so its lock would end before its work began; make it an `async fn`";
         return Err(Error::new_spanned(output, message));
     }
-    let aborting =
-        locks.iter().filter_map(|lock| lock.on_lost).find(|(on_lost, _)| *on_lost == OnLost::Abort);
-    aborting.map_or(Ok(()), |(_, span)| {
-        Err(Error::new(
-            span,
-            "a plain `fn` cannot be aborted; remove `on_lost`, or make it an `async fn`",
-        ))
-    })
+    for lock in locks {
+        for (name, response) in [("on_lost", lock.on_lost), ("on_cancel", lock.on_cancel)] {
+            if let Some((Response::Abort, span)) = response {
+                let message = format!(
+                    "a plain `fn` cannot be aborted; remove `{name}`, or make it an `async fn`"
+                );
+                return Err(Error::new(span, message));
+            }
+        }
+    }
+    match track_caller(item) {
+        Some(attribute) if locks.iter().any(|lock| lock.remember.is_some()) => {
+            Err(Error::new_spanned(
+                attribute,
+                "`remember` runs the body in a closure, which `#[track_caller]` does not reach; remove one",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn track_caller(item: &ItemFn) -> Option<&Attribute> {
+    item.attrs.iter().find(|attribute| attribute.path().is_ident("track_caller"))
 }
 
 /// Catches what the compiler cannot be asked about, such as `impl Future`. The expansion has it

@@ -1,6 +1,7 @@
 //! The `#[business_lock]` attribute. Depend on `lock-runtime`, which re-exports it.
 
 mod arguments;
+mod borrows;
 mod boxed;
 mod duration;
 mod expand;

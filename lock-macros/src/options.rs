@@ -10,7 +10,7 @@ use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Path, Result, Token, parse_q
 
 use crate::duration::DurationArg;
 
-const NAMES: [&str; 18] = [
+const NAMES: [&str; 21] = [
     "type",
     "key",
     "keys",
@@ -24,6 +24,9 @@ const NAMES: [&str; 18] = [
     "map_err",
     "or_else",
     "on_lost",
+    "on_cancel",
+    "remember",
+    "release",
     "fail_open",
     "max_waiters",
     "shared",
@@ -32,16 +35,23 @@ const NAMES: [&str; 18] = [
 ];
 
 /// Two options that exclude each other, and how to choose.
-const CONFLICTS: [(&str, &str, &str); 3] = [
+const CONFLICTS: [(&str, &str, &str); 6] = [
     ("key", "keys", "put every key in `keys = [a, b]`"),
     ("map_err", "or_else", "`map_err` makes the error, and `or_else` the whole return value"),
     ("shared", "permits", "readers are unlimited, and permit holders are counted"),
+    ("remember", "keys", "a value belongs to one key"),
+    ("remember", "shared", "only a holder that is alone can do the work once"),
+    ("remember", "permits", "only a holder that is alone can do the work once"),
 ];
+
+const RESPONSES: [(&str, Response); 2] = [("abort", Response::Abort), ("finish", Response::Finish)];
+const RELEASES: [(&str, Release); 2] =
+    [("wait", Release::Wait), ("background", Release::Background)];
 
 pub struct Options {
     pub lock_type: TypeArg,
     pub keys: Keys,
-    pub timeout: DurationArg,
+    pub timeout: Option<DurationArg>,
     pub ttl: Option<DurationArg>,
     pub max_hold: Option<DurationArg>,
     pub min_hold: Option<DurationArg>,
@@ -49,7 +59,10 @@ pub struct Options {
     pub service: Option<Expr>,
     pub guard: Option<Ident>,
     pub exit: Exit,
-    pub on_lost: Option<(OnLost, Span)>,
+    pub on_lost: Option<(Response, Span)>,
+    pub on_cancel: Option<(Response, Span)>,
+    pub remember: Option<DurationArg>,
+    pub release: Release,
     pub fail_open: Option<Expr>,
     pub max_waiters: Option<Expr>,
     pub mode: Mode,
@@ -78,7 +91,14 @@ pub enum Exit {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum OnLost {
+pub enum Release {
+    Wait,
+    Background,
+}
+
+/// What becomes of a body when its lease is lost, or its caller is dropped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Response {
     Abort,
     Finish,
 }
@@ -146,6 +166,17 @@ impl Given {
         Ok(Some(duration))
     }
 
+    /// One of two strings.
+    fn choice<T>(&mut self, name: &str, choices: [(&str, T); 2]) -> Result<Option<(T, Span)>> {
+        let Some(expr) = self.take(name) else { return Ok(None) };
+        let message = format!("`{name}` is `{:?}` or `{:?}`", choices[0].0, choices[1].0);
+        let chosen = string_literal(&expr).and_then(|text| {
+            let (_, choice) = choices.into_iter().find(|(word, _)| text.value() == *word)?;
+            Some((choice, text.span()))
+        });
+        chosen.map(Some).ok_or_else(|| Error::new_spanned(expr, message))
+    }
+
     fn count(&mut self, name: &str, least: i128) -> Result<Option<Expr>> {
         let Some(expr) = self.take(name) else { return Ok(None) };
         let allowed = match &expr {
@@ -166,6 +197,11 @@ impl Given {
 }
 
 impl Options {
+    /// Where `on_cancel = "finish"` is written, if it is.
+    pub fn finishes_on_cancel(&self) -> Option<Span> {
+        self.on_cancel.filter(|(response, _)| *response == Response::Finish).map(|(_, span)| span)
+    }
+
     /// `attribute` is where a missing option is reported.
     pub fn parse(tokens: TokenStream, attribute: Span) -> Result<Self> {
         let mut given = Given::parse.parse2(tokens)?;
@@ -185,9 +221,7 @@ impl Options {
         Ok(Self {
             lock_type: parse_type(lock_type)?,
             keys,
-            timeout: given
-                .duration("timeout", Duration::ZERO, "")?
-                .unwrap_or(DurationArg::Literal(Duration::ZERO)),
+            timeout: given.duration("timeout", Duration::ZERO, "")?,
             ttl: given.duration(
                 "ttl",
                 Duration::from_millis(100),
@@ -207,7 +241,16 @@ impl Options {
                 .map(Exit::MapErr)
                 .or(given.take("or_else").map(Exit::OrElse))
                 .unwrap_or(Exit::From),
-            on_lost: given.take("on_lost").map(parse_on_lost).transpose()?,
+            on_lost: given.choice("on_lost", RESPONSES)?,
+            on_cancel: given.choice("on_cancel", RESPONSES)?,
+            remember: given.duration(
+                "remember",
+                Duration::from_millis(1),
+                r#"at least `"1ms"`"#,
+            )?,
+            release: given
+                .choice("release", RELEASES)?
+                .map_or(Release::Wait, |(release, _)| release),
             fail_open: given.take("fail_open"),
             max_waiters: given.count("max_waiters", 0)?,
             mode: match (given.count("permits", 1)?, given.take("shared")) {
@@ -289,14 +332,6 @@ fn parse_guard(expr: Expr) -> Result<Ident> {
         _ => None,
     }
     .ok_or_else(|| Error::new_spanned(&expr, "`guard` names a variable, as in `guard = lease`"))
-}
-
-fn parse_on_lost(expr: Expr) -> Result<(OnLost, Span)> {
-    match string_literal(&expr).map(|text| (text.value(), text.span())) {
-        Some((text, span)) if text == "abort" => Ok((OnLost::Abort, span)),
-        Some((text, span)) if text == "finish" => Ok((OnLost::Finish, span)),
-        _ => Err(Error::new_spanned(expr, r#"`on_lost` is `"abort"` or `"finish"`"#)),
-    }
 }
 
 fn parse_crate(expr: Expr) -> Result<Path> {

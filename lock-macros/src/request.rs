@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{Expr, Ident};
 
-use crate::options::{Key, Keys, Mode, Options, TypeArg, string_literal};
+use crate::options::{Key, Keys, Mode, Options, Release, TypeArg, string_literal};
 
 /// A span that errors point at as they would at `tokens`, but that lints know to be a macro's.
 pub fn at(tokens: &impl Spanned) -> Span {
@@ -57,10 +57,24 @@ pub fn request(options: &Options, function: &Ident) -> TokenStream {
             .filter_map(|(method, value)| value.map(|value| quote!(.#method(#value)))),
     );
 
-    match options.service.as_ref().map(borrowed) {
+    let timeout = match timeout {
+        Some(timeout) => quote!(#support::timeout(#timeout)),
+        None => quote!(#support::None),
+    };
+    let call = match options.service.as_ref().map(borrowed) {
         Some(service) => quote!(#support::Call::on(#element, #timeout, #service)),
         None => quote!(#support::Call::new(#element, #timeout)),
+    };
+    match options.release {
+        Release::Wait => call,
+        Release::Background => quote!(#call.released_in_background()),
     }
+}
+
+/// Text that names a function, and tells it from another of its name in its module.
+pub fn identity(function: &Ident) -> TokenStream {
+    let name = format!("::{} (line ", function.unraw());
+    quote_spanned!(at(function)=> ::core::concat!(::core::module_path!(), #name, ::core::line!(), ")"))
 }
 
 fn element(options: &Options, support: &TokenStream) -> TokenStream {

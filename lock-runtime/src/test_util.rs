@@ -42,8 +42,9 @@ impl TestService {
         })
     }
 
-    /// Moves the service's clock on. Timeouts, `min_hold` and `max_hold` run out, and leases are
-    /// renewed on the way. Pausing or advancing tokio's clock does not affect this one.
+    /// Moves the service's clock on. Timeouts, `min_hold`, `max_hold`, remembered values and
+    /// reservations run out, and leases are renewed on the way. Pausing or advancing tokio's clock
+    /// does not affect this one.
     ///
     /// # Panics
     ///
@@ -105,6 +106,11 @@ pub fn invalid_key(reason: &str) -> LockError {
 /// A [`LockError::Config`].
 pub fn config(reason: &str) -> LockError {
     LockError::config(reason)
+}
+
+/// A [`LockError::NotReplayable`].
+pub fn not_replayable(key: &str, reason: &str) -> LockError {
+    LockError::NotReplayable { key: key.to_owned(), reason: reason.to_owned() }
 }
 
 /// A [`LockError::WouldDeadlock`].

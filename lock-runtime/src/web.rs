@@ -18,6 +18,7 @@ fn answer(error: &LockError) -> Answer {
         LockError::Unavailable { .. } | LockError::ShutDown => {
             (503, "The service is unavailable. Try again shortly.", Some("1"))
         }
+        LockError::NotReplayable { .. } => (409, "This has already been done.", None),
         LockError::InvalidKey { .. } => {
             (400, "The request has a missing or overlong identifier.", None)
         }

@@ -11,6 +11,7 @@ pages! {
     choosing "docs/choosing.md"
     deployment "docs/deployment.md"
     from_java "docs/from-java.md"
+    jobs "docs/jobs.md"
     operations "docs/operations.md"
     testing "docs/testing.md"
 }

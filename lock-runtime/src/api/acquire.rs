@@ -20,7 +20,7 @@ pub(super) async fn acquire(
 ) -> Result<LockGuard, LockError> {
     // A refusal can be immediate, and a task that retries in a loop must not starve the holder.
     tokio::task::coop::consume_budget().await;
-    measured(client, mutex, timeout, OnDrop::Post).await
+    acquire_as(client, mutex, timeout, OnDrop::Post).await
 }
 
 pub(super) fn acquire_blocking(
@@ -28,10 +28,10 @@ pub(super) fn acquire_blocking(
     mutex: &MutexElement,
     timeout: Duration,
 ) -> Result<LockGuard, LockError> {
-    pollster::block_on(measured(client, mutex, timeout, OnDrop::Wait))
+    pollster::block_on(acquire_as(client, mutex, timeout, OnDrop::Wait))
 }
 
-async fn measured(
+pub(super) async fn acquire_as(
     client: &Arc<Client>,
     mutex: &MutexElement,
     timeout: Duration,
@@ -75,8 +75,7 @@ impl<'a> Attempt<'a> {
             key,
         };
         let keys = mutex.redis_keys(&client.namespace)?.map(wanted);
-        let acquisition =
-            Acquisition::new(keys, mutex.terms_under(client.fail_open), timeout, inside_body);
+        let acquisition = Acquisition::new(keys, mutex.terms_under(client), timeout, inside_body);
         Ok(Box::new(Self { client, mutex, acquisition, decided: false }))
     }
 
@@ -89,7 +88,14 @@ impl<'a> Attempt<'a> {
         let first = keys.iter().find(|held| Some(&held.key[prefix_len..]) == mutex.first_key());
         let fence = first.map_or(0, |held| held.fence);
         let (client, type_name) = (client.clone(), mutex.terms().type_name.clone());
-        Poll::Ready(Ok(Lease(Arc::new(Hold { client, type_name, prefix_len, fence, keys }))))
+        Poll::Ready(Ok(Lease(Arc::new(Hold {
+            client,
+            type_name,
+            prefix_len,
+            fence,
+            keys,
+            resumed: None,
+        }))))
     }
 }
 

@@ -63,7 +63,7 @@ impl LockService {
         Ok(LockStatus { key: key.to_string(), holders, waiters, queue })
     }
 
-    fn only_key(&self, mutex: &MutexElement) -> Result<Arc<str>, LockError> {
+    pub(super) fn only_key(&self, mutex: &MutexElement) -> Result<Arc<str>, LockError> {
         let mut keys = mutex.redis_keys(&self.0.namespace)?;
         match (keys.len(), keys.next()) {
             (1, Some(key)) => Ok(key),

@@ -94,7 +94,7 @@ impl<F: Future> Future for Guarded<F> {
             this.stage.set(Stage::Empty);
             drop(inside);
             this.stage
-                .set(Stage::Releasing { result: Some(result), unlocking: this.guard.release() });
+                .set(Stage::Releasing { result: Some(result), unlocking: this.guard.finish() });
         }
         if let StageMut::Releasing { result, unlocking } = this.stage.project() {
             // A body that ran to its end keeps its result. A loss has been logged and counted.

@@ -8,7 +8,8 @@ use std::time::Duration;
 use futures_util::TryFutureExt;
 
 use super::LockService;
-use super::client::Client;
+use super::client::{Client, Defaults};
+use super::element::check_ttl;
 use crate::driver::Handle;
 use crate::model::{Identity, LockError};
 use crate::store::Host;
@@ -33,6 +34,7 @@ pub struct LockServiceBuilder {
     connect_timeout: Duration,
     replica_acks: u32,
     fail_open: bool,
+    defaults: Defaults,
 }
 
 impl LockService {
@@ -61,6 +63,7 @@ impl LockService {
             connect_timeout: DEFAULT_CONNECT_TIMEOUT,
             replica_acks: 0,
             fail_open: false,
+            defaults: Defaults::default(),
         }
     }
 
@@ -78,7 +81,14 @@ impl LockService {
         let (handle, store) =
             Handle::start(DEFAULT_IO_TIMEOUT, open).unwrap_or_else(|error| panic!("{error}"));
         let (namespace, probe) = (String::new(), "~".into());
-        let client = Client { handle, store_name: "memory", namespace, fail_open: false, probe };
+        let client = Client {
+            handle,
+            store_name: "memory",
+            namespace,
+            fail_open: false,
+            defaults: Defaults::default(),
+            probe,
+        };
         (Self(Arc::new(client)), store)
     }
 }
@@ -117,6 +127,18 @@ impl LockServiceBuilder {
     /// The default of `fail_open` for this service's locks.
     pub fn fail_open(mut self, fail_open: bool) -> Self {
         self.fail_open = fail_open;
+        self
+    }
+
+    /// The `timeout` of an attribute that gives none, instead of 0.
+    pub fn default_timeout(mut self, timeout: Duration) -> Self {
+        self.defaults.timeout = timeout;
+        self
+    }
+
+    /// The `ttl` of a lock for which neither the call nor its type gives one, instead of 30 s.
+    pub fn default_ttl(mut self, ttl: Duration) -> Self {
+        self.defaults.ttl = ttl;
         self
     }
 
@@ -200,7 +222,10 @@ impl LockServiceBuilder {
     }
 
     pub(crate) fn build_with_store(self) -> Result<(LockService, Arc<RedisStore>), LockError> {
-        let Self { namespace, io_timeout, connect_timeout, replica_acks, fail_open, .. } = self;
+        let Self {
+            namespace, io_timeout, connect_timeout, replica_acks, fail_open, defaults, ..
+        } = self;
+        check_ttl(defaults.ttl)?;
         for (name, timeout) in [("io_timeout", io_timeout), ("connect_timeout", connect_timeout)] {
             if !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&timeout) {
                 return Err(LockError::config(format!("{name} must be between 10 ms and an hour")));
@@ -216,7 +241,7 @@ impl LockServiceBuilder {
         let (handle, store) = Handle::start(io_timeout, |identity, host| {
             RedisStore::start(settings, identity, host)
         })?;
-        let client = Client { handle, store_name: "redis", namespace, fail_open, probe };
+        let client = Client { handle, store_name: "redis", namespace, fail_open, defaults, probe };
         Ok((LockService(Arc::new(client)), store))
     }
 

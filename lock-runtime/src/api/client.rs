@@ -1,5 +1,7 @@
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::element::DEFAULT_TTL;
 use crate::driver::{Driver, Handle};
 
 /// One client of the store. Services, guards and leases all keep it running.
@@ -9,11 +11,33 @@ pub(crate) struct Client {
     pub store_name: &'static str,
     pub namespace: String,
     pub fail_open: bool,
+    pub defaults: Defaults,
     /// The key that `ping` looks at.
     pub probe: Arc<str>,
 }
 
+/// For attributes and types that give none.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Defaults {
+    pub timeout: Duration,
+    pub ttl: Duration,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        Self { timeout: Duration::ZERO, ttl: DEFAULT_TTL }
+    }
+}
+
 impl Client {
+    pub fn is_stopping(&self) -> bool {
+        *self.driver().stopping.borrow()
+    }
+
+    pub async fn stopping(&self) {
+        let _ = self.driver().stopping.subscribe().wait_for(|stopping| *stopping).await;
+    }
+
     pub fn driver(&self) -> &Arc<Driver> {
         &self.handle.driver
     }

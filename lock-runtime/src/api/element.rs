@@ -5,11 +5,14 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::LockType;
-use crate::model::{LockError, Mode, Terms, Text};
+use super::client::Client;
+use super::parts::append_part;
+use crate::model::{LockError, Mode, Purpose, Terms, Text};
 
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_KEYS: usize = 1000;
 const MAX_DESC_BYTES: usize = 1024;
+pub(super) const DEFAULT_TTL: Duration = Duration::from_secs(30);
 const MIN_TTL: Duration = Duration::from_millis(100);
 const MAX_LEASE: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
@@ -37,7 +40,9 @@ struct Parts {
     keys: SmallVec<[String; 1]>,
     /// The first mistake that was made in building it.
     mistake: Option<Box<LockError>>,
+    /// Their `ttl` and `fail_open` are not used: the service has a say in those.
     terms: Terms,
+    ttl: Option<Duration>,
     fail_open: Option<bool>,
 }
 
@@ -73,7 +78,7 @@ impl MutexElement {
     /// The lease: how long a dead holder blocks others. At least 100 ms.
     #[must_use]
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.0.terms.ttl = ttl;
+        self.0.ttl = Some(ttl);
         self
     }
 
@@ -126,8 +131,9 @@ impl MutexElement {
     }
 
     pub(super) fn without_keys(lock_type: LockType) -> Self {
-        let terms = Terms::new(lock_type.label(), lock_type.ttl);
+        let terms = Terms::new(lock_type.label(), DEFAULT_TTL);
         Self(Box::new(Parts {
+            ttl: lock_type.ttl,
             lock_type,
             keys: SmallVec::new(),
             mistake: None,
@@ -158,11 +164,7 @@ impl MutexElement {
             self.note(LockError::invalid_key("a part of the key is empty"));
         }
         if let Some(key) = self.0.keys.last_mut() {
-            key.extend((!key.is_empty()).then_some(':'));
-            for c in part.chars() {
-                key.extend(matches!(c, ':' | '\\').then_some('\\'));
-                key.push(c);
-            }
+            append_part(key, &part);
         }
         self
     }
@@ -191,9 +193,18 @@ impl MutexElement {
         &self.0.terms
     }
 
-    /// The terms under a service whose default is `fail_open`.
-    pub(super) fn terms_under(&self, fail_open: bool) -> Terms {
-        Terms { fail_open: self.0.fail_open.unwrap_or(fail_open), ..self.0.terms.clone() }
+    /// The terms, with the service's defaults for what they leave open.
+    pub(super) fn terms_under(&self, client: &Client) -> Terms {
+        Terms {
+            ttl: self.0.ttl.unwrap_or(client.defaults.ttl),
+            fail_open: self.0.fail_open.unwrap_or(client.fail_open),
+            ..self.0.terms.clone()
+        }
+    }
+
+    pub(super) fn for_a_reign(mut self) -> Self {
+        self.0.terms.purpose = Purpose::Reign;
+        self.fail_open(false).max_waiters(usize::MAX)
     }
 
     /// How many bytes of a Redis key come before the caller's own.
@@ -213,7 +224,7 @@ impl MutexElement {
 
     fn validate(&self) -> Result<(), LockError> {
         self.0.lock_type.validate()?;
-        let Terms { mode, ttl, min_hold, max_hold, .. } = self.0.terms;
+        let Terms { mode, min_hold, max_hold, .. } = self.0.terms;
         let longest = self.0.keys.iter().map(String::len).max().unwrap_or(0);
         Err(if let Some(mistake) = &self.0.mistake {
             (**mistake).clone()
@@ -225,9 +236,9 @@ impl MutexElement {
             ))
         } else if self.0.keys.len() > MAX_KEYS {
             LockError::invalid_key(format!("there are more than {MAX_KEYS} keys"))
-        } else if ttl < MIN_TTL {
-            LockError::config(format!("ttl is {ttl:?}, and must be at least {MIN_TTL:?}"))
-        } else if ttl.max(min_hold) > MAX_LEASE {
+        } else if let Some(Err(error)) = self.0.ttl.map(check_ttl) {
+            error
+        } else if min_hold > MAX_LEASE {
             LockError::config("ttl and min_hold must be at most 10 years")
         } else if max_hold.is_zero() {
             LockError::config("max_hold must be more than zero")
@@ -237,6 +248,24 @@ impl MutexElement {
             return Ok(());
         })
     }
+}
+
+pub(super) fn check_ttl(ttl: Duration) -> Result<(), LockError> {
+    Err(LockError::config(if ttl < MIN_TTL {
+        format!("ttl is {ttl:?}, and must be at least {MIN_TTL:?}")
+    } else if ttl > MAX_LEASE {
+        "ttl and min_hold must be at most 10 years".to_owned()
+    } else {
+        return Ok(());
+    }))
+}
+
+/// For how long the store keeps something that nobody renews.
+pub(super) fn check_span(what: &str, span: Duration) -> Result<(), LockError> {
+    if (Duration::from_millis(1)..=MAX_LEASE).contains(&span) {
+        return Ok(());
+    }
+    Err(LockError::config(format!("{what} must last between 1 ms and 10 years, not {span:?}")))
 }
 
 fn clip_desc(desc: &str) -> &str {

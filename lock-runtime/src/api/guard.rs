@@ -20,6 +20,8 @@ use crate::telemetry;
 pub struct LockGuard {
     lease: Lease,
     on_drop: OnDrop,
+    /// `release = "background"`: the end of its body does not wait for the release.
+    in_background: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,7 +33,32 @@ pub(super) enum OnDrop {
 
 impl LockGuard {
     pub(super) fn new(lease: Lease, on_drop: OnDrop) -> Self {
-        Self { lease, on_drop }
+        Self { lease, on_drop, in_background: false }
+    }
+
+    pub(super) fn release_in_background(&mut self) {
+        self.in_background = true;
+        if self.on_drop == OnDrop::Wait {
+            self.on_drop = OnDrop::Post;
+        }
+    }
+
+    pub(super) fn owns(&self) -> bool {
+        self.on_drop != OnDrop::Nothing
+    }
+
+    /// `lease` must be of the same claims.
+    pub(super) fn replace_lease(&mut self, lease: Lease) {
+        self.lease = lease;
+    }
+
+    /// The release at the end of a body.
+    pub(super) fn finish(&mut self) -> Unlocking {
+        let mut unlocking = self.release();
+        if self.in_background {
+            unlocking.releasing = Releasing::new(self.lease.0.client.driver(), SmallVec::new());
+        }
+        unlocking
     }
 
     /// A view of this lock that can be cloned and sent elsewhere.
@@ -81,12 +108,13 @@ impl Lease {
         let kept = client.driver().with(|core, now| {
             let released = Standing::Lost(Loss::Released);
             keys.iter().all(|held| core.standing(held.claim, now) != released)
+                && !keys.iter().any(|held| core.is_in_transit(held.claim))
                 && keys.iter().all(|held| core.add_guard(held.claim))
         });
-        LockGuard {
-            lease: self.clone(),
-            on_drop: if kept.unwrap_or(false) { OnDrop::Post } else { OnDrop::Nothing },
-        }
+        LockGuard::new(
+            self.clone(),
+            if kept.unwrap_or(false) { OnDrop::Post } else { OnDrop::Nothing },
+        )
     }
 }
 

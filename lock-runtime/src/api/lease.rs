@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::Reservation;
 use super::client::Client;
 use crate::core::{Core, HeldKey, Standing, WatchId};
 use crate::driver::Broken;
@@ -20,6 +21,8 @@ pub(super) struct Hold {
     /// How many bytes of each key are the namespace and the prefix.
     pub prefix_len: usize,
     pub fence: i64,
+    /// The reservation that it came from.
+    pub resumed: Option<Reservation>,
 }
 
 impl Hold {
@@ -48,11 +51,16 @@ impl Lease {
     }
 
     /// The fencing token of one of the keys, given without its prefix. `None` if it is not one
-    /// of them.
+    /// of them. For a key of several parts, pass [`parts`](crate::parts).
     pub fn fence_for(&self, key: impl Display) -> Option<i64> {
         let (key, Hold { keys, prefix_len, .. }) = (key.to_string(), &*self.0);
         let index = keys.binary_search_by(|held| held.key[*prefix_len..].cmp(&key)).ok()?;
         Some(keys[index].fence)
+    }
+
+    /// Each key, without its prefix, and its fencing token, in the order of the keys' text.
+    pub fn fences(&self) -> impl ExactSizeIterator<Item = (&str, i64)> {
+        self.0.keys.iter().map(|held| (&held.key[self.0.prefix_len..], held.fence))
     }
 
     /// Whether the lease is certain to be running in Redis, by this machine's clock. It is false

@@ -4,8 +4,6 @@ use std::time::Duration;
 
 use crate::model::{LockError, Text};
 
-const DEFAULT_TTL: Duration = Duration::from_secs(30);
-
 /// A kind of business object that can be locked, such as users or orders.
 ///
 /// ```
@@ -27,14 +25,14 @@ pub struct LockType {
     owned_name: Option<Arc<str>>,
     prefix: Option<&'static str>,
     owned_prefix: Option<Arc<str>>,
-    pub(super) ttl: Duration,
+    pub(super) ttl: Option<Duration>,
 }
 
 impl LockType {
     /// A name is made of ASCII letters, digits, `_`, `-` and `.`. With any other, locking gives
     /// [`LockError::Config`].
     pub const fn new(name: &'static str) -> Self {
-        Self { name, owned_name: None, prefix: None, owned_prefix: None, ttl: DEFAULT_TTL }
+        Self { name, owned_name: None, prefix: None, owned_prefix: None, ttl: None }
     }
 
     /// What goes before a key in Redis, instead of `NAME:`.
@@ -50,10 +48,10 @@ impl LockType {
         Self { prefix: None, owned_prefix: Some(prefix.into().into()), ..self }
     }
 
-    /// The lease for locks of this type, instead of 30 seconds.
+    /// The lease for locks of this type, instead of the service's `default_ttl`.
     #[must_use]
     pub const fn ttl(mut self, ttl: Duration) -> Self {
-        self.ttl = ttl;
+        self.ttl = Some(ttl);
         self
     }
 

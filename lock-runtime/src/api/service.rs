@@ -76,9 +76,12 @@ impl LockService {
         SCOPED.sync_scope(self.clone(), body)
     }
 
+    pub(super) fn scoped() -> Option<Self> {
+        SCOPED.try_with(Self::clone).ok()
+    }
+
     pub(super) fn current() -> Option<Self> {
-        let scoped = SCOPED.try_with(Self::clone).ok();
-        scoped.or_else(|| INSTALLED.filled().last().map(|(service, _)| service.clone()))
+        Self::scoped().or_else(|| INSTALLED.filled().last().map(|(service, _)| service.clone()))
     }
 
     /// Takes a lock, waiting for up to `timeout`. Zero tries once, and `Duration::MAX` waits for ever.
@@ -140,7 +143,8 @@ impl LockService {
     }
 
     /// Refuses waiters and new calls with [`LockError::ShutDown`], then waits until every holder
-    /// has released. Calls nested in a running body still go through.
+    /// has released. Calls nested in a running body still go through. It completes
+    /// [`Lease::stopping`], gives a [leader](Self::lead) 5 s, and does not wait for reservations.
     ///
     /// It waits for the caller's own locks too, so do not await it while holding one.
     ///
@@ -148,6 +152,7 @@ impl LockService {
     ///
     /// Once it is polled the service stays shut down, and it can be awaited again.
     pub async fn shutdown(&self) {
+        self.0.driver().stopping.send_replace(true);
         // A broken service has nothing left to wait for.
         let _ = std::future::poll_fn(|cx| {
             self.0.driver().poll(|core, now| core.poll_shutdown(now, cx.waker()))

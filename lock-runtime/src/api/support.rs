@@ -8,12 +8,15 @@ use std::fmt::Display;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-pub use std::option::Option::Some;
+pub use std::option::Option::{None, Some};
 pub use std::result::Result::{Err, Ok};
 
-use super::acquire::{acquire, acquire_blocking};
 pub use super::body::{Guarded, OnLost, Section};
-use super::{LockGuard, LockService, LockType, MutexElement};
+pub use super::call::Call;
+pub use super::codec::{Codec, Replayable};
+pub use super::finish::{Started, on_cancel_finish};
+pub use super::once::Turn;
+use super::{LockType, MutexElement};
 use crate::model::LockError;
 use crate::telemetry::throttled;
 
@@ -94,39 +97,12 @@ pub fn count(count: impl Count) -> usize {
     count.to_count()
 }
 
-/// A call's arguments, owned, so that nothing that was borrowed to make them crosses an await.
-pub struct Call {
-    mutex: MutexElement,
-    timeout: Duration,
-    service: Option<LockService>,
+pub fn timeout(timeout: Duration) -> Option<Duration> {
+    Some(timeout)
 }
 
-impl Call {
-    pub fn new(mutex: MutexElement, timeout: Duration) -> Self {
-        Self { mutex, timeout, service: LockService::current() }
-    }
-
-    pub fn on(mutex: MutexElement, timeout: Duration, service: &LockService) -> Self {
-        Self { mutex, timeout, service: Some(service.clone()) }
-    }
-
-    pub async fn lock(self) -> Result<LockGuard, LockError> {
-        acquire(
-            &self.service.as_ref().ok_or(LockError::NotConfigured)?.0,
-            &self.mutex,
-            self.timeout,
-        )
-        .await
-    }
-
-    pub fn enter(self) -> Result<Section, LockError> {
-        acquire_blocking(
-            &self.service.ok_or(LockError::NotConfigured)?.0,
-            &self.mutex,
-            self.timeout,
-        )
-        .map(Section::enter)
-    }
+pub fn codec<R: Replayable>() -> Codec<R> {
+    Codec::new()
 }
 
 #[diagnostic::on_unimplemented(
@@ -198,6 +174,10 @@ impl<R, F> Exit<R, F> {
 
 /// Stands for the function's return type, which may have parts that cannot be named.
 pub struct Output<R>(PhantomData<fn() -> R>);
+
+pub fn output<R>() -> Output<R> {
+    Output(PhantomData)
+}
 
 impl<R> Clone for Output<R> {
     fn clone(&self) -> Self {

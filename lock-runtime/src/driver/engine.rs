@@ -8,14 +8,15 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
+use super::fills::Fills;
 use super::reporter::Reporter;
 use super::state::{Broken, State};
 use super::wakers::Wakers;
 use crate::core::{Core, Effects, Settings};
 use crate::model::{Identity, Time};
-use crate::store::{Inbox, Message, Store};
+use crate::store::{Inbox, Message, News, Push, Store};
 use crate::telemetry;
 
 /// The most timers, and the most requests, that the thread handles before callers get the mutex.
@@ -33,6 +34,9 @@ pub(crate) struct Driver {
     pub(super) store: Arc<dyn Store>,
     pub(super) wakers: Arc<Wakers>,
     pub(super) io_timeout: Duration,
+    pub fills: Fills,
+    /// Whether `shutdown` has begun.
+    pub stopping: watch::Sender<bool>,
     reporter: Reporter,
     /// Wakes the service's thread.
     bell: Notify,
@@ -73,6 +77,8 @@ impl Driver {
             store,
             wakers: Arc::default(),
             io_timeout,
+            fills: Fills::default(),
+            stopping: watch::Sender::new(false),
             reporter: Reporter::default(),
             bell: Notify::new(),
             started: boot_time::Instant::now(),
@@ -236,6 +242,11 @@ impl Driver {
 
 impl Inbox for Driver {
     fn deliver(&self, messages: Vec<Message>) {
+        for message in &messages {
+            if let Message::Push(Push { key, news: News::Remembered, .. }) = message {
+                self.fills.on_told(key);
+            }
+        }
         if !messages.is_empty() {
             let _ = self.with_state(Thread::Services, |state, now| state.receive(messages, now));
         }

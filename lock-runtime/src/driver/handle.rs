@@ -19,7 +19,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 /// Keeps the service's thread running.
 pub(crate) struct Handle {
     pub driver: Arc<Driver>,
-    runtime: runtime::Handle,
+    pub(super) runtime: runtime::Handle,
 }
 
 impl Handle {
@@ -77,16 +77,28 @@ impl Handle {
         if driver.store.abilities().answers_at_once {
             return exchange(&driver, request, Thread::Callers).await;
         }
-        let bounded = async move {
-            tokio::time::timeout(driver.io_timeout, exchange(&driver, request, Thread::Services))
-                .await
-        };
-        let silence = |_| LockError::unavailable("no answer from Redis within io_timeout");
-        self.run(bounded).await?.map_err(silence)?
+        self.run(async move { exchange_in_time(&driver, request).await }).await?
     }
 }
 
-async fn exchange(driver: &Driver, request: Request, thread: Thread) -> Result<Reply, LockError> {
+/// For the service's thread.
+pub(super) async fn exchange_in_time(
+    driver: &Driver,
+    request: Request,
+) -> Result<Reply, LockError> {
+    let exchange = exchange(driver, request, Thread::Services);
+    tokio::time::timeout(driver.io_timeout, exchange).await.map_err(|_| silence())?
+}
+
+pub(super) fn silence() -> LockError {
+    LockError::unavailable("no answer from Redis within io_timeout")
+}
+
+pub(super) async fn exchange(
+    driver: &Driver,
+    request: Request,
+    thread: Thread,
+) -> Result<Reply, LockError> {
     loop {
         let (caller, result) = oneshot::channel();
         let job = Job { request: request.clone(), reply_to: ReplyTo::Caller(caller) };

@@ -5,6 +5,8 @@
 //! goes on while the application's runtime is blocked, and `Drop` needs no runtime at all.
 
 mod engine;
+mod errands;
+mod fills;
 mod handle;
 mod releasing;
 mod reporter;

@@ -43,7 +43,7 @@ pub enum LockError {
         /// What was refused.
         reason: String,
     },
-    /// The key is empty or too long, or there are too many.
+    /// The key is empty or too long, there are too many, or text is no reservation.
     #[non_exhaustive]
     InvalidKey {
         /// The rule that it breaks.
@@ -62,6 +62,15 @@ pub enum LockError {
     WouldDeadlock {
         /// The key as Redis has it.
         key: String,
+    },
+    /// The work has been done, but its [remembered](macro@crate::business_lock#running-once) value
+    /// cannot be given again.
+    #[non_exhaustive]
+    NotReplayable {
+        /// The key as Redis has it.
+        key: String,
+        /// What is wrong with the value.
+        reason: String,
     },
     /// The service was [shut down](crate::LockService::shutdown).
     ShutDown,
@@ -126,6 +135,12 @@ impl fmt::Display for LockError {
                 f,
                 "lock {} would deadlock: a nested call needs a stronger hold than its caller has",
                 Plain(key)
+            ),
+            Self::NotReplayable { key, reason } => write!(
+                f,
+                "the work of lock {} is done, but its value cannot be replayed: {}",
+                Plain(key),
+                Plain(reason)
             ),
             Self::ShutDown => f.write_str("the lock service is shut down"),
         }

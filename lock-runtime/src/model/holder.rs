@@ -34,6 +34,11 @@ pub(crate) enum Owner {
     Unknown,
 }
 
+impl Owner {
+    /// Holds for a reservation that is not resumed. No service has this ticket.
+    pub const RESERVED: Self = Self::Ticket { client: 0, ticket: TicketNumber(0) };
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct HolderFacts {
     /// The holders of two keys can be alike in all else.

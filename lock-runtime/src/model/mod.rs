@@ -11,6 +11,6 @@ pub use error::{BusyReason, LockError};
 pub use holder::{Holder, LockStatus, Waiter};
 pub(crate) use holder::{HolderFacts, Identity, Owner, TicketNumber};
 pub use mode::Mode;
-pub(crate) use terms::Terms;
+pub(crate) use terms::{Purpose, Terms};
 pub(crate) use text::{Plain, Text};
 pub(crate) use time::Time;

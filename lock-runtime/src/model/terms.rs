@@ -13,6 +13,18 @@ pub(crate) struct Terms {
     pub max_hold: Duration,
     pub max_waiters: u32,
     pub fail_open: bool,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Work,
+    /// A leader's, which is meant to be long, and which `shutdown` ends.
+    Reign,
+    /// The store knows its ticket as a reservation's, so no other caller may inherit that.
+    Resumed,
+    /// The key is on its way to or from a reservation, so the ticket may not have it.
+    InTransit,
 }
 
 impl Terms {
@@ -27,6 +39,7 @@ impl Terms {
             max_hold: Duration::MAX,
             max_waiters: u32::MAX,
             fail_open: false,
+            purpose: Purpose::Work,
         }
     }
 

@@ -18,11 +18,13 @@
 
 #[cfg(test)]
 mod conformance;
+mod errand;
 mod host;
 pub(crate) mod memory;
 mod protocol;
 pub(crate) mod redis;
 
+pub(crate) use errand::{MemoStep, Proof, ReservationAction, ReservationStep};
 pub(crate) use host::{Host, Inbox, Job, Message, ReplyTo};
 pub(crate) use protocol::*;
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::{MemoStep, ReservationStep};
 use crate::model::{Holder, LockError, Mode, Text, TicketNumber, Waiter};
 
 /// How long a queue entry outlives its last [`Step::Acquire`]. A lease that is handed to the
@@ -68,6 +69,8 @@ pub(crate) enum Step {
     LookAfter(Token),
     /// Fails unless this client may do all that the store needs. It goes alone, on an unused key.
     Check,
+    Memo(Box<MemoStep>),
+    Reservation(Box<ReservationStep>),
 }
 
 impl Step {
@@ -77,6 +80,19 @@ impl Step {
             | Self::Renew { ticket, .. }
             | Self::Release { ticket, .. } => Some(ticket),
             _ => None,
+        }
+    }
+
+    /// Whether the caller will rely on what this step wrote, so that a failover must not lose it.
+    pub fn needs_replicas(&self, answer: Answer) -> bool {
+        match (self, answer) {
+            (_, Answer::Granted(_)) | (Self::Renew { .. } | Self::Reservation(_), Answer::Done) => {
+                true
+            }
+            (Self::Memo(step), Answer::Done) => {
+                matches!(**step, MemoStep::Remember { .. } | MemoStep::Forget)
+            }
+            _ => false,
         }
     }
 }
@@ -124,6 +140,8 @@ pub(crate) struct Snapshot {
     pub more_after: Option<Token>,
     /// After [`Step::Look`], the first [`QUEUE_SHOWN`] entries.
     pub queue: Vec<Waiter>,
+    /// After [`MemoStep::Recall`].
+    pub remembered: Option<Arc<[u8]>>,
 }
 
 /// What a store tells a client unasked. It may be lost, late or repeated.
@@ -139,6 +157,8 @@ pub(crate) enum News {
     /// The ticket was queued, and has been granted the key.
     Offer(Offer),
     Evicted,
+    /// A value has been remembered for the key that the ticket waits for.
+    Remembered,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

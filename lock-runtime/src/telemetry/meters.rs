@@ -57,6 +57,7 @@ impl CallMeter {
             Some(LockError::InvalidKey { .. }) => "invalid_key",
             Some(LockError::Config { .. } | LockError::NotConfigured) => "config",
             Some(LockError::WouldDeadlock { .. }) => "would_deadlock",
+            Some(LockError::NotReplayable { .. }) => "not_replayable",
             Some(LockError::ShutDown) => "shut_down",
         };
     }

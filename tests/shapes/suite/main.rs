@@ -6,6 +6,7 @@
 mod arguments;
 mod drop_order;
 mod futures;
+mod jobs;
 mod neighbours;
 mod options;
 mod probe;

@@ -2,7 +2,7 @@ use std::net::TcpListener;
 
 use lock_harness::Port;
 
-use crate::support::Deployment;
+use crate::support::{Deployment, terminate};
 
 #[track_caller]
 fn expect_refusal(example: &'static str, setting: &str, value: &str) {
@@ -49,6 +49,16 @@ fn an_examples_own_bad_setting_is_a_one_line_error() {
     expect_refusal("flash_sale", "LOCK", "maybe");
     expect_refusal("nightly_job", "EVERY", "nightly");
     expect_refusal("nightly_job", "EVERY", "0s");
+}
+
+#[test]
+fn every_server_ends_cleanly_on_sigterm() {
+    for example in ["password_reset", "flash_sale", "auction", "webhook", "seats"] {
+        let deployment = Deployment::in_memory(example);
+        let [mut server] = deployment.serve(&[]);
+        assert_eq!(server.post("/nothing", &[]).status, 404);
+        terminate(&mut server.process);
+    }
 }
 
 #[test]

@@ -27,13 +27,18 @@ fn the_total_is_conserved_across_two_processes() {
     deployment.expect_no_lock_keys();
 }
 
+/// Tokens in memory follow the clock too, so this stands for holders that overlap after a pause.
 #[test]
-fn processes_that_share_no_lock_change_the_total() {
-    eventually("the total changes", || {
+fn processes_that_share_no_lock_are_fenced_off_and_the_total_is_conserved() {
+    eventually("a transfer is fenced off", || {
         let deployment = Deployment::in_memory("transfer");
-        for mut process in deployment.spawn::<2>(&[]) {
+        let fenced_off = deployment.spawn::<2>(&[]).map(|mut process| {
+            let mut lines = std::iter::repeat_with(|| process.line());
+            let summary = lines.find(|line| line.ends_with("fenced off")).unwrap();
             assert!(process.wait().success());
-        }
-        total(&deployment) != 4000
+            !summary.ends_with(" 0 fenced off")
+        });
+        assert_eq!(total(&deployment), 4000);
+        fenced_off.contains(&true)
     });
 }

@@ -51,11 +51,13 @@ async fn a_sorted_set_of_someone_elses_is_left_alone() {
 async fn waiting_renewal_and_release_go_on_when_memory_is_full() {
     let rig = Rig::start().await;
     let holders = readers(&rig.locks, 40, 1500).await;
+    let url = rig.server.url();
+    let services = join_all((0..12).map(|_| connect(&url))).await;
     rig.server.run(&["CONFIG", "SET", "maxmemory", "1"]);
     assert_error!(rig.rival.lock(&key("a").shared(), NOW).await, Unavailable, "OOM");
     let mut waiters = Vec::new();
-    for _ in 0..12 {
-        waiters.push(enqueue(&connect(&rig.server.url()).await, &key("a")).await);
+    for service in &services {
+        waiters.push(enqueue(service, &key("a")).await);
     }
     tokio::time::sleep(ms(2100)).await;
     assert_eq!(rig.rival.inspect(&key("a")).await.unwrap().waiters, 12);

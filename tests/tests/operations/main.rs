@@ -1,6 +1,7 @@
 //! What operators and users' own tests rely on.
 
 mod admin;
+mod jobs;
 mod recording;
 mod telemetry;
 mod test_util;

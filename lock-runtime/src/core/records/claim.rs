@@ -5,7 +5,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::ticket::TicketId;
-use crate::model::{LockError, Mode, Terms, Time};
+use crate::model::{LockError, Mode, Purpose, Terms, Time};
 use crate::store::{LaneId, QUEUE_LIFE};
 
 /// A claim that has not started is woken after one to two of these, to see if it is still polled.
@@ -338,6 +338,21 @@ impl Claim {
         self.run_mut().filter(|run| run.guards > 1).map(|run| run.guards -= 1).is_some()
     }
 
+    pub fn has_one_guard(&self) -> bool {
+        self.run().is_some_and(|run| run.guards == 1)
+    }
+
+    pub fn set_purpose(&mut self, purpose: Purpose) {
+        self.terms.purpose = purpose;
+    }
+
+    /// Shortens a running leader's `max_hold`. False for any other claim.
+    pub fn end_reign_by(&mut self, at: Time) -> bool {
+        let since =
+            self.run().filter(|_| self.terms.purpose == Purpose::Reign).map(|run| run.since);
+        since.map(|since| self.terms.max_hold = self.terms.max_hold.min(at - since)).is_some()
+    }
+
     pub fn extend_min_hold(&mut self, until: Time) {
         if let Some(run) = self.run_mut() {
             run.min_hold_until = run.min_hold_until.max(Some(until));
@@ -354,7 +369,7 @@ impl Claim {
 
     /// How long it has run, the first time that this is longer than its `ttl`.
     pub fn take_long_hold(&mut self, now: Time) -> Option<Duration> {
-        let ttl = self.terms.ttl;
+        let ttl = Some(self.terms.ttl).filter(|_| self.terms.purpose != Purpose::Reign)?;
         let run = self.run_mut().filter(|run| now - run.since > ttl)?;
         (!std::mem::replace(&mut run.reported_long, true)).then(|| now - run.since)
     }

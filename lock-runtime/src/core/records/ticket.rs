@@ -302,6 +302,13 @@ impl Ticket {
         token.into_iter().for_each(|token| (holding.token, holding.place) = (token, 0));
     }
 
+    /// Returns the fence, if it holds.
+    pub fn set_token(&mut self, token: Token) -> Option<i64> {
+        let holding = self.holding_mut()?;
+        (holding.token, holding.place) = (token, 0);
+        Some(holding.fence())
+    }
+
     /// It neither holds nor is known to be queued.
     pub fn ask_again(&mut self) {
         if let Some(claim) = self.claim() {

@@ -6,7 +6,7 @@ use super::fail_open::Moment;
 use super::tickets::LAZY_WRITE;
 use crate::core::records::{Claim, Right, TicketId};
 use crate::core::{ClaimId, Core};
-use crate::model::{Mode, Time};
+use crate::model::{Mode, Purpose, Time};
 use crate::store::LaneId;
 
 /// A ticket is passed on in memory only if the store confirmed it this recently. Otherwise a
@@ -90,6 +90,7 @@ impl Core {
         let brief = holder.run().is_none_or(|run| now - run.since <= CONFIRMED_WITHIN);
         let inherits = brief
             && plain(holder)
+            && matches!(holder.terms().purpose, Purpose::Work | Purpose::Reign)
             && plain(heir)
             && holder.min_hold_left(now).is_zero()
             && wait.last_key

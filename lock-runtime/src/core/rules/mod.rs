@@ -8,6 +8,7 @@
 //! | `fail_open` | whether a claim may go on without the store |
 //! | `running` | how a claim stands while its body runs |
 //! | `release` | the end of a claim, and of the service |
+//! | `reservation` | a claim whose key comes from a reservation, or goes to one |
 //! | `tickets` | a ticket's numbers and deadlines |
 //! | `request`, `reply` | what a lane says to the store, and what the store's words mean |
 
@@ -17,6 +18,7 @@ mod fail_open;
 mod release;
 mod reply;
 mod request;
+mod reservation;
 mod running;
 mod tickets;
 mod waiting;

@@ -1,11 +1,15 @@
 //! The end of a claim, the wait for the store to confirm it, and the end of the service.
 
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use crate::core::records::{State, Status, TicketId};
 use crate::core::{ClaimId, Core, ReceiptId, Release};
 use crate::model::{LockError, Time};
 use crate::store::FaultKind;
+
+/// How long a leader has to return once the service is shutting down.
+const ABDICATION: Duration = Duration::from_secs(5);
 
 impl Core {
     /// Gives up one guard's share of a claim, or a claim that never started. Returns a receipt
@@ -138,6 +142,11 @@ impl Core {
             let doomed: Vec<_> = unstarted.map(|(id, claim)| (id, claim.lane())).collect();
             doomed.iter().for_each(|(id, _)| self.refuse(*id, LockError::ShutDown, now));
             doomed.into_iter().for_each(|(_, lane)| self.review(lane, now));
+            for id in self.claims.keys().collect::<Vec<_>>() {
+                if self.claims[id].end_reign_by(now + ABDICATION) {
+                    self.plan_claim(id);
+                }
+            }
         }
         self.receipts.poll_finished(waker)
     }

@@ -263,6 +263,7 @@ impl Core {
                     self.take_offer(id, now);
                 }
             }
+            News::Remembered => {}
             News::Evicted => {
                 self.tickets[id].doubt(now);
                 self.plan_ticket(id, now);

@@ -103,7 +103,9 @@ impl Core {
     pub(super) fn lose(&mut self, id: ClaimId, loss: Loss, now: Time) {
         let closing = self.close_ticket(id, now);
         self.claims[id].lose(loss, closing);
-        self.notify(id, Event::Lost(loss));
+        if !self.is_in_transit(id) {
+            self.notify(id, Event::Lost(loss));
+        }
         self.wake_watchers(id);
         let claim = &self.claims[id];
         match claim.outer() {

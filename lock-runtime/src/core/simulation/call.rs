@@ -130,6 +130,7 @@ impl Call {
             parent: None,
             keys: (0..count).map(|_| ["a", "b", "c"][rng.usize(..habits.keys)].into()).collect(),
             terms: Terms {
+                purpose: crate::model::Purpose::Work,
                 type_name: Text::Static("T"),
                 desc: Text::Static("simulated"),
                 mode: if rarely() || habits.reads && rng.bool() {

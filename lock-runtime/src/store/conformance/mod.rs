@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use self::subject::{KEY, Subject};
 use super::Answer::{Blocked, Done, Gone, Granted};
-use super::{Answer, Contact, QUEUE_LIFE, Request, Step, Token};
+use super::ReservationAction::{Cancel, Detach, Extend, Resume};
+use super::{Answer, Contact, MemoStep, Proof, QUEUE_LIFE, Request, ReservationStep, Step, Token};
 use crate::model::Mode::{self, Exclusive, Permits, Shared};
 use crate::model::{Text, TicketNumber};
 
@@ -35,6 +36,8 @@ suite! {
     an_entry_and_a_lease_that_was_handed_to_it_end_together,
     a_try_holds_nobody_up_and_does_not_jump_the_queue,
     a_look_shows_every_holder_of_a_crowd,
+    only_the_holder_stores_a_value_and_it_expires,
+    a_reservation_moves_between_tickets_and_its_steps_may_run_twice,
     every_job_gets_one_reply_and_an_outage_is_known,
 }
 
@@ -171,6 +174,67 @@ async fn a_look_shows_every_holder_of_a_crowd(store: Subject) {
     }
     let numbers: Vec<_> = (0..1000).map(|number| number.to_string()).collect();
     assert_eq!(store.who().await[0], numbers.join(" "));
+}
+
+async fn only_the_holder_stores_a_value_and_it_expires(mut store: Subject) {
+    let memo = |step| Step::Memo(Box::new(step));
+    let remember = |number, span| {
+        memo(MemoStep::Remember {
+            ticket: TicketNumber(number),
+            span,
+            value: b"\0\n\xff"[..].into(),
+        })
+    };
+    let recall = async |store: &Subject| {
+        store.ask([memo(MemoStep::Recall)]).await.snapshot.unwrap().remembered
+    };
+    store.ask([wait(1, Exclusive), wait(2, Exclusive)]).await;
+    assert_eq!((store.answer(remember(2, LONG)).await, recall(&store).await), (Gone, None));
+    assert_eq!(store.answer(remember(1, LONG)).await, Done);
+    assert_eq!(recall(&store).await.as_deref(), Some(&b"\0\n\xff"[..]));
+    store.ask([memo(MemoStep::Forget)]).await;
+    assert_eq!(recall(&store).await, None);
+
+    assert_eq!(store.answer(remember(1, Duration::from_millis(20))).await, Done);
+    store.pass(Duration::from_millis(40)).await;
+    assert_eq!(recall(&store).await, None);
+}
+
+async fn a_reservation_moves_between_tickets_and_its_steps_may_run_twice(store: Subject) {
+    let step = |proof, action| {
+        Step::Reservation(Box::new(ReservationStep { proof: Proof([proof; 20]), action }))
+    };
+    let detach =
+        |number| step(7, Detach { ticket: TicketNumber(number), span: Some(LONG), desc: None });
+    let resume = |number| step(7, Resume { ticket: TicketNumber(number), lease: LONG / 100 });
+    let mut last = token(store.answer(wait(1, Exclusive)).await);
+    for (step, answer) in [
+        (step(7, Extend(LONG)), Gone),
+        (detach(2), Gone),
+        (detach(1), Done),
+        (detach(1), Done),
+        (release(1), Gone),
+        (step(8, Cancel), Gone),
+        (step(7, Extend(LONG * 3)), Done),
+        (step(7, Extend(LONG)), Done),
+        (try_once(2, Shared), Blocked),
+    ] {
+        assert_eq!(store.answer(step.clone()).await, answer, "{step:?}");
+    }
+    for _ in 0..2 {
+        let resumed = token(store.answer(resume(3)).await);
+        assert!(std::mem::replace(&mut last, resumed) < resumed);
+    }
+    for other in [resume(4), step(7, Extend(LONG)), step(7, Cancel)] {
+        assert_eq!(store.answer(other).await, Blocked);
+    }
+    assert_eq!(store.answer(renew(3, LONG)).await, Done);
+    let holder = store.look().await.holders.remove(0);
+    assert!(holder.lease_left() > Some(LONG * 2) && !holder.host().unwrap().contains("0707"));
+    for (step, answer) in [(detach(3), Done), (step(7, Cancel), Done), (resume(5), Gone)] {
+        assert_eq!(store.answer(step).await, answer);
+    }
+    assert_eq!(store.who().await, ["", ""]);
 }
 
 async fn every_job_gets_one_reply_and_an_outage_is_known(mut store: Subject) {

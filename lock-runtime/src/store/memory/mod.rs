@@ -1,5 +1,6 @@
 //! The store of `LockService::in_memory`.
 
+mod errand;
 mod record;
 mod settlement;
 mod table;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::{Holder, HolderFacts, Identity, Mode, Owner, Text, TicketNumber, Time, Waiter};
+use crate::store::Proof;
 
 #[derive(Default)]
 pub(super) struct Record {
@@ -11,6 +12,8 @@ pub(super) struct Record {
     pub holders: Vec<Hold>,
     /// In order of [`Entry::place`].
     pub queue: Vec<Entry>,
+    /// A remembered value, and its end.
+    pub memo: Option<(Arc<[u8]>, Time)>,
 }
 
 pub(super) struct Hold {
@@ -21,6 +24,8 @@ pub(super) struct Hold {
     pub desc: Text,
     pub since: Time,
     pub until: Time,
+    /// Of the reservation that it is, or has resumed.
+    pub proof: Option<Proof>,
 }
 
 pub(super) struct Entry {
@@ -40,11 +45,13 @@ impl Record {
     pub fn prune(&mut self, now: Time) {
         self.holders.retain(|holder| holder.until > now);
         self.queue.retain(|entry| entry.until > now);
+        self.memo.take_if(|(_, until)| *until <= now);
     }
 
     pub fn expiry(&self) -> Option<Time> {
+        let remembered = self.memo.as_ref().map(|(_, until)| *until);
         let queued = self.queue.iter().map(|entry| entry.until);
-        self.holders.iter().map(|holder| holder.until).chain(queued).max()
+        self.holders.iter().map(|holder| holder.until).chain(queued).max().max(remembered)
     }
 
     /// The arrival of the first waiter that is not `client`'s.
@@ -84,7 +91,7 @@ impl Entry {
 
     pub fn into_hold(self, since: Time, until: Time) -> Hold {
         let (owner, process) = (self.owner(), Some((self.who.host, self.who.pid)));
-        Hold { owner, process, mode: self.mode, desc: self.desc, since, until }
+        Hold { owner, process, mode: self.mode, desc: self.desc, since, until, proof: None }
     }
 
     pub fn describe(&self, now: Time) -> Waiter {

@@ -21,6 +21,11 @@ pub(super) struct Settlement<'a> {
 
 impl Settlement<'_> {
     pub fn run(mut self) -> Reply {
+        match &self.request.steps[..] {
+            [Step::Memo(step)] => return self.memo(step),
+            [Step::Reservation(step)] => return self.reservation(step),
+            _ => {}
+        }
         let steps = self.request.steps.iter().enumerate();
         let answers = steps.map(|(index, step)| self.apply(index, step)).collect();
         let mut reply = Reply { answers, snapshot: None };
@@ -36,7 +41,7 @@ impl Settlement<'_> {
             (Step::Evict(holder), None) => holder.0.owner.clone(),
             (_, None) => return Answer::Done,
         };
-        let Record { holders, queue } = &mut *self.record;
+        let Record { holders, queue, .. } = &mut *self.record;
         let held = holders.iter().position(|holder| holder.owner == owner);
         let mut leave_queue =
             || queue.iter().position(|entry| entry.owner() == owner).map(|at| queue.remove(at));
@@ -60,7 +65,7 @@ impl Settlement<'_> {
                 let holder = &mut holders[held];
                 holder.until = holder.until.max(now + *lease);
                 let Some(desc) = desc else { return Answer::Done };
-                (holder.desc, holder.since) = (desc.clone(), now);
+                (holder.desc, holder.since, holder.proof) = (desc.clone(), now, None);
                 self.next_token().map_or(Answer::Done, Answer::Granted)
             }
             (&Step::Release { ticket, min_hold_left }, Some(held)) => {
@@ -130,14 +135,14 @@ impl Settlement<'_> {
         Some(Token(self.counter.as_ref()?.0.max(micros(self.now) as i64 - 1)))
     }
 
-    fn next_token(&mut self) -> Option<Token> {
+    pub fn next_token(&mut self) -> Option<Token> {
         let token = Token(self.floor()?.0 + 1);
         **self.counter.as_mut()? = token;
         Some(token)
     }
 
     fn snapshot(&self, answers: &[Answer]) -> Snapshot {
-        let (now, Record { holders, queue }) = (self.now, &*self.record);
+        let (now, Record { holders, queue, .. }) = (self.now, &*self.record);
         let (holders_shown, queue_shown) =
             if self.request.steps.iter().any(|step| matches!(step, Step::Look)) {
                 (holders.len(), QUEUE_SHOWN)
@@ -155,6 +160,7 @@ impl Settlement<'_> {
             waiters: queue.iter().map(|entry| entry.waiters).sum(),
             holders: shown.map(|holder| holder.describe(&self.request.key, now)).collect(),
             more_after: None,
+            remembered: None,
             queue: queue.iter().take(queue_shown).map(|entry| entry.describe(now)).collect(),
         }
     }

@@ -93,7 +93,15 @@ mod for_tests {
             if record.holders.is_empty() {
                 let (owner, desc) = (Owner::Foreign(value.into()), Text::Shared(value.into()));
                 let mode = Mode::Exclusive;
-                record.holders.push(Hold { owner, process: None, mode, desc, since: now, until });
+                record.holders.push(Hold {
+                    owner,
+                    process: None,
+                    mode,
+                    desc,
+                    since: now,
+                    until,
+                    proof: None,
+                });
             }
             self.put(key, record);
         }

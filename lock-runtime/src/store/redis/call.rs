@@ -1,5 +1,6 @@
 //! Requests as script calls, and the scripts' replies as [`Reply`]s.
 
+mod errand;
 mod script;
 
 use std::time::Duration;
@@ -41,6 +42,8 @@ pub(super) enum Reach {
     LockOnly,
 }
 
+type SideKey = fn(&Layout, &str, &mut Vec<u8>);
+
 /// Writes one client's script calls.
 pub(super) struct Encoder {
     pub layout: Layout,
@@ -77,22 +80,32 @@ impl Encoder {
 
     /// Appends the keys and arguments of the script that [`Script::of`] gives for `request`.
     pub fn settle(&self, request: &Request, reach: Reach, cmd: &mut Cmd) {
-        if Script::of(request) == Script::Check {
-            cmd.arg(1).arg(&*request.key).arg(&SCRIPT_COMMANDS);
-            return;
+        let key = &*request.key;
+        match (&request.steps[..], reach) {
+            ([Step::Check], _) => {
+                cmd.arg(1).arg(key).arg(&SCRIPT_COMMANDS);
+                return;
+            }
+            ([Step::Memo(step)], _) => return self.memo(key, step, reach, cmd),
+            ([Step::Reservation(step)], _) => return self.reservation(key, step, reach, cmd),
+            (_, Reach::LockOnly) => self.keys(key, &[], cmd),
+            (_, Reach::Whole) => {
+                self.keys(key, &[Layout::queue, Layout::counter, Layout::back, Layout::absent], cmd)
+            }
         }
-        let side_keys: &[_] = match reach {
-            Reach::Whole => &[Layout::queue, Layout::counter, Layout::back, Layout::absent],
-            Reach::LockOnly => &[],
-        };
-        cmd.arg(1 + side_keys.len()).arg(&*request.key);
         let mut args = Args { cmd, buffer: Vec::with_capacity(128) };
-        for name_of in side_keys {
-            args.add(|name| name_of(&self.layout, &request.key, name));
-        }
         args.cmd.arg(&self.channel_prefix).arg(&self.signature.client).arg(&self.signature.process);
         for step in &request.steps {
             args.add(|out| format::write_step(step, out).expect("writing to a Vec cannot fail"));
+        }
+    }
+
+    /// The lock comes first, since a proxy may route a script by its first key.
+    fn keys(&self, lock: &str, side_keys: &[SideKey], cmd: &mut Cmd) {
+        cmd.arg(1 + side_keys.len()).arg(lock);
+        let mut args = Args { cmd, buffer: Vec::with_capacity(128) };
+        for name_of in side_keys {
+            args.add(|name| name_of(&self.layout, lock, name));
         }
     }
 
@@ -191,6 +204,16 @@ impl QuickReply {
     }
 }
 
+fn read_answer(value: &Value) -> Option<Answer> {
+    match int(value)? {
+        0 => Some(Answer::Done),
+        -1 => Some(Answer::Blocked),
+        -2 => Some(Answer::Gone),
+        -3 => Some(Answer::Later),
+        token => format::read_token(token).map(Answer::Granted),
+    }
+}
+
 fn bytes(value: &Value) -> Option<&[u8]> {
     match value {
         Value::BulkString(bytes) => Some(bytes),
@@ -200,8 +223,12 @@ fn bytes(value: &Value) -> Option<&[u8]> {
 
 /// Reads the reply of the script that [`Script::of`] gives for `request`.
 pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Reply> {
-    if Script::of(request) == Script::Check {
-        return int(value).map(|_| Reply { answers: smallvec![Answer::Done], snapshot: None });
+    match Script::of(request) {
+        Script::Check => {
+            return int(value).map(|_| Reply { answers: smallvec![Answer::Done], snapshot: None });
+        }
+        Script::Memo | Script::Reserve => return errand::read_reply(value),
+        Script::Quick | Script::Settle => {}
     }
     let [floor, rival_wait, next_expiry, last_expiry, waiters, now, foreign, shown, rest @ ..] =
         value.as_sequence()?
@@ -239,16 +266,10 @@ pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Repl
         holders,
         more_after,
         queue,
-    };
-    let answer = |value| match int(value)? {
-        0 => Some(Answer::Done),
-        -1 => Some(Answer::Blocked),
-        -2 => Some(Answer::Gone),
-        -3 => Some(Answer::Later),
-        token => format::read_token(token).map(Answer::Granted),
+        remembered: None,
     };
     Some(Reply {
-        answers: answers.iter().map(answer).collect::<Option<_>>()?,
+        answers: answers.iter().map(read_answer).collect::<Option<_>>()?,
         snapshot: Some(Box::new(snapshot)),
     })
 }

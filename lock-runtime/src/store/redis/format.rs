@@ -30,6 +30,10 @@ impl Signature {
             process: format!("{} {host} ", identity.pid),
         }
     }
+
+    pub fn owner(&self, ticket: TicketNumber) -> String {
+        format!("{}.{}", self.client, stored(ticket))
+    }
 }
 
 /// What follows the time in the line of an exclusive holder that nobody waits for.
@@ -99,8 +103,11 @@ pub(super) fn write_step(step: &Step, out: &mut Vec<u8>) -> std::io::Result<()> 
                 Owner::Unknown => out.extend_from_slice(b"evict - 0"),
             }
         }
-        Step::Look | Step::Check => out.extend_from_slice(b"look "),
+        Step::Look => out.extend_from_slice(b"look "),
         Step::LookAfter(place) => write!(out, "look - {}", place.0)?,
+        Step::Check | Step::Memo(_) | Step::Reservation(_) => {
+            unreachable!("it has a script of its own")
+        }
     }
     Ok(())
 }
@@ -160,12 +167,14 @@ pub(super) fn read_holder(
         None => Owner::Ticket { client, ticket: read_ticket(ticket)? },
     };
     let pid = fields.next()?.parse().ok()?;
+    // A reservation's proof follows a tab.
+    let host = fields.next()?.split('\t').next()?;
     Some(Holder::new(HolderFacts {
         key: key.clone(),
         owner,
         since: Some(since),
         mode,
-        process: Some((Arc::from(fields.next()?), pid)),
+        process: Some((Arc::from(host), pid)),
         desc: Text::Shared(read_desc(fields.next()?).into()),
         held_for: Some(Duration::from_millis(now.saturating_sub(since / 1000))),
         lease_left: Some(if mode == Mode::Exclusive {
@@ -196,7 +205,8 @@ pub(super) fn foreign_holder(
     })
 }
 
-/// A message on a client's channel: "ticket token lead key". An eviction has a token of 0.
+/// A message on a client's channel: "ticket token lead key". An eviction has a token of 0, and a
+/// remembered value -1.
 pub(super) fn read_push(message: &[u8]) -> Option<Push> {
     let mut fields = str::from_utf8(message).ok()?.splitn(4, ' ');
     let ticket = read_ticket(fields.next()?)?;
@@ -204,6 +214,7 @@ pub(super) fn read_push(message: &[u8]) -> Option<Push> {
     let lead = Duration::from_micros(fields.next()?.parse().ok()?);
     let news = match token {
         0 => News::Evicted,
+        -1 => News::Remembered,
         _ => News::Offer(Offer { token: read_token(token)?, lead }),
     };
     Some(Push { key: fields.next()?.into(), ticket, news })

@@ -49,6 +49,10 @@ impl Layout {
         self.side_key(":back:", key, name);
     }
 
+    pub fn memo(&self, key: &str, name: &mut Vec<u8>) {
+        self.side_key(":memo:", key, name);
+    }
+
     /// A key that is never written.
     pub fn absent(&self, key: &str, name: &mut Vec<u8>) {
         self.beside(key, name);

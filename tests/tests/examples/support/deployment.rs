@@ -110,6 +110,13 @@ impl Gate {
     }
 }
 
+/// Stops it as a deploy does, and expects a clean exit.
+#[track_caller]
+pub fn terminate(process: &mut Process) {
+    process.signal(Signal::SIGTERM);
+    assert!(process.wait().success());
+}
+
 /// Presses Ctrl-C, and expects a clean exit.
 #[track_caller]
 pub fn interrupt(process: &mut Process) {

@@ -6,7 +6,7 @@ mod webdriver;
 use std::sync::Barrier;
 use std::thread;
 
-pub use deployment::{Deployment, interrupt};
+pub use deployment::{Deployment, interrupt, terminate};
 pub use http::{Answer, Service};
 pub use webdriver::Browser;
 

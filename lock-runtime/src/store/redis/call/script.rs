@@ -11,8 +11,9 @@ pub(crate) const SCRIPT_COMMANDS: [&str; 13] = [
 ];
 
 const SETTLE: &str = concat!(
+    include_str!("../prelude.lua"),
+    include_str!("../roster.lua"),
     include_str!("../settle/start.lua"),
-    include_str!("../settle/roster.lua"),
     include_str!("../settle/read_holders.lua"),
     include_str!("../settle/read_queue.lua"),
     include_str!("../settle/apply_steps.lua"),
@@ -22,24 +23,35 @@ const SETTLE: &str = concat!(
     include_str!("../settle/answer.lua"),
 );
 
+const MEMO: &str = concat!(
+    include_str!("../prelude.lua"),
+    include_str!("../roster.lua"),
+    include_str!("../memo.lua")
+);
+const RESERVE: &str = concat!(include_str!("../prelude.lua"), include_str!("../reserve.lua"));
+
 /// In the order of [`Script`].
 const SOURCES: [&str; Script::COUNT] =
-    [include_str!("../quick.lua"), SETTLE, include_str!("../check.lua")];
+    [include_str!("../quick.lua"), SETTLE, include_str!("../check.lua"), MEMO, RESERVE];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Script {
     Quick,
     Settle,
     Check,
+    Memo,
+    Reserve,
 }
 
 impl Script {
-    pub const COUNT: usize = 3;
+    pub const COUNT: usize = 5;
 
     /// The script for a request that goes by itself. It is never `Quick`.
     pub fn of(request: &Request) -> Self {
         match request.steps[..] {
             [Step::Check] => Self::Check,
+            [Step::Memo(_)] => Self::Memo,
+            [Step::Reservation(_)] => Self::Reserve,
             _ => Self::Settle,
         }
     }

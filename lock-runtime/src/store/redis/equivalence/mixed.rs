@@ -52,7 +52,7 @@ impl Fleet {
         let mut grants: Vec<_> = (self.rig.pushes().into_iter())
             .map(|(client, push)| match push.news {
                 News::Offer(offer) => (offer.token, client as usize),
-                News::Evicted => panic!("nobody evicts"),
+                other => panic!("{other:?}"),
             })
             .collect();
         if let Answer::Granted(token) = answer {

@@ -34,9 +34,8 @@ impl Replicas {
 
     /// Gives back what needs no acknowledgement.
     pub fn hold_back(&mut self, job: Job, reply: Reply) -> Option<(Job, Reply)> {
-        let gives_lease =
-            |pair| matches!(pair, (_, &Answer::Granted(_)) | (&Step::Renew { .. }, &Answer::Done));
-        if self.wanted == 0 || !job.request.steps.iter().zip(&reply.answers).any(gives_lease) {
+        let relied_on = |(step, answer): (&Step, &Answer)| step.needs_replicas(*answer);
+        if self.wanted == 0 || !job.request.steps.iter().zip(&reply.answers).any(relied_on) {
             return Some((job, reply));
         }
         self.next.push((job, reply));

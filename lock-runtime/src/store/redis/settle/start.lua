@@ -9,7 +9,6 @@
 --
 -- Every hand-over runs this, and Lua's time goes on making strings, tables and closures. So a
 -- line is taken apart only as far as is needed, and what serves a crowd is made only for one.
-local DONE, BLOCKED, GONE, LATER = 0, -1, -2, -3
 local QUEUE_LIFE, FOREVER, FIELDS = '2000', 2 ^ 40, 8
 -- The most entries of format 2 in the front, and the most holders in a string.
 local FRONT, SMALL_GROUP = 8, 16
@@ -18,13 +17,9 @@ local OFFERS, PAGE = 128, 256
 -- The lengths that tell a client of format 2 from one of format 1.
 local NEW_TICKET, NEW_OWNER = 19, 36
 
-local call, format, match, max, tonumber = redis.call, string.format, string.match, math.max, tonumber
 local lock, front_key, counter_key, back_key, absent_key = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local client, process = ARGV[2], ARGV[3]
 
-local time = call('TIME')
-local now_us = time[1] * 1000000 + time[2]
-local now = math.floor(now_us / 1000)
 local stored = call('MGET', unpack(KEYS, 1, front_key and 3 or 1))
 local value, left = stored[1], call('PTTL', lock)
 local floor = max(tonumber(stored[3]) or 0, now_us - 1)

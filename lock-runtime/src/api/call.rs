@@ -1,0 +1,102 @@
+//! One call of a function that has the attribute, from its arguments to its lock.
+
+#![allow(missing_docs, reason = "public only for the macro")]
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::acquire::{acquire, acquire_blocking};
+use super::body::Section;
+use super::client::Client;
+use super::codec::Codec;
+use super::guard::OnDrop;
+use super::once::{Once, Turn, reserve_type};
+use super::{LockGuard, LockService, MutexElement};
+use crate::model::LockError;
+
+/// A call's arguments, owned, so that nothing that was borrowed to make them crosses an await.
+pub struct Call {
+    mutex: MutexElement,
+    timeout: Option<Duration>,
+    service: Option<LockService>,
+    in_background: bool,
+}
+
+impl Call {
+    pub fn new(mutex: MutexElement, timeout: Option<Duration>) -> Self {
+        Self { mutex, timeout, service: LockService::current(), in_background: false }
+    }
+
+    pub fn on(mutex: MutexElement, timeout: Option<Duration>, service: &LockService) -> Self {
+        Self { mutex, timeout, service: Some(service.clone()), in_background: false }
+    }
+
+    #[must_use]
+    pub fn released_in_background(self) -> Self {
+        Self { in_background: true, ..self }
+    }
+
+    pub async fn lock(self) -> Result<LockGuard, LockError> {
+        let (client, timeout) = self.client()?;
+        acquire(client, &self.mutex, timeout).await.map(|guard| self.prepare(guard))
+    }
+
+    pub fn enter(self) -> Result<Section, LockError> {
+        let (client, timeout) = self.client()?;
+        acquire_blocking(client, &self.mutex, timeout)
+            .map(|guard| Section::enter(self.prepare(guard)))
+    }
+
+    /// `function` tells it from every other that has `remember`.
+    pub async fn lock_once<R>(
+        self,
+        codec: Codec<R>,
+        span: Duration,
+        function: &'static str,
+    ) -> Result<Turn<LockGuard, R>, LockError> {
+        tokio::task::coop::consume_budget().await;
+        self.begin_once(Once { span, codec }, function, OnDrop::Post).await
+    }
+
+    pub fn enter_once<R>(
+        self,
+        codec: Codec<R>,
+        span: Duration,
+        function: &'static str,
+    ) -> Result<Turn<Section, R>, LockError> {
+        let turn = self.begin_once(Once { span, codec }, function, OnDrop::Wait);
+        Ok(match pollster::block_on(tokio::task::unconstrained(turn))? {
+            Turn::Run(guard, memo) => Turn::Run(Section::enter(guard), memo),
+            Turn::Replay(result) => Turn::Replay(result),
+        })
+    }
+
+    async fn begin_once<R>(
+        &self,
+        once: Once<R>,
+        function: &'static str,
+        on_drop: OnDrop,
+    ) -> Result<Turn<LockGuard, R>, LockError> {
+        let (client, timeout) = self.client()?;
+        reserve_type(&self.mutex.terms().type_name, function)?;
+        Ok(match once.begin(client, &self.mutex, timeout, on_drop).await? {
+            Turn::Run(guard, mut memo) => {
+                memo.guard = self.prepare(memo.guard);
+                Turn::Run(self.prepare(guard), memo)
+            }
+            replay => replay,
+        })
+    }
+
+    fn client(&self) -> Result<(&Arc<Client>, Duration), LockError> {
+        let client = &self.service.as_ref().ok_or(LockError::NotConfigured)?.0;
+        Ok((client, self.timeout.unwrap_or(client.defaults.timeout)))
+    }
+
+    fn prepare(&self, mut guard: LockGuard) -> LockGuard {
+        if self.in_background {
+            guard.release_in_background();
+        }
+        guard
+    }
+}

@@ -1,0 +1,119 @@
+//! Remembered values, reservations and leaders under a test's controls, and what they log.
+
+use futures_util::FutureExt;
+use lock_runtime::test_util::TestService;
+use lock_runtime::{LockError, LockService, business_lock};
+use lock_tests::{assert_error, ms, soon, until};
+use tokio::sync::oneshot;
+use tracing::Instrument;
+
+use crate::{HOUR, MINUTE, NOW, mutex, pending, recording};
+
+async fn give(locks: &LockService, fail_open: bool, value: u32) -> Result<u32, LockError> {
+    locks.once(&mutex("ONCE").fail_open(fail_open), NOW, HOUR, |_| async { Ok(value) }).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn advance_ends_a_value_and_a_reservation() {
+    let locks = TestService::new();
+    give(&locks, false, 1).await.unwrap();
+    let reservation = locks.lock(&mutex("SEAT"), NOW).await.unwrap().detach(HOUR).await.unwrap();
+    locks.advance(HOUR - MINUTE);
+    assert_eq!(give(&locks, false, 2).await.unwrap(), 1);
+    assert_error!(locks.lock(&mutex("SEAT"), NOW).await, Busy, "password reset");
+    locks.advance(MINUTE);
+    assert_eq!(give(&locks, false, 3).await.unwrap(), 3);
+    assert_error!(locks.resume(&reservation).await, Lost);
+}
+
+#[tokio::test]
+async fn a_degraded_run_stores_nothing() {
+    let locks = TestService::new();
+    locks.set_unavailable(true);
+    assert_error!(give(&locks, false, 1).await, Unavailable);
+    assert_eq!(give(&locks, true, 2).await.unwrap(), 2);
+    locks.set_unavailable(false);
+    assert_eq!(give(&locks, true, 3).await.unwrap(), 3);
+}
+
+#[tokio::test]
+async fn a_leader_waits_out_an_outage_reigns_quietly_and_has_five_seconds_to_stop() {
+    recording::start();
+    let (locks, relay) = (TestService::new(), mutex("LEAD").fail_open(true));
+    locks.set_unavailable(true);
+    let (sender, mut reigns) = tokio::sync::mpsc::unbounded_channel();
+    let service = locks.service();
+    let leader = tokio::spawn(async move {
+        let reign = |lease| {
+            sender.send(lease).unwrap();
+            std::future::pending::<()>()
+        };
+        service.lead(&relay, reign).await
+    });
+    tokio::time::sleep(ms(100)).await;
+    assert!(reigns.is_empty());
+    locks.set_unavailable(false);
+    let lease = soon(reigns.recv()).await.unwrap();
+    locks.advance(HOUR);
+    assert_eq!(recording::logged(&["WARN", "LEAD"]), 0);
+
+    let shutdown = pending(locks.shutdown()).await;
+    assert!(lease.stopping().now_or_never().is_some());
+    locks.advance(ms(2000));
+    assert!(lease.is_held());
+    locks.advance(ms(3000));
+    assert!(!lease.is_held());
+    assert_error!(soon(leader).await.unwrap(), ShutDown);
+    soon(shutdown).await;
+}
+
+#[business_lock(type = "ORDER", key = 1, remember = "1h")]
+fn pay() -> Result<u32, LockError> {
+    Ok(1)
+}
+
+#[business_lock(type = "ORDER", key = 2, remember = "1h")]
+fn refund() -> Result<u32, LockError> {
+    Ok(2)
+}
+
+#[test]
+fn two_functions_cannot_remember_under_one_type() {
+    TestService::new().scope_blocking(|| {
+        pay().unwrap();
+        assert_error!(refund(), Config, "jobs::pay");
+        assert_error!(refund(), Config, "jobs::refund");
+        pay().unwrap();
+    });
+}
+
+#[business_lock(type = "SPAN", key = 1, on_cancel = "finish")]
+async fn speak(told: oneshot::Receiver<()>) -> Result<(), LockError> {
+    told.await.unwrap();
+    tracing::info!("the body went on");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_body_that_outlives_its_caller_keeps_its_span() {
+    recording::start();
+    let (locks, (go_on, told)) = (TestService::new(), oneshot::channel());
+    drop(pending(locks.scope(speak(told)).instrument(tracing::info_span!("request_17"))).await);
+    go_on.send(()).unwrap();
+    until("it logs", async || recording::logged(&["request_17", "the body went on"]) == 1).await;
+}
+
+#[test]
+fn a_body_finishes_without_tokio_too() {
+    let (locks, (go_on, told)) = (TestService::new(), oneshot::channel());
+    assert!(locks.scope(speak(told)).now_or_never().is_none());
+    go_on.send(()).unwrap();
+    drop(
+        locks
+            .lock_blocking(
+                &lock_runtime::MutexElement::new(lock_runtime::LockType::new("SPAN"), 1),
+                MINUTE,
+            )
+            .unwrap(),
+    );
+}
