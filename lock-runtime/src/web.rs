@@ -33,9 +33,11 @@ fn answer_and_log(error: &LockError) -> Answer {
     if answer.status >= 500 {
         let (message, error, status) =
             ("a lock error failed a request", error.clone(), answer.status);
+        // A flood of one class of error must not hide another.
+        let class = format!("{:?}", std::mem::discriminant(&error));
         throttled(
             message,
-            "",
+            &class,
             move |suppressed| tracing::error!(%error, status, suppressed, "{message}"),
         );
     }

@@ -24,8 +24,10 @@ fn the_promises_hold_under_every_kind_of_fault() {
     for kind in kinds.split(' ') {
         assert!(printed.contains(kind), "no {kind} in\n{printed}");
     }
-    let overlapping = printed.lines().rfind(|line| line.contains("during another fault")).unwrap();
-    assert!(!overlapping.ends_with(" 0"), "{printed}");
+    for count in ["during another fault", "reigns", "reservations resumed", "values replayed"] {
+        let total = printed.lines().rfind(|line| line.contains(count)).unwrap();
+        assert!(!total.ends_with(" 0"), "{printed}");
+    }
 }
 
 #[test]

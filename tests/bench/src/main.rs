@@ -5,6 +5,8 @@
 mod chart;
 mod contender;
 mod meter;
+#[cfg(feature = "once")]
+mod once;
 mod plot;
 mod program;
 mod report;
@@ -59,7 +61,7 @@ fn part_names() -> impl Iterator<Item = &'static str> {
     let workloads = WORKLOADS.map(|workload| workload.name).into_iter();
     let stresses = STRESSES.map(|stress| stress.name);
     let plots = PLOTS.map(|plot| plot.name);
-    workloads.chain(stresses).chain(plots).chain(["scale", "peers", "stress", "plot"])
+    workloads.chain(stresses).chain(plots).chain(["scale", "once", "peers", "stress", "plot"])
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -90,6 +92,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     if wanted("scale", "scale") {
         scale::run();
+    }
+    #[cfg(feature = "once")]
+    if wanted("once", "once") {
+        once::run();
     }
     for stress in STRESSES.iter().filter(|stress| wanted(stress.name, "stress")) {
         stress.report(&plan.contenders);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use crate::history::{Ending, Fault, History, Miss, Mode, Update};
+use crate::history::{Ending, Fault, History, Key, Miss, Mode, Update};
 use crate::name;
 use crate::schedule::FaultKind;
 
@@ -16,6 +16,10 @@ pub enum Count {
     InMode(Mode),
     MultiKey,
     MinHold,
+    Reigns,
+    Reservations,
+    Computations,
+    Replays,
     Cancelled,
     Lost,
     Missed(Miss),
@@ -25,18 +29,22 @@ pub enum Count {
 }
 
 impl Count {
-    const LABELS: [(Self, &str); 16] = [
+    const LABELS: [(Self, &str); 20] = [
         (Self::Acquisitions, "acquisitions"),
         (Self::InMode(Mode::Exclusive), "  exclusive"),
         (Self::InMode(Mode::Shared), "  shared"),
         (Self::InMode(Mode::Permit), "  permits"),
         (Self::MultiKey, "  of several keys"),
         (Self::MinHold, "  with min_hold"),
+        (Self::Reigns, "  reigns"),
+        (Self::Reservations, "  reservations resumed"),
         (Self::Cancelled, "  cancelled while held"),
         (Self::Lost, "  lost"),
         (Self::Missed(Miss::Busy), "calls busy"),
         (Self::Missed(Miss::Unavailable), "calls unavailable"),
         (Self::Missed(Miss::Cancelled), "calls cancelled"),
+        (Self::Computations, "values computed"),
+        (Self::Replays, "values replayed"),
         (Self::Updates, "updates acknowledged"),
         (Self::FencedOut, "updates fenced out"),
         (Self::ExemptOverlaps, "overlaps across a wipe"),
@@ -62,11 +70,15 @@ impl Figures {
     pub fn of_calls(history: &History) -> Self {
         let mut figures = Self::default();
         for hold in &history.holds {
+            let key = hold.grants[0].key;
             let traits = [
                 Some(Count::Acquisitions),
                 Some(Count::InMode(hold.mode)),
                 (hold.grants.len() > 1).then_some(Count::MultiKey),
                 hold.min_hold.map(|_| Count::MinHold),
+                (key == Key::LEADER).then_some(Count::Reigns),
+                (Key::RESERVED.contains(&key.0) && hold.ending == Ending::Finished)
+                    .then_some(Count::Reservations),
                 (hold.ending == Ending::Cancelled).then_some(Count::Cancelled),
                 (hold.ending == Ending::Lost).then_some(Count::Lost),
             ];
@@ -78,6 +90,8 @@ impl Figures {
             traits.into_iter().chain(updates).flatten().for_each(|count| figures.note(count));
         }
         history.misses.iter().for_each(|&miss| figures.note(Count::Missed(miss)));
+        figures.counts.insert(Count::Computations, history.computations.len());
+        figures.counts.insert(Count::Replays, history.replays.len());
         figures
     }
 

@@ -15,6 +15,7 @@ use crate::schedule::FaultKind;
 
 pub const WORKERS: usize = 4;
 pub const PERMITS: usize = 2;
+pub const REMEMBER: Duration = Duration::from_secs(1);
 pub const LOCK_TYPE: LockType = LockType::new("COUNTER");
 
 /// Microseconds of `CLOCK_MONOTONIC`.
@@ -50,6 +51,9 @@ impl Key {
     pub const SURGE: Range<u16> = 500..20_000;
     /// The hot key that the whole fleet queues for.
     pub const CROWDED: Range<u16> = 0..1;
+    pub const REMEMBERED: Range<u16> = 20_000..20_004;
+    pub const RESERVED: Range<u16> = 20_004..20_006;
+    pub const LEADER: Self = Self(20_006);
 
     pub fn with_counters() -> impl Iterator<Item = Self> {
         Self::HOT.chain(Self::LONG).chain(Self::SPREAD).map(Self)
@@ -112,6 +116,21 @@ pub struct Hold {
     pub ending: Ending,
 }
 
+/// The body of a call with `remember` began, under a valid lease.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Computation {
+    pub key: Key,
+    pub at: Moment,
+}
+
+/// A call got the value of an earlier computation.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Replay {
+    pub key: Key,
+    pub computed: Moment,
+    pub at: Moment,
+}
+
 /// Why a call got no lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Miss {
@@ -124,6 +143,8 @@ pub enum Miss {
 pub enum Record {
     Hold(Hold),
     Miss(Miss),
+    Computation(Computation),
+    Replay(Replay),
     /// An error that no fault should cause.
     Error(String),
 }
@@ -144,6 +165,8 @@ pub struct Fault {
 pub struct History {
     pub holds: Vec<Hold>,
     pub misses: Vec<Miss>,
+    pub computations: Vec<Computation>,
+    pub replays: Vec<Replay>,
     pub errors: Vec<String>,
     pub faults: Vec<Fault>,
 }
@@ -180,6 +203,8 @@ impl JournalReader {
             match serde_json::from_str(line).unwrap() {
                 Record::Hold(hold) => history.holds.push(hold),
                 Record::Miss(miss) => history.misses.push(miss),
+                Record::Computation(computation) => history.computations.push(computation),
+                Record::Replay(replay) => history.replays.push(replay),
                 Record::Error(error) => history.errors.push(error),
             }
             line.clear();

@@ -7,6 +7,7 @@ mod deployment;
 mod faults;
 mod figures;
 mod history;
+mod jobs;
 mod ledger;
 mod run;
 mod schedule;

@@ -15,12 +15,13 @@ use tokio::time::{Instant, sleep};
 use crate::history::{
     Ending, Grant, Hold, Journal, Key, LOCK_TYPE, Miss, Mode, Moment, PERMITS, Record, Update,
 };
+use crate::jobs::{Job, Jobs};
 use crate::ledger::Ledger;
 
-const TTL: Duration = Duration::from_millis(400);
-const IO_TIMEOUT: Duration = Duration::from_millis(250);
+pub const TTL: Duration = Duration::from_millis(400);
+pub const IO_TIMEOUT: Duration = Duration::from_millis(250);
 const HOT_CALLERS: usize = 4;
-const CONFIRM_INTERVAL: Duration = Duration::from_millis(5);
+pub const CONFIRM_INTERVAL: Duration = Duration::from_millis(5);
 const PAUSE_AFTER_MISS: Duration = Duration::from_millis(5);
 
 #[derive(clap::Args)]
@@ -131,8 +132,12 @@ pub async fn work(orders: Orders) {
     let mut rng = Rng::with_seed(orders.seed);
     let counts = [(Pace::Hot, HOT_CALLERS), (Pace::Long, 1), (Pace::Spread, spread_callers.into())];
     let paces = counts.into_iter().flat_map(|(pace, count)| std::iter::repeat_n(pace, count));
-    let regulars =
+    let mut regulars =
         Shift::start(&worker, paces.chain((1..=fleet.into()).map(Pace::Fleet)), &mut rng);
+
+    for job in [Job::Remember, Job::Remember, Job::Reserve, Job::Lead] {
+        regulars.callers.spawn(worker.clone().keep_at(job, rng.fork(), regulars.is_over.clone()));
+    }
 
     let (mut input, mut extras) = (BufReader::new(tokio::io::stdin()).lines(), Shift::default());
     loop {
@@ -207,6 +212,14 @@ impl Call {
 }
 
 impl Worker {
+    async fn keep_at(self: Arc<Self>, job: Job, mut rng: Rng, is_over: Arc<AtomicBool>) {
+        let Some((locks, other)) = self.services.first().zip(self.services.last()) else { return };
+        let jobs = Jobs { worker: self.index, locks, other, journal: &self.journal };
+        while !is_over.load(Ordering::Relaxed) {
+            jobs.run(job, &mut rng).await;
+        }
+    }
+
     async fn keep_calling(self: Arc<Self>, pace: Pace, mut rng: Rng, is_over: Arc<AtomicBool>) {
         while !is_over.load(Ordering::Relaxed) {
             let call = Call::draw(pace, &mut rng);

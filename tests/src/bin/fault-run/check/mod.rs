@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -23,6 +24,7 @@ pub enum Violation {
     Overlap,
     TooManyPermits,
     TokenOutOfOrder,
+    ComputedAgain,
     NoProgress,
     KeyLeft,
     UnexpectedError,
@@ -69,6 +71,7 @@ pub fn check(history: &History, balances: &[Balance], keys_left: &[String]) -> V
     for balance in balances {
         verdict.check_updates(balance, holds_of.entry(balance.key).or_default());
     }
+    verdict.check_values(history);
     for fault in &history.faults {
         let later = &holds[holds.partition_point(|hold| hold.entered < fault.ended)..];
         let recovery = time_to_progress(later.iter().copied(), fault.ended);

@@ -1,5 +1,5 @@
 use super::*;
-use crate::history::{Ending, Fault, Grant};
+use crate::history::{Computation, Ending, Fault, Grant, Replay};
 use crate::schedule::FaultKind;
 use Mode::{Exclusive, Permit, Shared};
 
@@ -134,4 +134,19 @@ fn keys_left_and_unexpected_errors_fail_the_run() {
     let history = History { errors: vec!["Denied".into()], ..History::default() };
     let verdict = check(&history, &[], &[Key(0).in_redis()]);
     assert_eq!(broken(verdict), [Violation::KeyLeft, Violation::UnexpectedError]);
+}
+
+#[test]
+fn a_value_that_was_replayed_is_not_computed_again_until_it_ends_or_is_wiped() {
+    let again = |mut history: History, millis| {
+        history.replays.push(Replay { key: Key(0), computed: at(10), at: at(30) });
+        history.computations =
+            [10, millis].map(|millis| Computation { key: Key(0), at: at(millis) }).into();
+        broken(check(&history, &[], &[])).contains(&Violation::ComputedAgain)
+    };
+    assert_eq!(
+        [20, 40, 1000, 1010].map(|millis| again(history([]), millis)),
+        [false, true, true, false]
+    );
+    assert_eq!([40, 60].map(|millis| again(wiped([]), millis)), [true, false]);
 }
