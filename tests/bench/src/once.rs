@@ -18,7 +18,7 @@ pub async fn run() {
     proxy.set(Flow::Delayed(DELAY));
     let mutex = MutexElement::new(LockType::new("BENCH"), "replay");
     let round_trip = median(async || locks.ping().await.unwrap()).await;
-    let replay = median(async || drop(call(&locks, &mutex).await)).await;
+    let replay = median(async || assert_eq!(call(&locks, &mutex).await.0, 0)).await;
 
     println!("\n### `remember`, at a round trip of {round_trip:.1?}\n");
     println!("| | target | round trips |\n|---|--:|--:|");
@@ -58,8 +58,8 @@ async fn fill(locks: &LockService, proxy: &Proxy, count: usize) -> Duration {
     let mutex = MutexElement::new(LockType::new("BENCH"), count);
     let (mut waiters, mut ended) = (JoinSet::new(), Instant::now());
     let body = async |_| {
-        for service in services.iter().cycle().take(WAITERS).cloned() {
-            let mutex = mutex.clone();
+        for service in services.iter().cycle().take(WAITERS) {
+            let (service, mutex) = (service.clone(), mutex.clone());
             waiters.spawn(async move { call(&service, &mutex).await });
             tokio::time::sleep(Duration::from_millis(1)).await;
         }

@@ -9,6 +9,7 @@ on_every_store!(
     one_that_has_ended_is_lost_and_touches_nothing,
     altered_text_is_refused,
     one_of_many_resumes_wins,
+    a_waiter_of_the_same_service_inherits_no_reserved_key,
     a_resumed_guard_is_renewed,
     only_a_lone_exclusive_guard_can_be_detached,
 );
@@ -135,6 +136,22 @@ async fn one_of_many_resumes_wins(backend: &Backend) {
     assert_eq!(won.len(), 1);
     lost.into_iter().for_each(|result| assert_error!(result, Busy));
     won.remove(0).unwrap().unlock().await.unwrap();
+}
+
+async fn a_waiter_of_the_same_service_inherits_no_reserved_key(backend: &Backend) {
+    let (locks, inside) = (backend.client().await, tokio::sync::Mutex::new(()));
+    let buyer = async || {
+        for _ in 0..20 {
+            let guard = locks.lock(&key("a"), lock_harness::PATIENCE).await.unwrap();
+            let alone = inside.try_lock().expect("two have the key");
+            let reservation = guard.detach(HOUR).await.unwrap();
+            let guard = locks.resume(&reservation).await.unwrap();
+            drop(alone);
+            guard.unlock().await.unwrap();
+            assert_error!(locks.extend(&reservation, HOUR).await, Lost);
+        }
+    };
+    tokio::join!(buyer(), buyer(), buyer());
 }
 
 async fn a_resumed_guard_is_renewed(backend: &Backend) {
