@@ -58,7 +58,8 @@ fn wait(plan: &Plan) -> String {
 }
 
 fn processes(plan: &Plan) -> String {
-    let is_shown = |contender: &Contender| contender.is_business_lock() || contender.is_rslock();
+    // The release would take minutes to serve the largest fleet once.
+    let is_shown = |contender: &Contender| *contender == Contender::Ours || contender.is_rslock();
     let contenders = plan.contenders.iter().copied().filter(is_shown).collect();
     let plan = Plan { contenders, ..plan.clone() };
     let workload = |processes| Workload { processes, tasks: 1, ..CONTENDED };
