@@ -42,6 +42,9 @@ pub struct Workload {
     #[arg(long, default_value_t = 12)]
     spread_callers: u8,
     /// Further services in each worker, each with a caller that queues for one and the same key
+    ///
+    /// Each connection costs its proxy four threads, so the default needs a release build and an
+    /// idle machine.
     #[arg(long, default_value_t = 8)]
     fleet: u8,
     /// Further callers in each worker while it is overloaded
