@@ -1,4 +1,6 @@
 //! Aids for testing your own code: a service that can be made to fail, and each [`LockError`].
+//!
+//! Needs the feature `test-util`.
 
 use std::fmt;
 use std::ops::Deref;
@@ -10,6 +12,22 @@ use crate::store::memory::MemoryStore;
 use crate::{BusyReason, LockError, LockService, MutexElement};
 
 /// An [in-memory](LockService::in_memory) service with controls. It dereferences to the service.
+///
+/// ```
+/// use lock_runtime::test_util::TestService;
+/// use lock_runtime::{LockError, business_lock};
+///
+/// #[business_lock(type = "JOB", key = "digest", min_hold = "1h")]
+/// fn digest() -> Result<(), LockError> {
+///     Ok(())
+/// }
+///
+/// let locks = TestService::new();
+/// assert!(locks.scope_blocking(digest).is_ok());
+/// assert!(locks.scope_blocking(digest).is_err());
+/// locks.advance(std::time::Duration::from_secs(3600));
+/// assert!(locks.scope_blocking(digest).is_ok());
+/// ```
 #[derive(Clone)]
 pub struct TestService(LockService, Arc<MemoryStore>);
 
@@ -32,6 +50,10 @@ impl TestService {
 
     /// Ends the leases on a key now, and says whether there were any. Their holders are told,
     /// and the next waiter gets the key.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`LockService::inspect`].
     pub fn expire(&self, mutex: &MutexElement) -> Result<bool, LockError> {
         pollster::block_on(async {
             let holders = self.inspect(mutex).await?.holders;

@@ -1,22 +1,26 @@
 //! `LockError` as an HTTP response. A response never shows the key, the holder or an address.
 
-use crate::model::LockError;
+use crate::model::{Holder, LockError};
 use crate::telemetry::throttled;
 
 struct Answer {
     status: u16,
     message: &'static str,
     /// Seconds. A lease says how long a dead holder would block, not how long a live one will.
-    retry_after: Option<&'static str>,
+    retry_after: Option<u64>,
 }
 
 fn answer(error: &LockError) -> Answer {
     let (status, message, retry_after) = match error {
-        LockError::Busy { .. } => {
-            (409, "Another request is working on this. Try again shortly.", Some("1"))
-        }
+        LockError::Busy { holder, .. } => match holder.as_ref().and_then(Holder::free_after) {
+            Some(left) => {
+                let seconds = left.as_secs() + u64::from(left.subsec_nanos() > 0);
+                (409, "This is taken for now. Try again later.", Some(seconds.max(1)))
+            }
+            None => (409, "Another request is working on this. Try again shortly.", Some(1)),
+        },
         LockError::Unavailable { .. } | LockError::ShutDown => {
-            (503, "The service is unavailable. Try again shortly.", Some("1"))
+            (503, "The service is unavailable. Try again shortly.", Some(1))
         }
         LockError::NotReplayable { .. } => (409, "This has already been done.", None),
         LockError::InvalidKey { .. } => {
@@ -44,6 +48,7 @@ fn answer_and_log(error: &LockError) -> Answer {
     answer
 }
 
+/// Needs the feature `axum`.
 #[cfg(feature = "axum")]
 impl axum::response::IntoResponse for LockError {
     fn into_response(self) -> axum::response::Response {
@@ -51,11 +56,12 @@ impl axum::response::IntoResponse for LockError {
 
         let Answer { status, message, retry_after } = answer_and_log(&self);
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        (status, retry_after.map(|seconds| [(header::RETRY_AFTER, seconds)]), message)
+        (status, retry_after.map(|seconds| [(header::RETRY_AFTER, seconds.to_string())]), message)
             .into_response()
     }
 }
 
+/// Needs the feature `actix-web`.
 #[cfg(feature = "actix-web")]
 impl actix_web::ResponseError for LockError {
     fn status_code(&self) -> actix_web::http::StatusCode {

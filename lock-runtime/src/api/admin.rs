@@ -13,6 +13,11 @@ const PASS_ON_LAG: Duration = Duration::from_millis(100);
 impl LockService {
     /// Checks that Redis answers and lets this service run its scripts, and names any command
     /// that its ACL lacks. It takes no lock. On Cluster it reaches one primary.
+    ///
+    /// # Errors
+    ///
+    /// [`LockError::Unavailable`] if Redis does not answer within `io_timeout`,
+    /// [`LockError::Denied`] if it refuses, and [`LockError::Config`] if it does not suit the URL.
     pub async fn ping(&self) -> Result<(), LockError> {
         self.0.handle.ask(Request::single(self.0.probe.clone(), Step::Check)).await.map(drop)
     }
@@ -21,6 +26,11 @@ impl LockService {
     ///
     /// Hundreds of readers or permit holders are read a page at a time, so one that comes or goes
     /// meanwhile may be listed or not.
+    ///
+    /// # Errors
+    ///
+    /// [`LockError::InvalidKey`] unless `mutex` has one valid key, [`LockError::Config`] for a bad
+    /// option, and those of [`ping`](Self::ping).
     pub async fn inspect(&self, mutex: &MutexElement) -> Result<LockStatus, LockError> {
         self.inspect_key(self.only_key(mutex)?).await
     }
@@ -29,6 +39,11 @@ impl LockService {
     /// waiter. Returns `false`, and changes nothing, if that holder no longer has the key.
     ///
     /// The holder is told that it has lost its lease, but may be in the middle of a write.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`inspect`](Self::inspect), and [`LockError::Config`] for a holder that it did not
+    /// give for this key.
     pub async fn force_release(
         &self,
         mutex: &MutexElement,

@@ -23,6 +23,15 @@ pub(super) const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(1);
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Options for a [`LockService`] on Redis, from [`LockService::builder`].
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use lock_runtime::{LockError, LockService};
+/// # async fn start() -> Result<(), LockError> {
+/// let builder = LockService::builder("redis://127.0.0.1:6379").namespace("shop:");
+/// builder.default_timeout(Duration::from_secs(2)).connect().await?.install()?;
+/// # Ok(()) }
+/// ```
 #[must_use]
 #[derive(Clone)]
 pub struct LockServiceBuilder {
@@ -48,6 +57,10 @@ impl LockService {
     /// | Sentinel | `redis+sentinel://user:password@host:26379,host:26380/master-name/0` |
     ///
     /// With the feature `tls` or `tls-aws-lc-rs`, `rediss` in place of `redis` turns on TLS.
+    ///
+    /// # Errors
+    ///
+    /// As for [`LockServiceBuilder::connect`].
     pub async fn connect(url: impl AsRef<str>) -> Result<Self, LockError> {
         Self::builder(url).connect().await
     }
@@ -193,6 +206,8 @@ impl LockServiceBuilder {
     }
 
     /// Trusts these PEM certificates instead of the system's, as the URL's `tls_ca` does.
+    ///
+    /// Needs the feature `tls` or `tls-aws-lc-rs`.
     #[cfg(feature = "tls")]
     pub fn tls_ca(self, pem: impl Into<Vec<u8>>) -> Self {
         self.edit_endpoint(|endpoint| {
@@ -201,6 +216,8 @@ impl LockServiceBuilder {
     }
 
     /// Shows Redis this PEM certificate, as the URL's `tls_cert` and `tls_key` do.
+    ///
+    /// Needs the feature `tls` or `tls-aws-lc-rs`.
     #[cfg(feature = "tls")]
     pub fn tls_client(self, certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
         self.edit_endpoint(|endpoint| {
@@ -217,6 +234,10 @@ impl LockServiceBuilder {
     }
 
     /// Checks the options and returns at once. The service connects when it can.
+    ///
+    /// # Errors
+    ///
+    /// [`LockError::Config`] for a bad URL, option or certificate file.
     pub fn build(self) -> Result<LockService, LockError> {
         self.build_with_store().map(|(service, _)| service)
     }
@@ -246,6 +267,12 @@ impl LockServiceBuilder {
     }
 
     /// Builds the service, and fails if Redis cannot be used now.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`build`](Self::build). [`LockError::Unavailable`] if Redis does not answer,
+    /// [`LockError::Denied`] if it refuses the credentials or its ACL lacks a command, and
+    /// [`LockError::Config`] if the server or its certificate does not suit the URL.
     pub async fn connect(self) -> Result<LockService, LockError> {
         let (service, store) = self.build_with_store()?;
         let connected = service.0.handle.run(async move { store.connect().await }).await?;

@@ -88,6 +88,7 @@ impl LockType {
 impl FromStr for LockType {
     type Err = LockError;
 
+    /// Gives [`LockError::Config`] for a name that [`new`](Self::new) does not allow.
     fn from_str(name: &str) -> Result<Self, LockError> {
         let lock_type = Self { owned_name: Some(name.into()), ..Self::new("") };
         lock_type.validate().map(|()| lock_type)
@@ -97,6 +98,7 @@ impl FromStr for LockType {
 impl TryFrom<String> for LockType {
     type Error = LockError;
 
+    /// As [`from_str`](Self::from_str).
     fn try_from(name: String) -> Result<Self, LockError> {
         name.parse()
     }

@@ -21,6 +21,8 @@ impl LockService {
     /// Runs `body` under a lock unless it has succeeded in the last `remember`, and then gives a
     /// copy of what it gave. This is the attribute's `remember`, where it is described in full.
     ///
+    /// Needs the feature `serde`.
+    ///
     /// ```
     /// # use std::time::Duration;
     /// # use lock_runtime::{LockError, LockService, LockType, MutexElement};
@@ -70,7 +72,7 @@ impl LockService {
     ///
     /// # Errors
     ///
-    /// [`LockError::InvalidKey`] unless `mutex` has one key, and the store's.
+    /// Those of [`inspect`](Self::inspect).
     pub async fn forget(&self, mutex: &MutexElement) -> Result<(), LockError> {
         self.0.handle.ask(request(&self.only_key(mutex)?, MemoStep::Forget)).await.map(drop)
     }

@@ -120,6 +120,7 @@ impl PartialEq for Reservation {
 
 impl Eq for Reservation {}
 
+/// Needs the feature `serde`.
 #[cfg(feature = "serde")]
 impl serde::Serialize for Reservation {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -127,6 +128,7 @@ impl serde::Serialize for Reservation {
     }
 }
 
+/// Needs the feature `serde`.
 #[cfg(feature = "serde")]
 impl<'de> serde::Deserialize<'de> for Reservation {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -52,6 +52,10 @@ pub struct LockService(pub(crate) Arc<Client>);
 impl LockService {
     /// Makes this the service of every attribute that names none. Only a process's first call
     /// succeeds; a forked child may install a service of its own.
+    ///
+    /// # Errors
+    ///
+    /// [`LockError::Config`] if one is installed, or if this one was built before a fork.
     pub fn install(&self) -> Result<(), LockError> {
         // A service from before a fork must not take the child's place.
         self.0.driver().with(|_, _| ())?;
@@ -88,6 +92,17 @@ impl LockService {
     ///
     /// Calls that are made while the guard lives do not re-enter it. For that, use [`run`](Self::run).
     ///
+    /// # Errors
+    ///
+    /// | Error | When |
+    /// |---|---|
+    /// | [`Busy`](LockError::Busy) | the key is still taken after `timeout`, or `max_waiters` wait |
+    /// | [`Unavailable`](LockError::Unavailable) | Redis is away and `fail_open` is off, or the service is overloaded |
+    /// | [`Denied`](LockError::Denied) | Redis refuses the credentials, a command or the key |
+    /// | [`InvalidKey`](LockError::InvalidKey), [`Config`](LockError::Config) | a key or an option is wrong |
+    /// | [`WouldDeadlock`](LockError::WouldDeadlock), [`Lost`](LockError::Lost) | it re-enters a hold that is too weak, or has ended |
+    /// | [`ShutDown`](LockError::ShutDown) | [`shutdown`](Self::shutdown) has begun |
+    ///
     /// # Cancel safety
     ///
     /// Dropping the future leaves the queue, and releases whatever was granted meanwhile.
@@ -100,6 +115,10 @@ impl LockService {
     }
 
     /// As [`lock`](Self::lock), but blocks the thread. Dropping the guard waits for the release.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`lock`](Self::lock).
     pub fn lock_blocking(
         &self,
         mutex: &MutexElement,
@@ -109,7 +128,11 @@ impl LockService {
     }
 
     /// Runs `body` under a lock, as the attribute does, and returns once the lock is released.
-    /// If the lease is lost first, the body is dropped and the result is [`LockError::Lost`].
+    /// If the lease is lost first, the body is dropped.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`lock`](Self::lock), and [`LockError::Lost`].
     pub async fn run<F: Future>(
         &self,
         mutex: &MutexElement,
@@ -121,6 +144,10 @@ impl LockService {
     }
 
     /// As [`run`](Self::run), but the body goes on if the lease is lost: `on_lost = "finish"`.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`lock`](Self::lock).
     pub async fn run_to_end<F: Future>(
         &self,
         mutex: &MutexElement,
@@ -132,6 +159,10 @@ impl LockService {
     }
 
     /// As [`run`](Self::run), but blocks the thread. The body always runs to its end.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`lock`](Self::lock).
     pub fn run_blocking<T>(
         &self,
         mutex: &MutexElement,

@@ -4,6 +4,22 @@ use super::{Holder, Plain};
 
 /// Why a lock was not taken, or did not last.
 ///
+/// ```
+/// # use std::time::Duration;
+/// # use lock_runtime::{LockError, LockService, LockType, MutexElement};
+/// # pollster::block_on(async {
+/// # let locks = LockService::in_memory();
+/// let order = MutexElement::new(LockType::new("ORDER"), 17).desc("checkout");
+/// match locks.lock(&order, Duration::from_secs(2)).await {
+///     Ok(guard) => guard.unlock().await?,
+///     Err(LockError::Busy { holder: Some(holder), .. }) => println!("{holder} is working on it"),
+///     Err(other) => return Err(other),
+/// }
+/// # Ok::<(), LockError>(()) }).unwrap();
+/// ```
+///
+/// With the feature `axum` or `actix-web` it is an HTTP response, which shows no key or holder.
+///
 /// When a call gives [`Lost`](Self::Lost), its body may have run in part. When it gives any other
 /// error of its own, its body has not started. But a body that passes on the error of a nested
 /// call, or of [`Lease::verify`](crate::Lease::verify), has run up to that point.
@@ -77,6 +93,18 @@ pub enum LockError {
 }
 
 /// What ended an attempt with [`LockError::Busy`].
+///
+/// ```
+/// # use std::time::Duration;
+/// # use lock_runtime::{BusyReason, LockError, LockService, LockType, MutexElement};
+/// # pollster::block_on(async {
+/// # let locks = LockService::in_memory();
+/// let order = MutexElement::new(LockType::new("ORDER"), 17).desc("checkout");
+/// let _guard = locks.lock(&order, Duration::ZERO).await?;
+/// let refusal = locks.lock(&order, Duration::from_millis(5)).await;
+/// assert!(matches!(refusal, Err(LockError::Busy { reason: BusyReason::TimedOut, .. })));
+/// # Ok::<(), LockError>(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum BusyReason {

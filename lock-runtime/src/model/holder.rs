@@ -55,6 +55,19 @@ pub(crate) struct HolderFacts {
 }
 
 /// Who held a key at the moment it was looked at.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use lock_runtime::{LockError, LockService, LockType, MutexElement};
+/// # pollster::block_on(async {
+/// # let locks = LockService::in_memory();
+/// let order = MutexElement::new(LockType::new("ORDER"), 17).desc("checkout");
+/// let _guard = locks.lock(&order, Duration::ZERO).await?;
+///
+/// let holder = &locks.inspect(&order).await?.holders[0];
+/// assert_eq!((holder.description(), holder.pid()), ("checkout", Some(std::process::id())));
+/// # Ok::<(), LockError>(()) }).unwrap();
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Holder(pub(crate) Arc<HolderFacts>);
 
@@ -66,6 +79,13 @@ impl Holder {
     /// False if a service described one of its own callers from memory.
     pub(crate) fn is_from_store(&self) -> bool {
         self.0.since.is_some() || self.is_foreign()
+    }
+
+    /// How long it stays, if it is alone and nobody runs under it or renews it.
+    #[cfg(any(feature = "axum", feature = "actix-web"))]
+    pub(crate) fn free_after(&self) -> Option<Duration> {
+        let is_idle = matches!(self.0.owner, Owner::Kept { .. }) || self.0.owner == Owner::RESERVED;
+        self.lease_left().filter(|_| is_idle && self.mode() == Mode::Exclusive)
     }
 
     /// The holder's `desc`, or the key's value if the holder [is foreign](Self::is_foreign).
@@ -115,6 +135,18 @@ impl fmt::Display for Holder {
 }
 
 /// A place in a key's queue, at the moment it was looked at.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use lock_runtime::{LockError, LockService, LockType, MutexElement};
+/// # pollster::block_on(async {
+/// # let locks = LockService::in_memory();
+/// let order = MutexElement::new(LockType::new("ORDER"), 17).desc("checkout");
+/// for waiter in locks.inspect(&order).await?.queue {
+///     println!("{} on {} has waited {:?}", waiter.description(), waiter.host(), waiter.waited_for());
+/// }
+/// # Ok::<(), LockError>(()) }).unwrap();
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Waiter {
     pub(crate) mode: Mode,
@@ -159,6 +191,19 @@ impl Waiter {
 }
 
 /// What [`LockService::inspect`](crate::LockService::inspect) found.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use lock_runtime::{LockError, LockService, LockType, MutexElement};
+/// # pollster::block_on(async {
+/// # let locks = LockService::in_memory();
+/// let order = MutexElement::new(LockType::new("ORDER"), 17).desc("checkout");
+/// let _guard = locks.lock(&order, Duration::ZERO).await?;
+///
+/// let status = locks.inspect(&order).await?;
+/// assert_eq!((&*status.key, status.holders.len(), status.waiters), ("ORDER:17", 1, 0));
+/// # Ok::<(), LockError>(()) }).unwrap();
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LockStatus {

@@ -1,6 +1,17 @@
 use std::fmt;
 
 /// Who may hold a key beside whom.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use lock_runtime::{LockError, LockMode, LockService, LockType, MutexElement};
+/// # pollster::block_on(async {
+/// # let locks = LockService::in_memory();
+/// let export = MutexElement::new(LockType::new("EXPORT"), "acme").permits(4);
+/// let _guard = locks.lock(&export, Duration::ZERO).await?;
+/// assert_eq!(locks.inspect(&export).await?.holders[0].mode(), LockMode::Permits(4));
+/// # Ok::<(), LockError>(()) }).unwrap();
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {

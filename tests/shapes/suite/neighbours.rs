@@ -16,6 +16,25 @@ fn span_name() -> &'static str {
 }
 
 #[test]
+fn only_an_instrument_below_has_the_wait_in_its_span() {
+    #[instrument]
+    #[business_lock(type = "T", key = span_name(), guard = lease)]
+    async fn above() -> Outcome<bool> {
+        Ok(lease.fence_for("caller").is_some())
+    }
+
+    #[business_lock(type = "T", key = span_name(), guard = lease)]
+    #[instrument]
+    async fn below() -> Outcome<bool> {
+        Ok(lease.fence_for("below").is_some())
+    }
+
+    let _subscriber = tracing::subscriber::set_default(tracing_subscriber::registry());
+    let _caller = tracing::info_span!("caller").entered();
+    run(async { assert!(above().await.unwrap() && below().await.unwrap()) });
+}
+
+#[test]
 fn tracing_instrument() {
     #[instrument(err)]
     #[business_lock(type = "T", key = name)]

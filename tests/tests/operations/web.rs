@@ -2,7 +2,7 @@ use axum::response::IntoResponse;
 use lock_runtime::{BusyReason, LockError, LockService, test_util};
 
 use crate::recording::{self, logged};
-use crate::{NOW, mutex};
+use crate::{HOUR, NOW, mutex};
 
 const ADDRESS: &str = "redis.internal:6379";
 
@@ -47,6 +47,28 @@ async fn check_every_error(respond: impl AsyncFn(LockError) -> Response) {
             response.whole
         );
     }
+
+    for error in refusals_that_end_in_an_hour().await {
+        let response = respond(error).await;
+        let seconds: u64 = response.retry_after.unwrap().parse().unwrap();
+        assert!(response.status == 409 && (3500..=3600).contains(&seconds), "{seconds}");
+    }
+    let response = respond(test_util::not_replayable("k42", ADDRESS)).await;
+    assert_eq!((response.status, response.retry_after), (409, None));
+}
+
+/// Behind a reservation, a finished `min_hold`, and one that only this service knows of.
+async fn refusals_that_end_in_an_hour() -> [LockError; 3] {
+    let locks = test_util::TestService::new();
+    let (seat, job) = (mutex("WEB_SEAT"), mutex("WEB_JOB").min_hold(HOUR));
+    drop(locks.lock(&seat, NOW).await.unwrap().detach(HOUR).await.unwrap());
+    drop(locks.lock(&job, NOW).await.unwrap());
+    let [reserved, kept] = [seat, job].map(|mutex| locks.lock_blocking(&mutex, NOW).unwrap_err());
+
+    locks.set_unavailable(true);
+    let degraded = mutex("WEB_DEGRADED").min_hold(HOUR).fail_open(true);
+    drop(locks.lock(&degraded, NOW).await.unwrap());
+    [reserved, kept, locks.lock(&degraded, NOW).await.unwrap_err()]
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use super::arrival::overloaded;
 use super::fail_open::Moment;
 use crate::core::records::{Ending, Right, State};
 use crate::core::{ClaimId, Core};
-use crate::model::{BusyReason, Holder, HolderFacts, LockError, Owner, Time};
+use crate::model::{BusyReason, Holder, HolderFacts, LockError, Owner, TicketNumber, Time};
 use crate::store::{FaultKind, LaneId};
 
 pub enum Progress {
@@ -223,15 +223,24 @@ impl Core {
     fn describe(&self, id: ClaimId, now: Time) -> Holder {
         let (claim, me) = (&self.claims[id], &self.settings.identity);
         let owner = |id| Owner::Ticket { client: me.client, ticket: self.tickets[id].number() };
+        let (owner, ends) = match *claim.state() {
+            State::Cooling { until } => {
+                (Owner::Kept { client: me.client, ticket: TicketNumber(0) }, Some(until))
+            }
+            _ => (
+                claim.ticket().map_or(Owner::Unknown, owner),
+                self.holding(id).map(|held| held.valid_until()),
+            ),
+        };
         Holder::new(HolderFacts {
             key: self.lanes[claim.lane()].key().name.clone(),
-            owner: claim.ticket().map_or(Owner::Unknown, owner),
+            owner,
             since: None,
             mode: claim.mode(),
             desc: claim.terms().desc.clone(),
             process: Some((me.host.clone(), me.pid)),
             held_for: Some(claim.run().map_or(Duration::ZERO, |run| now - run.since)),
-            lease_left: self.holding(id).map(|held| held.valid_until() - now),
+            lease_left: ends.map(|ends| ends - now),
         })
     }
 }

@@ -1,6 +1,13 @@
 use std::fmt;
 
 /// A Redis user and its password. `Debug` does not show the password.
+///
+/// ```
+/// use lock_runtime::{Credentials, LockService};
+///
+/// let builder = LockService::builder("redis+sentinel://127.0.0.1:26379/main")
+///     .sentinel_credentials(Credentials::new("watcher", "secret"));
+/// ```
 #[derive(Clone, Default)]
 pub struct Credentials {
     pub(super) username: String,
