@@ -25,7 +25,8 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `tls` | `rediss://` URLs |
+//! | `tls` | `rediss://` URLs, with rustls and `ring` |
+//! | `tls-aws-lc-rs` | the same with aws-lc-rs, for a program whose other crates use rustls's default |
 //! | `axum`, `actix-web` | [`LockError`] as an HTTP response |
 //! | `metrics` | counters, gauges and histograms through the `metrics` crate |
 //! | `serde` | `remember` and `LockService::once`; a [`Reservation`] as a field of a request |

@@ -110,6 +110,11 @@ impl Backend {
             Store::Memory(service) => service.clone(),
             Store::Redis { deployment, namespace } => {
                 let builder = LockService::builder(&deployment.url).namespace(namespace);
+                // Without messages, only a renewal tells a holder that its key is gone.
+                let builder = match self.has_messages() {
+                    true => builder,
+                    false => builder.default_ttl(Duration::from_millis(4500)),
+                };
                 builder.io_timeout(Duration::from_secs(10)).connect().await.unwrap()
             }
         }

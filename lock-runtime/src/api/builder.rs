@@ -208,7 +208,7 @@ impl LockServiceBuilder {
     /// Trusts these PEM certificates instead of the system's, as the URL's `tls_ca` does.
     ///
     /// Needs the feature `tls` or `tls-aws-lc-rs`.
-    #[cfg(feature = "tls")]
+    #[cfg(any(feature = "tls", feature = "tls-aws-lc-rs"))]
     pub fn tls_ca(self, pem: impl Into<Vec<u8>>) -> Self {
         self.edit_endpoint(|endpoint| {
             endpoint.tls_options().map(|files| files.ca = Some(pem.into()))
@@ -218,7 +218,7 @@ impl LockServiceBuilder {
     /// Shows Redis this PEM certificate, as the URL's `tls_cert` and `tls_key` do.
     ///
     /// Needs the feature `tls` or `tls-aws-lc-rs`.
-    #[cfg(feature = "tls")]
+    #[cfg(any(feature = "tls", feature = "tls-aws-lc-rs"))]
     pub fn tls_client(self, certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
         self.edit_endpoint(|endpoint| {
             let files = endpoint.tls_options()?;

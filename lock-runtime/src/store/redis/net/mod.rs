@@ -13,9 +13,9 @@ mod opening;
 mod pasted;
 mod scheme_check;
 mod silence;
-#[cfg(feature = "tls")]
+#[cfg(any(feature = "tls", feature = "tls-aws-lc-rs"))]
 mod tls;
-#[cfg(not(feature = "tls"))]
+#[cfg(not(any(feature = "tls", feature = "tls-aws-lc-rs")))]
 #[path = "no_tls.rs"]
 mod tls;
 mod url;

@@ -96,6 +96,9 @@ impl Tls {
 
 /// The process's provider if it has one, and else that of the feature.
 fn provider() -> Arc<CryptoProvider> {
+    #[cfg(not(feature = "tls"))]
+    let ours = rustls::crypto::aws_lc_rs::default_provider();
+    #[cfg(feature = "tls")]
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
     let ours = rustls::crypto::ring::default_provider();
     // With `ring` on, rustls may have two to choose from, and then it panics for other crates.
