@@ -51,8 +51,9 @@ mod web;
 #[doc(hidden)]
 pub use api::support as __private;
 pub use api::{
-    Lease, LockGuard, LockService, LockServiceBuilder, LockType, MutexElement, Reservation, parts,
+    Lease, LockGuard, LockList, LockService, LockServiceBuilder, LockType, MutexElement,
+    Reservation, parts,
 };
 pub use lock_macros::business_lock;
-pub use model::{BusyReason, Holder, LockError, LockStatus, Mode as LockMode, Waiter};
+pub use model::{BusyReason, Holder, HolderState, LockError, LockStatus, Mode as LockMode, Waiter};
 pub use store::redis::Credentials;

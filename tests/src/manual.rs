@@ -12,6 +12,7 @@ pages! {
     deployment "docs/deployment.md"
     from_java "docs/from-java.md"
     jobs "docs/jobs.md"
+    lockctl "docs/lockctl.md"
     operations "docs/operations.md"
     testing "docs/testing.md"
 }

@@ -62,7 +62,7 @@ impl LockService {
         Ok(self.0.handle.ask(request).await?.answers[..] == [Answer::Done])
     }
 
-    pub(crate) async fn inspect_key(&self, key: Arc<str>) -> Result<LockStatus, LockError> {
+    pub(super) async fn inspect_key(&self, key: Arc<str>) -> Result<LockStatus, LockError> {
         let look = async |step| {
             let reply = self.0.handle.ask(Request::single(key.clone(), step)).await?;
             Ok::<_, LockError>(*reply.snapshot.unwrap_or_default())

@@ -1,7 +1,8 @@
 //! The command line.
 
 #[cfg(unix)]
-use std::{ffi::OsString, time::Duration};
+use std::ffi::OsString;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
@@ -52,13 +53,11 @@ pub struct Options {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// List the held locks of a type
-    List {
-        /// The lock type's name
-        #[arg(value_name = "TYPE")]
-        lock_type: LockType,
-    },
-    /// Show who holds a lock, and how many wait for it
+    /// List the held locks
+    List(List),
+    /// Watch the most wanted keys and the longest holds
+    Top(Top),
+    /// Show who holds a lock, and who waits for it
     Show(Lock),
     /// Take a lock from its holders, after showing them and asking
     Release(Release),
@@ -68,6 +67,29 @@ pub enum Command {
     Run(Run),
     /// Check that Redis is fit for locks, and say how to fix what is not
     Doctor,
+}
+
+#[derive(Args)]
+pub struct List {
+    /// The lock type's name [default: every type]
+    #[arg(value_name = "TYPE")]
+    pub lock_type: Option<LockType>,
+    /// Only holds that have lasted this long: 90 (seconds), 10m or "1h 30m"
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub held_for: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Top {
+    /// The lock type's name [default: every type]
+    #[arg(value_name = "TYPE")]
+    pub lock_type: Option<LockType>,
+    /// The pause between scans
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "2s")]
+    pub interval: Duration,
+    /// Print one table and end, as with --json or into a pipe
+    #[arg(long)]
+    pub once: bool,
 }
 
 #[derive(Args, Clone)]
@@ -123,7 +145,6 @@ pub struct Run {
     pub command: Vec<OsString>,
 }
 
-#[cfg(unix)]
 fn duration(text: &str) -> Result<Duration, String> {
     match text.parse::<f64>() {
         _ if text == "forever" => Ok(Duration::MAX),

@@ -1,83 +1,82 @@
 //! `lockctl list`.
 
-use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
-
+use super::arguments::List;
 use super::exit::{Exit, Failure};
 use super::output::{self, Format};
 use super::show::{HOLDER_HEADINGS, holder_cells, status_json};
-use super::target::{Target, escape_glob};
-use crate::store::redis::Primary;
-use crate::{LockStatus, LockType};
+use super::target::Target;
+use crate::{Holder, LockStatus, LockType};
 
-const SCAN_COUNT: &str = "1000";
-const INSPECTED_AT_ONCE: usize = 64;
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
-pub async fn list(target: &Target, lock_type: LockType, format: Format) -> Result<Exit, Failure> {
-    let stem = target.stem(lock_type);
-    let mut locks: Vec<LockStatus> = stream::iter(lock_keys(target, &stem).await?)
-        .map(|key| target.service.inspect_key(key.into()))
-        .buffered(INSPECTED_AT_ONCE)
-        .try_collect()
-        .await?;
-    // Some have been released since the scan.
-    locks.retain(|lock| !lock.holders.is_empty());
+/// The held locks, sorted by key.
+pub struct Found {
+    /// What all their keys start with.
+    stem: String,
+    pub locks: Vec<LockStatus>,
+}
 
-    let locks = locks.iter().map(|lock| (&lock.key[stem.len()..], lock));
+impl Found {
+    /// As the command line takes it: without the namespace, and without the prefix if a type is given.
+    pub fn key<'a>(&self, lock: &'a LockStatus) -> &'a str {
+        &lock.key[self.stem.len()..]
+    }
+}
+
+pub async fn list(target: &Target, list: List, format: Format) -> Result<Exit, Failure> {
+    let mut found = find(target, list.lock_type).await?;
+    if let Some(least) = list.held_for {
+        // Nobody knows how long a foreign client has held.
+        let is_old = |holder: &Holder| holder.held_for().is_some_and(|held| held >= least);
+        found.locks.iter_mut().for_each(|lock| lock.holders.retain(is_old));
+        found.locks.retain(|lock| !lock.holders.is_empty());
+    }
     match format {
         Format::Json => {
-            output::print_json(&locks.map(|(key, lock)| status_json(key, lock)).collect())?
+            let locks = found.locks.iter().map(|lock| status_json(found.key(lock), lock));
+            output::print_json(&locks.collect())?
         }
-        Format::Text if locks.len() == 0 => {
-            output::note(format!("no lock is held under \"{stem}\""))
+        Format::Text if found.locks.is_empty() => {
+            let for_so_long = if list.held_for.is_some() { " for that long" } else { "" };
+            output::note(format!("no lock is held under \"{}\"{for_so_long}", found.stem))
         }
-        Format::Text => output::print(&table(locks))?,
+        Format::Text => output::print(&table(&found))?,
     }
     Ok(Exit::Done)
 }
 
-async fn lock_keys(target: &Target, stem: &str) -> Result<Vec<String>, Failure> {
-    target.service.ping().await?;
-    let mut found = BTreeSet::new();
-    for primary in target.primaries() {
-        found.extend(scan(primary, stem).await?);
-    }
-    let total = found.len();
-    let mut keys: Vec<_> =
-        found.into_iter().filter_map(|key| String::from_utf8(key).ok()).collect();
-    if keys.len() < total {
-        output::note(format!("left out keys that are not UTF-8: {}", total - keys.len()));
-    }
-    let side_stems = ["~bl:", "~bl{"].map(|mark| format!("{}{mark}", target.namespace()));
-    keys.retain(|key| key != stem && !side_stems.iter().any(|side| key.starts_with(side)));
-    Ok(keys)
-}
-
-async fn scan(mut primary: Primary, stem: &str) -> Result<Vec<Vec<u8>>, Failure> {
-    let pattern = format!("{}*", escape_glob(stem));
-    let (mut keys, mut cursor) = (Vec::new(), 0);
-    loop {
-        let command = ["SCAN", &cursor.to_string(), "MATCH", &pattern, "COUNT", SCAN_COUNT];
-        let (next, batch): (u64, Vec<Vec<u8>>) = (primary.console.ask(&command).await)
-            .map_err(|fault| Failure::new(Exit::Failed, format!("cannot SCAN {}", fault.reason)))?;
-        keys.extend(batch);
-        if next == 0 {
-            return Ok(keys);
+/// Reports its progress on standard error if it takes a while.
+pub async fn find(target: &Target, lock_type: Option<LockType>) -> Result<Found, Failure> {
+    let lock_type = lock_type.map(|lock_type| target.prefixed(lock_type));
+    let stem = target.stem(lock_type.as_ref());
+    let (mut search, mut locks) = (target.service.list(lock_type.as_ref()), Vec::new());
+    let mut reported = Instant::now();
+    while let Some(page) = search.next_page().await? {
+        locks.extend(page.into_iter().filter(|lock| lock.key.starts_with(&stem)));
+        if reported.elapsed() >= PROGRESS_INTERVAL {
+            let (scanned, held) = (search.scanned(), locks.len());
+            output::note(format!("scanned about {scanned} keys so far, and found {held} locks"));
+            reported = Instant::now();
         }
-        cursor = next;
     }
+    if search.skipped() > 0 {
+        output::note(format!("left out keys that are not UTF-8: {}", search.skipped()));
+    }
+    locks.sort_by(|a, b| a.key.cmp(&b.key));
+    Ok(Found { stem, locks })
 }
 
-fn table<'a>(locks: impl Iterator<Item = (&'a str, &'a LockStatus)>) -> String {
-    let row = |key: &str, waiters, [holder, mode, held, left, description]: [String; 5]| {
-        [key.to_owned(), holder, mode, held, left, waiters, description]
+fn table(found: &Found) -> String {
+    let row = |key: &str, waiters, [holder, state, mode, held, left, description]: [String; 6]| {
+        [key.to_owned(), holder, state, mode, held, left, waiters, description]
     };
     let mut rows = vec![row("KEY", "WAITERS".into(), HOLDER_HEADINGS.map(str::to_uppercase))];
-    for (key, LockStatus { holders, waiters, .. }) in locks {
-        rows.extend(
-            holders.iter().map(|holder| row(key, waiters.to_string(), holder_cells(holder))),
-        );
+    for lock in &found.locks {
+        let holder_row =
+            |holder| row(found.key(lock), lock.waiters.to_string(), holder_cells(holder));
+        rows.extend(lock.holders.iter().map(holder_row));
     }
     output::table(rows)
 }

@@ -10,6 +10,7 @@ mod release;
 mod run;
 mod show;
 mod target;
+mod top;
 
 use std::process::ExitCode;
 
@@ -40,7 +41,8 @@ fn execute(Arguments { options, command }: Arguments) -> Result<Exit, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         match command {
-            Command::List { lock_type } => list::list(&target, lock_type, format).await,
+            Command::List(list) => list::list(&target, list, format).await,
+            Command::Top(top) => top::top(&target, top, format).await,
             Command::Show(lock) => show::show(&target, lock, format).await,
             Command::Release(release) => release::release(&target, release, format).await,
             #[cfg(unix)]

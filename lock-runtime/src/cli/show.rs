@@ -8,8 +8,8 @@ use super::arguments::Lock;
 use super::exit::{Exit, Failure};
 use super::output::{self, Format};
 use super::target::Target;
-use crate::model::{Mode, Owner, Plain};
-use crate::{Holder, LockStatus};
+use crate::model::Plain;
+use crate::{Holder, HolderState, LockMode, LockStatus, Waiter};
 
 /// A foreign value can be of any size. JSON has the whole of it.
 const SHOWN_BYTES: usize = 1024;
@@ -24,7 +24,7 @@ pub async fn show(target: &Target, lock: Lock, format: Format) -> Result<Exit, F
     Ok(Exit::Done)
 }
 
-pub fn describe(LockStatus { key, holders, waiters, .. }: &LockStatus) -> String {
+pub fn describe(LockStatus { key, holders, waiters, queue, .. }: &LockStatus) -> String {
     let state = if holders.is_empty() { "free" } else { "held" };
     let mut text = format!("{} is {state}, with {waiters} waiting\n", Plain(key));
     for holder in holders {
@@ -32,50 +32,75 @@ pub fn describe(LockStatus { key, holders, waiters, .. }: &LockStatus) -> String
         text += "\n";
         text += &output::table(facts.map(|(heading, cell)| [format!("  {heading}"), cell]));
     }
-    text
+    if !queue.is_empty() {
+        let headings =
+            ["  WAITER", "MODE", "WAITED FOR", "CALLERS", "DESCRIPTION"].map(String::from);
+        text += "\n";
+        text += &output::table([headings].into_iter().chain(queue.iter().map(waiter_cells)));
+    }
+    match waiters.saturating_sub(queue.iter().map(Waiter::callers).sum()) {
+        0 => text,
+        rest => format!("{text}  and {rest} more\n"),
+    }
 }
 
-pub const HOLDER_HEADINGS: [&str; 5] = ["holder", "mode", "held for", "lease left", "description"];
+pub const HOLDER_HEADINGS: [&str; 6] =
+    ["holder", "state", "mode", "held for", "lease left", "description"];
 
-pub fn holder_cells(holder: &Holder) -> [String; 5] {
+pub fn holder_cells(holder: &Holder) -> [String; 6] {
     let process = match holder.pid().zip(holder.host()) {
         Some((pid, host)) => format!("pid {pid} on {host}"),
         None => "a foreign client".into(),
     };
-    let ended = if is_min_hold(holder) { " (ended; kept by min_hold)" } else { "" };
+    let state = match holder.state() {
+        HolderState::Running => "running",
+        HolderState::MinHold => "ended; kept by min_hold",
+        HolderState::Reserved => "reserved",
+        HolderState::Foreign => "unknown",
+    };
     let description = holder.description();
     let shown = &description[..description.floor_char_boundary(SHOWN_BYTES)];
     [
-        process + ended,
-        holder.0.mode.to_string(),
+        process,
+        state.into(),
+        holder.mode().to_string(),
         holder.held_for().map_or("unknown".into(), rounded),
         holder.lease_left().map_or("no expiry".into(), rounded),
         format!("{shown}{}", if shown == description { "" } else { "..." }),
     ]
 }
 
-fn rounded(span: Duration) -> String {
-    let span = if span.as_secs() > 0 { Duration::from_secs(span.as_secs()) } else { span };
-    humantime::format_duration(span).to_string()
+fn waiter_cells(waiter: &Waiter) -> [String; 5] {
+    [
+        format!("  pid {} on {}", waiter.pid(), waiter.host()),
+        waiter.mode().to_string(),
+        rounded(waiter.waited_for()),
+        waiter.callers().to_string(),
+        waiter.description().into(),
+    ]
 }
 
-fn is_min_hold(holder: &Holder) -> bool {
-    matches!(holder.0.owner, Owner::Kept { .. })
+pub fn rounded(span: Duration) -> String {
+    let span = match span.as_secs() {
+        0 => Duration::from_millis(span.subsec_millis().into()),
+        seconds => Duration::from_secs(seconds),
+    };
+    humantime::format_duration(span).to_string()
 }
 
 /// `key` is as the command line takes it, without the namespace and the prefix.
 pub fn status_json(key: &str, status: &LockStatus) -> Value {
-    let holders: Vec<_> = status.holders.iter().map(holder_json).collect();
-    json!({ "key": key, "redis_key": status.key, "holders": holders, "waiters": status.waiters })
+    json!({
+        "key": key,
+        "redis_key": status.key,
+        "holders": status.holders.iter().map(holder_json).collect::<Value>(),
+        "waiters": status.waiters,
+        "queue": status.queue.iter().map(waiter_json).collect::<Value>(),
+    })
 }
 
 pub fn holder_json(holder: &Holder) -> Value {
-    let (mode, permits) = match holder.0.mode {
-        Mode::Exclusive => ("exclusive", None),
-        Mode::Shared => ("shared", None),
-        Mode::Permits(permits) => ("permits", Some(permits)),
-    };
-    let millis = |span: Duration| u64::try_from(span.as_millis()).unwrap_or(u64::MAX);
+    let (mode, permits) = mode_json(holder.mode());
     json!({
         "description": holder.description(),
         "host": holder.host(),
@@ -83,8 +108,34 @@ pub fn holder_json(holder: &Holder) -> Value {
         "foreign": holder.is_foreign(),
         "mode": mode,
         "permits": permits,
-        "kept_by_min_hold": is_min_hold(holder),
+        "kept_by_min_hold": holder.state() == HolderState::MinHold,
+        "reserved": holder.state() == HolderState::Reserved,
         "held_for_ms": holder.held_for().map(millis),
         "lease_left_ms": holder.lease_left().map(millis),
     })
+}
+
+fn waiter_json(waiter: &Waiter) -> Value {
+    let (mode, permits) = mode_json(waiter.mode());
+    json!({
+        "description": waiter.description(),
+        "host": waiter.host(),
+        "pid": waiter.pid(),
+        "mode": mode,
+        "permits": permits,
+        "callers": waiter.callers(),
+        "waited_for_ms": millis(waiter.waited_for()),
+    })
+}
+
+fn mode_json(mode: LockMode) -> (&'static str, Option<u32>) {
+    match mode {
+        LockMode::Exclusive => ("exclusive", None),
+        LockMode::Shared => ("shared", None),
+        LockMode::Permits(permits) => ("permits", Some(permits)),
+    }
+}
+
+fn millis(span: Duration) -> u64 {
+    u64::try_from(span.as_millis()).unwrap_or(u64::MAX)
 }

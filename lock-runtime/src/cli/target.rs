@@ -14,6 +14,7 @@ const IO_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Target {
     pub service: LockService,
     store: Arc<RedisStore>,
+    namespace: String,
     prefix: Option<String>,
 }
 
@@ -22,27 +23,29 @@ impl Target {
         let url = options.url.as_deref().filter(|url| !url.is_empty()).ok_or_else(|| {
             Failure::new(Exit::Failed, "no Redis is named: give --url, or set REDIS_URL")
         })?;
+        let namespace = options.namespace.clone().unwrap_or_default();
         let (service, store) = LockService::builder(url)
-            .namespace(options.namespace.clone().unwrap_or_default())
+            .namespace(&namespace)
             .io_timeout(IO_TIMEOUT)
             .build_with_store()?;
-        Ok(Self { service, store, prefix: options.prefix.clone() })
+        Ok(Self { service, store, namespace, prefix: options.prefix.clone() })
     }
 
     pub fn namespace(&self) -> &str {
-        &self.service.0.namespace
+        &self.namespace
     }
 
     pub fn mutex(&self, Lock { lock_type, key }: Lock) -> MutexElement {
         MutexElement::new(self.prefixed(lock_type), key)
     }
 
-    /// What every Redis key of the type starts with.
-    pub fn stem(&self, lock_type: LockType) -> String {
-        format!("{}{}", self.namespace(), self.prefixed(lock_type).key_prefix().concat())
+    /// What the Redis key of every lock of the type, or of any type, starts with.
+    pub fn stem(&self, lock_type: Option<&LockType>) -> String {
+        let prefix = self.prefix.clone().or(lock_type.map(|it| format!("{}:", it.name())));
+        self.namespace.clone() + &prefix.unwrap_or_default()
     }
 
-    fn prefixed(&self, lock_type: LockType) -> LockType {
+    pub fn prefixed(&self, lock_type: LockType) -> LockType {
         self.prefix.iter().fold(lock_type, LockType::with_prefix)
     }
 
@@ -50,10 +53,4 @@ impl Target {
     pub fn primaries(&self) -> Vec<Primary> {
         self.store.primaries()
     }
-}
-
-/// Makes `text` match only itself in a Redis pattern.
-pub fn escape_glob(text: &str) -> String {
-    let escape = |c| matches!(c, '*' | '?' | '[' | ']' | '\\').then_some('\\');
-    text.chars().flat_map(|c| escape(c).into_iter().chain([c])).collect()
 }

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use tokio::runtime;
 use tokio::sync::oneshot;
 
@@ -11,7 +12,9 @@ use super::engine::{Driver, Thread};
 use super::state::Broken;
 use super::threads::{self, OwnRuntime};
 use crate::model::{Identity, LockError};
-use crate::store::{FaultKind, Host, Job, Reply, ReplyTo, Request, Store};
+use crate::store::{
+    FaultKind, Host, Job, KeyPage, KeyPages, KeySearch, Reply, ReplyTo, Request, Store,
+};
 
 /// How soon a request is sent again after a fault that will probably pass.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
@@ -69,6 +72,22 @@ impl Handle {
         if !self.driver.store.abilities().answers_at_once && !lag.is_zero() {
             drop(self.run(async move { tokio::time::sleep(lag).await }).await);
         }
+    }
+
+    pub fn list(&self, search: KeySearch) -> KeyPages {
+        self.driver.store.list(search)
+    }
+
+    /// The next page and the rest, or `None` at the end.
+    pub async fn next_page(
+        &self,
+        pages: KeyPages,
+    ) -> Result<Option<(KeyPage, KeyPages)>, LockError> {
+        let (page, rest) = match self.driver.store.abilities().answers_at_once {
+            true => pages.into_future().await,
+            false => self.run(pages.into_future()).await?,
+        };
+        Ok(page.transpose().map_err(|fault| fault.to_error())?.map(|page| (page, rest)))
     }
 
     /// Sends a request that is not the core's, and waits for at most `io_timeout`.
@@ -165,6 +184,10 @@ mod tests {
             assert!(!self.2.load(Ordering::Relaxed), "on purpose");
             self.0.submit(jobs, now)
         }
+
+        fn list(&self, search: KeySearch) -> KeyPages {
+            self.0.list(search)
+        }
     }
 
     impl Servers for Brittle {
@@ -215,7 +238,6 @@ mod tests {
             told.push(Box::pin(async { holder.await.unwrap_err().into() }));
             told.push(Box::pin(async { lock(driver).await.unwrap_err() }));
             let told = async {
-                use futures_util::StreamExt;
                 assert!(futures_util::FutureExt::now_or_never(told.next()).is_none());
                 panic(driver, &store);
                 told.collect::<Vec<_>>().await

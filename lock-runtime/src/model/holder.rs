@@ -98,6 +98,16 @@ impl Holder {
         self.0.mode
     }
 
+    /// What keeps the key taken.
+    pub fn state(&self) -> HolderState {
+        match self.0.owner {
+            _ if self.is_foreign() => HolderState::Foreign,
+            Owner::RESERVED => HolderState::Reserved,
+            Owner::Kept { .. } => HolderState::MinHold,
+            _ => HolderState::Running,
+        }
+    }
+
     /// The name of the holder's machine.
     pub fn host(&self) -> Option<&str> {
         self.0.process.as_ref().map(|(host, _)| &**host)
@@ -122,6 +132,29 @@ impl Holder {
     pub fn is_foreign(&self) -> bool {
         self.0.process.is_none()
     }
+}
+
+/// What keeps a key taken, from [`Holder::state`]. A long hold is a worry only if it is running.
+///
+/// ```
+/// use std::time::Duration;
+/// use lock_runtime::{Holder, HolderState};
+///
+/// fn looks_stuck(holder: &Holder) -> bool {
+///     holder.state() == HolderState::Running && holder.held_for() > Some(Duration::from_secs(600))
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HolderState {
+    /// A body or a guard, whose process renews the lease or died less than a lease ago.
+    Running,
+    /// The body has ended, and its `min_hold` has not.
+    MinHold,
+    /// A [`Reservation`](crate::Reservation) that is not resumed, with no process behind it.
+    Reserved,
+    /// Another kind of client, such as one that uses `SETNX`.
+    Foreign,
 }
 
 impl fmt::Display for Holder {

@@ -8,7 +8,7 @@ mod text;
 mod time;
 
 pub use error::{BusyReason, LockError};
-pub use holder::{Holder, LockStatus, Waiter};
+pub use holder::{Holder, HolderState, LockStatus, Waiter};
 pub(crate) use holder::{HolderFacts, Identity, Owner, TicketNumber};
 pub use mode::Mode;
 pub(crate) use terms::{Purpose, Terms};

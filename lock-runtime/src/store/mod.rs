@@ -20,12 +20,14 @@
 mod conformance;
 mod errand;
 mod host;
+mod listing;
 pub(crate) mod memory;
 mod protocol;
 pub(crate) mod redis;
 
 pub(crate) use errand::{MemoStep, Proof, ReservationAction, ReservationStep};
 pub(crate) use host::{Host, Inbox, Job, Message, ReplyTo};
+pub(crate) use listing::{KeyPage, KeyPages, KeySearch};
 pub(crate) use protocol::*;
 
 use crate::model::Time;
@@ -36,6 +38,10 @@ pub(crate) trait Store: Servers {
     /// Starts on `jobs`, and returns what it has to say at once; the rest goes to its [`Host`]
     /// later. It never blocks. `now` is the service's clock, for a store that has none.
     fn submit(&self, jobs: Vec<Job>, now: Time) -> Vec<Message>;
+
+    /// Finds every key that is held from the first page to the last. It is called after a request
+    /// has been answered, and polled on the thread that `submit` is called on.
+    fn list(&self, search: KeySearch) -> KeyPages;
 }
 
 /// What the core may ask a store at any time. It asks under its mutex, so an answer must be

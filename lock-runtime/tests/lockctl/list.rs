@@ -1,7 +1,9 @@
 //! `list` and `show`.
 
-use lock_harness::{PATIENCE, Server, eventually};
-use lock_runtime::LockService;
+use std::time::Duration;
+
+use lock_harness::{Flow, PATIENCE, Proxy, Server, Twemproxy, eventually};
+use lock_runtime::{LockService, LockType, MutexElement};
 
 use crate::support::*;
 
@@ -11,7 +13,9 @@ fn holders_and_waiters_are_shown_and_side_keys_are_not() {
     let url = server.url();
     let guard = hold(&service(&url), &job("a"));
     let rival = service(&url);
-    let waiter = std::thread::spawn(move || rival.lock_blocking(&job("a"), PATIENCE).map(drop));
+    let waiter = std::thread::spawn(move || {
+        rival.lock_blocking(&job("a").desc("late report"), PATIENCE).map(drop)
+    });
     eventually("the waiter shows", || shown(&url)["waiters"] == 1);
 
     let holder = &shown(&url)["holders"][0];
@@ -23,6 +27,10 @@ fn holders_and_waiters_are_shown_and_side_keys_are_not() {
         assert_has(&out, "nightly report");
         assert_has(&out, &format!("pid {} on ", std::process::id()));
     }
+    let out = lockctl(&url, "show JOB a").exits(0).out;
+    assert_has(out.split_once("WAITED FOR").unwrap().1, "late report");
+    let first = &shown(&url)["queue"][0];
+    assert!(first["waited_for_ms"].as_u64().unwrap() > 0 && first["description"] == "late report");
     assert!(server.call::<usize>(&["DBSIZE"]) > 1);
     assert_eq!(listed_keys(&url, "--prefix="), ["JOB:a"]);
 
@@ -73,6 +81,7 @@ fn text_from_redis_cannot_steer_the_terminal() {
     for (words, status) in [
         ("list JOB", 0),
         ("list JOB --json", 0),
+        ("top JOB", 0),
         ("show JOB a", 0),
         ("release JOB a", 1),
         ("run JOB a -- true", 75),
@@ -99,4 +108,72 @@ fn a_user_who_may_not_scan_is_told() {
     let server = Server::start();
     server.run(&["ACL", "SETUSER", "default", "-scan"]);
     assert_has(&lockctl(&server.url(), "list JOB").exits(125).err, "cannot SCAN");
+    let servers = [Server::start()];
+    assert_has(&lockctl(&Twemproxy::over(&servers).url(), "list").exits(125).err, "cannot SCAN");
+}
+
+#[test]
+fn with_no_type_only_locks_are_listed_and_no_value_is_fetched() {
+    let server = Server::start();
+    let locks = service(&server.url());
+    let order = MutexElement::new(LockType::new("ORDER").prefix("order_"), 7);
+    let mut guards = vec![hold(&locks, &job("a")), hold(&locks, &order)];
+    guards.extend((0..40).map(|_| hold(&service(&server.url()), &job("crowd").shared())));
+    server.run(&["SETRANGE", "page:home", "5000000", "x"]);
+    for other in [
+        &["SET", "session:1", "java", "PX", "60000"][..],
+        &["SET", "almost", "bl1 nonsense"],
+        &["SET", "empty", ""],
+        &["HSET", "user:1", "name", "Ada"],
+        &["ZADD", "scores", "1", "Ada"],
+        &["RPUSH", "jobs", "one"],
+    ] {
+        server.run(other);
+    }
+    assert_eq!(all_keys(&server.url(), ""), ["JOB:a", "JOB:crowd", "order_7"]);
+    assert_eq!(all_keys(&server.url(), "--prefix order_"), ["7"]);
+    assert!(server.info("total_net_output_bytes").unwrap().parse::<u64>().unwrap() < 1_000_000);
+
+    server.run(&["ACL", "SETUSER", "default", "-getrange"]);
+    assert_has(&lockctl(&server.url(), "list").exits(125).err, "getrange");
+}
+
+#[test]
+fn held_for_leaves_out_younger_holds() {
+    let server = Server::start();
+    let _young = hold(&service(&server.url()), &job("young"));
+    server.run(&["SET", "JOB:foreign", "java"]);
+    hold_for_years(&server, "JOB:old");
+    assert_eq!(listed_keys(&server.url(), "--held-for 10m"), ["old"]);
+    assert_eq!(all_keys(&server.url(), "--held-for 0"), ["JOB:old", "JOB:young"]);
+    assert_has(&lockctl(&server.url(), "list --held-for 999y").exits(0).err, "for that long");
+}
+
+#[tokio::test]
+async fn reservations_min_holds_and_running_bodies_are_told_apart() {
+    let (server, long) = (Server::start(), Duration::from_secs(600));
+    let locks = service(&server.url());
+    let take = async |mutex| locks.lock(&mutex, Duration::ZERO).await.unwrap();
+    let _running = take(job("a")).await;
+    take(job("b").min_hold(long)).await.unlock().await.unwrap();
+    let _reservation = take(job("c")).await.detach(long).await.unwrap();
+
+    let out = lockctl(&server.url(), "list").exits(0).out;
+    let rows: Vec<_> = out.lines().skip(1).collect();
+    assert_eq!(rows.len(), 3);
+    for (row, state) in rows.into_iter().zip(["running", "kept by min_hold", "reserved"]) {
+        assert_has(row, state);
+    }
+}
+
+#[test]
+fn a_long_scan_shows_its_progress() {
+    let server = Server::start();
+    let others: Vec<_> = (0..6000).map(|number| (format!("user:{number}"), "Ada")).collect();
+    redis::cmd("MSET").arg(&others).exec(&mut server.connection().unwrap()).unwrap();
+    let proxy = Proxy::to(server.port());
+    proxy.set(Flow::Delayed(Duration::from_millis(150)));
+    let printed = lockctl(&proxy.url(), "list --json").exits(0);
+    assert_has(&printed.err, "keys so far");
+    assert!(keys_of(&printed.json()).is_empty());
 }

@@ -9,4 +9,5 @@ mod run;
 mod support;
 #[cfg(target_os = "linux")]
 mod terminal;
+mod top;
 mod topologies;

@@ -66,7 +66,16 @@ pub fn hold(service: &LockService, mutex: &MutexElement) -> LockGuard {
 
 #[track_caller]
 pub fn listed_keys(url: &str, options: &str) -> Vec<String> {
-    let locks = lockctl(url, &format!("list JOB --json {options}")).exits(0).json();
+    all_keys(url, &format!("JOB {options}"))
+}
+
+/// What `list` gives when no type is named.
+#[track_caller]
+pub fn all_keys(url: &str, options: &str) -> Vec<String> {
+    keys_of(&lockctl(url, &format!("list --json {options}")).exits(0).json())
+}
+
+pub fn keys_of(locks: &Value) -> Vec<String> {
     locks.as_array().unwrap().iter().map(|lock| lock["key"].as_str().unwrap().into()).collect()
 }
 
@@ -74,4 +83,10 @@ pub fn listed_keys(url: &str, options: &str) -> Vec<String> {
 #[track_caller]
 pub fn shown(url: &str) -> Value {
     lockctl(url, "show JOB a --json").exits(0).json()
+}
+
+/// Writes a holder as docs/redis-format.md has it, since no test can wait that long.
+pub fn hold_for_years(server: &lock_harness::Server, key: &str) {
+    let line = "bl1 1000000000000000 0 x 00000000000000aa.1000000000000000001 7 web-1 stuck job";
+    server.run(&["SET", key, line, "PX", "600000"]);
 }

@@ -13,6 +13,7 @@ fn every_command_works(url: &str, primaries: usize) {
     let _guards = KEYS.map(|key| hold(&locks, &job(key)));
     assert_eq!(listed_keys(url, ""), KEYS);
     assert_eq!(listed_keys(url, "--prefix=").len(), KEYS.len());
+    assert_eq!(all_keys(url, ""), KEYS.map(|key| format!("JOB:{key}")));
     assert_eq!(shown(url)["holders"][0]["description"], "nightly report");
     run_script(url, "", "true").exits(75);
     lockctl(url, "release JOB a --yes").exits(0);

@@ -2,6 +2,7 @@
 
 mod admin;
 mod jobs;
+mod list;
 mod recording;
 mod telemetry;
 mod test_util;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::finding::{Finding, Verdict};
-use crate::cli::target::{Target, escape_glob};
-use crate::store::redis::{Manner, Primary, SCRIPT_COMMANDS};
+use crate::cli::target::Target;
+use crate::store::redis::{Manner, Primary, SCRIPT_COMMANDS, escape_glob};
 use crate::{Holder, LockError, LockType, MutexElement};
 
 const CONNECTION_COMMANDS: [&str; 5] = ["hello", "ping", "select", "eval", "evalsha"];

@@ -2,12 +2,17 @@
 
 mod subject;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
+
+use futures_util::TryStreamExt;
 
 use self::subject::{KEY, Subject};
 use super::Answer::{Blocked, Done, Gone, Granted};
 use super::ReservationAction::{Cancel, Detach, Extend, Resume};
-use super::{Answer, Contact, MemoStep, Proof, QUEUE_LIFE, Request, ReservationStep, Step, Token};
+use super::{
+    Answer, Contact, KeySearch, MemoStep, Proof, QUEUE_LIFE, Request, ReservationStep, Step, Token,
+};
 use crate::model::Mode::{self, Exclusive, Permits, Shared};
 use crate::model::{Text, TicketNumber};
 
@@ -38,6 +43,7 @@ suite! {
     a_look_shows_every_holder_of_a_crowd,
     only_the_holder_stores_a_value_and_it_expires,
     a_reservation_moves_between_tickets_and_its_steps_may_run_twice,
+    a_list_has_every_held_key_under_its_prefix_and_no_other,
     every_job_gets_one_reply_and_an_outage_is_known,
 }
 
@@ -235,6 +241,25 @@ async fn a_reservation_moves_between_tickets_and_its_steps_may_run_twice(store: 
         assert_eq!(store.answer(step).await, answer);
     }
     assert_eq!(store.who().await, ["", ""]);
+}
+
+async fn a_list_has_every_held_key_under_its_prefix_and_no_other(store: Subject) {
+    let request = |key: String| Request::single(key.into(), wait(1, Exclusive));
+    let many = (0..1500).map(|number| format!("T*:{number}"));
+    store.submit(many.clone().map(request).collect()).await;
+    // A crowd of readers, with a queue behind it.
+    store
+        .ask((0..40).map(|number| wait(number, if number < 20 { Shared } else { Exclusive })))
+        .await;
+    for takes_foreign in [false, true] {
+        let keys = async |prefix: &str| -> BTreeSet<String> {
+            let pages = store.store.list(KeySearch { prefix: prefix.into(), takes_foreign });
+            let pages: Vec<_> = pages.try_collect().await.unwrap();
+            pages.iter().flat_map(|page| &page.keys).map(ToString::to_string).collect()
+        };
+        assert_eq!(keys("T*").await, many.clone().collect());
+        assert_eq!(keys("").await, many.clone().chain([KEY.into()]).collect());
+    }
 }
 
 async fn every_job_gets_one_reply_and_an_outage_is_known(mut store: Subject) {

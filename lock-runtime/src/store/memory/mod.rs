@@ -10,7 +10,10 @@ use std::sync::{Mutex, PoisonError};
 
 pub(crate) use table::Table;
 
-use super::{Abilities, Contact, Fault, FaultKind, Job, Message, ServerId, Servers, Store};
+use super::{
+    Abilities, Contact, Fault, FaultKind, Job, KeyPage, KeyPages, KeySearch, Message, ServerId,
+    Servers, Store,
+};
 use crate::model::{Identity, Time};
 
 pub(crate) struct MemoryStore {
@@ -48,6 +51,15 @@ impl Store for MemoryStore {
             messages.extend(pushes.drain(..).map(|(_, push)| Message::Push(push)));
         }
         messages
+    }
+
+    fn list(&self, search: KeySearch) -> KeyPages {
+        let mut page = KeyPage::default();
+        for key in self.table.lock().unwrap_or_else(PoisonError::into_inner).keys() {
+            page.scanned += 1;
+            page.keys.extend(key.starts_with(&search.prefix).then(|| key.clone()));
+        }
+        Box::pin(futures_util::stream::iter([Ok(page)]))
     }
 }
 

@@ -32,6 +32,11 @@ impl Table {
         reply
     }
 
+    /// Some may have run out.
+    pub fn keys(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.keys.keys()
+    }
+
     /// What lives of a key's record.
     fn take(&mut self, key: &Arc<str>, now: Time) -> Record {
         self.sweep(now);

@@ -64,6 +64,10 @@ impl Layout {
         name.extend_from_slice(b":fence");
     }
 
+    pub fn is_side_key(&self, key: &str) -> bool {
+        key.strip_prefix(&self.prefix).is_some_and(|rest| rest.starts_with([':', '{']))
+    }
+
     /// A client's channel is this and its id.
     pub fn channel_prefix(&self) -> String {
         format!("{}:wake:", self.prefix)

@@ -3,6 +3,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | `router`, `routes`, `primary` | send each job to the link of the primary that has its key |
+//! | `scan` | find the keys of locks |
 //! | `discovery` | learn the primaries from a Cluster or from the sentinels |
 //! | `link` | keep one primary connected, and say what is known of it |
 //! | `script_call`, `job` | turn jobs into script calls, and their replies into results |
@@ -22,6 +23,7 @@ mod net;
 mod primary;
 mod router;
 mod routes;
+mod scan;
 mod script_call;
 
 #[cfg(feature = "cli")]
@@ -36,3 +38,5 @@ pub(crate) use net::{Callbacks, Connector, Deployment, Endpoint, Lookup, Timeout
 #[cfg(feature = "cli")]
 pub(crate) use primary::Primary;
 pub(crate) use router::{RedisSettings, RedisStore};
+#[cfg(feature = "cli")]
+pub(crate) use scan::escape_glob;

@@ -9,13 +9,14 @@ use super::discovery::cluster::{self, Primaries};
 use super::discovery::sentinel;
 use super::job::{Job, fail_all};
 use super::layout::{Layout, SLOTS};
-use super::link::{Context, Health, Redirect};
-use super::net::{Connector, Deployment, Node, fault};
+use super::link::{Context, Health, Link, Redirect};
+use super::net::{Connector, Console, Deployment, Node, Purpose, fault};
 use super::routes::Routes;
+use super::scan;
 use crate::model::{Identity, Time};
 use crate::store::{
-    self, Abilities, Contact, Fault, FaultKind, Host, Message, ReplyTo, Request, ServerId, Servers,
-    Step, Store,
+    self, Abilities, Contact, Fault, FaultKind, Host, KeyPages, KeySearch, Message, ReplyTo,
+    Request, ServerId, Servers, Step, Store,
 };
 
 pub(crate) struct RedisSettings {
@@ -188,6 +189,14 @@ impl Store for RedisStore {
 
     fn submit(&self, jobs: Vec<store::Job>, _: Time) -> Vec<Message> {
         self.route(jobs.into_iter().map(Job::new))
+    }
+
+    fn list(&self, search: KeySearch) -> KeyPages {
+        let Context { connector, encoder, .. } = &*self.context;
+        let console =
+            |link: &Link| Console::new(connector.clone(), link.route.node.clone(), Purpose::Locks);
+        let primaries = self.state().routes.links().map(console).collect();
+        scan::pages(primaries, encoder.layout.clone(), search)
     }
 }
 
