@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::records::{Ending, Wait};
 use super::rules::{Progress, Wish};
 use super::{ClaimId, Core, ReceiptId};
-use crate::model::{BusyReason, LockError, Terms, Time};
+use crate::model::{LockError, Terms, Time};
 
 pub(crate) struct WantedKey {
     pub key: Arc<str>,
@@ -34,7 +34,7 @@ pub(crate) struct Acquisition {
     inside_body: bool,
     limit: Limit,
     /// The leg that may wait. Those before it are offered, and those after it only try.
-    frontier: usize,
+    waits_for: usize,
     /// No leg needs to wait for another.
     last_key: bool,
     /// For the keys that it has given back.
@@ -79,7 +79,7 @@ impl Acquisition {
             legs.dedup_by(|a, b| a.key == b.key);
         }
         let (limit, last_key) = (Limit::Timeout(timeout), legs.len() == 1);
-        Self { legs, terms, inside_body, limit, frontier: 0, last_key, receipts: SmallVec::new() }
+        Self { legs, terms, inside_body, limit, waits_for: 0, last_key, receipts: SmallVec::new() }
     }
 
     /// On success the caller owns the claims, sorted by key. On failure it has none.
@@ -105,7 +105,7 @@ impl Acquisition {
                 Some((index, Progress::Ended(Ending::Refused(error)))) => {
                     let curable =
                         matches!(*error, LockError::Busy { .. } | LockError::Unavailable { .. });
-                    if index == self.frontier || now >= deadline || !curable || self.last_key {
+                    if index == self.waits_for || now >= deadline || !curable || self.last_key {
                         return self.fail(core, *error, give_up, now);
                     }
                     self.retreat(core, index, now);
@@ -117,10 +117,11 @@ impl Acquisition {
                 Some((_, Progress::Ended(Ending::Ignored))) if now < deadline => {
                     self.retreat(core, 0, now)
                 }
-                // The caller was not being polled, which must pass neither for an outage nor for a new call.
-                Some((index, _)) => {
-                    let key = String::from(&*self.legs[index].key);
-                    let error = LockError::Busy { key, reason: BusyReason::TimedOut, holder: None };
+                // Starting again could go on for ever, and the key may well be free.
+                Some(_) => {
+                    let error = LockError::unavailable(
+                        "the call was not polled in time; its runtime may be overloaded",
+                    );
                     return self.fail(core, error, give_up, now);
                 }
             }
@@ -151,7 +152,7 @@ impl Acquisition {
     ) -> Option<(usize, Progress)> {
         let (mut obstacle, give_up) = (None, deadline + core.settings.grace);
         for (index, leg) in self.legs.iter_mut().enumerate() {
-            let waits = index == self.frontier;
+            let waits = index == self.waits_for;
             if leg.claim.is_none() && now > give_up {
                 return obstacle.or(Some((index, Progress::Ended(Ending::Ignored))));
             }
@@ -164,7 +165,7 @@ impl Acquisition {
                     wait: Wait::new(deadline, give_up, self.last_key, self.inside_body, now),
                     taken_until: leg.taken_until,
                 };
-                core.open(wish, now).map_err(Box::new)
+                core.new_claim(wish, now).map_err(Box::new)
             });
             let progress = match claim {
                 Ok(claim) => core.poll_claim(*claim, now, waker),
@@ -208,16 +209,16 @@ impl Acquisition {
         Poll::Ready(Err(error))
     }
 
-    /// Gives back every key from `frontier` on, and waits for that one next.
-    pub fn retreat(&mut self, core: &mut Core, frontier: usize, now: Time) {
+    /// Gives back every key from leg `waits_for` on, and waits for that one next.
+    pub fn retreat(&mut self, core: &mut Core, waits_for: usize, now: Time) {
         self.receipts.drain(..).for_each(|receipt| core.discard(receipt));
-        for leg in &mut self.legs[frontier..] {
+        for leg in &mut self.legs[waits_for..] {
             if let Some(Ok(claim)) = leg.claim.take() {
                 leg.taken_until = core.taken_until(claim);
                 self.receipts.extend(core.close(claim, now));
             }
         }
-        (self.frontier, self.last_key) = (frontier, self.legs.len() == 1);
+        (self.waits_for, self.last_key) = (waits_for, self.legs.len() == 1);
     }
 }
 

@@ -18,7 +18,9 @@ use std::time::Duration;
 use slotmap::SlotMap;
 
 pub(crate) use acquisition::{Acquisition, HeldKey, WantedKey};
-use records::{Claim, Lane, LaneKey, Outbox, Receipts, Serial, Ticket, TicketId, Timers, Watchers};
+use records::{
+    Claim, Lane, LaneKey, Outbox, Pickups, Receipts, Serial, Ticket, TicketId, Timers, Watchers,
+};
 pub(crate) use records::{
     ClaimId, Effects, Event, Loss, Notice, ReceiptId, Release, Standing, WatchId,
 };
@@ -48,6 +50,7 @@ pub(crate) struct Core {
     ticket_timers: Timers<TicketId>,
     lane_timers: Timers<LaneId>,
     outbox: Outbox,
+    pickups: Pickups,
     receipts: Receipts,
     watchers: Watchers,
     last_serial: Serial,
@@ -72,6 +75,7 @@ impl Core {
             ticket_timers: Timers::default(),
             lane_timers: Timers::default(),
             outbox: Outbox::default(),
+            pickups: Pickups::default(),
             receipts: Receipts::default(),
             watchers: Watchers::default(),
             last_serial: Serial::default(),

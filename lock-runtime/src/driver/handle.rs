@@ -110,7 +110,7 @@ pub(super) async fn exchange_in_time(
 }
 
 pub(super) fn silence() -> LockError {
-    LockError::unavailable("no answer from Redis within io_timeout")
+    LockError::unavailable("no answer within io_timeout")
 }
 
 pub(super) async fn exchange(

@@ -2,10 +2,11 @@
 //!
 //! 1. **A request is atomic.** Its steps apply to one key in order, and then the key goes to
 //!    whoever is first in the queue, for as long as the first fits beside the holders.
-//! 2. **A step is idempotent by its ticket**, since a request may run twice, or late.
+//! 2. **A step is idempotent by its ticket**, since a request may run twice, or late. A ticket's
+//!    number is unique only together with its client and its key.
 //! 3. **A lease lasts at least as long as was asked**, from when the request was submitted. Only
 //!    a release or an eviction ends it sooner.
-//! 4. **Tokens rise** with each grant of a key.
+//! 4. **Tokens rise** with each grant of a key, and lie between 1 and 2^53.
 //! 5. **The queue is in order of arrival.** An entry lives for [`QUEUE_LIFE`] after its last
 //!    `Acquire`, and a lease that is handed to it ends by then. An `Acquire` that does not wait
 //!    holds nobody up.

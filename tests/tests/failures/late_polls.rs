@@ -22,6 +22,7 @@ async fn poll_late(rig: &Rig, mutex: impl Fn(u64) -> MutexElement) -> Vec<bool> 
         match poll!(&mut call) {
             Poll::Ready(Ok(guard)) => guard.verify().await.map(|()| true).unwrap(),
             Poll::Ready(Err(LockError::Busy { reason: BusyReason::TimedOut, .. })) => false,
+            Poll::Ready(Err(error)) if error.to_string().contains("not polled in time") => false,
             other => panic!("after {pause} ms: {other:?}"),
         }
     };

@@ -45,6 +45,7 @@ pub enum State {
         wait: Wait,
         right: Right,
         fence: i64,
+        at: Time,
     },
     Running(Run),
     /// Released under `min_hold`, and remembered in case the store cannot enforce that.
@@ -84,8 +85,8 @@ enum Attention {
 pub enum Right {
     Ticket(TicketId),
     Reentry,
-    /// `fail_open`, since the store was away at this time.
-    Outage(Time),
+    /// `fail_open`, since the store was away.
+    Outage,
 }
 
 #[derive(Clone, Copy)]
@@ -301,9 +302,9 @@ impl Claim {
         }
     }
 
-    pub fn offer(&mut self, right: Right, fence: i64) {
+    pub fn offer(&mut self, right: Right, fence: i64, at: Time) {
         if let Some(&wait) = self.wait() {
-            self.state = State::Offered { wait, right, fence };
+            self.state = State::Offered { wait, right, fence, at };
         }
     }
 
@@ -319,7 +320,7 @@ impl Claim {
         let status = match right {
             Right::Ticket(ticket) => Status::Held(ticket),
             Right::Reentry => Status::Reentered,
-            Right::Outage(_) => Status::Degraded,
+            Right::Outage => Status::Degraded,
         };
         let min_hold_until = (!self.terms.min_hold.is_zero()).then(|| now + self.terms.min_hold);
         let run =
@@ -428,7 +429,7 @@ mod tests {
     fn the_last_guard_stays_and_a_long_hold_is_reported_once() {
         let mut claim = claim(at(0));
         assert!(matches!(claim.state(), State::Trying(..)) && !claim.add_guard());
-        claim.offer(Right::Ticket(TicketId::default()), 7);
+        claim.offer(Right::Ticket(TicketId::default()), 7, at(0));
         assert_eq!(claim.start(at(0)).fence, 7);
         assert!(claim.add_guard() && claim.drop_spare_guard() && !claim.drop_spare_guard());
         let reports = [900, 1100, 1200].map(|now| claim.take_long_hold(at(now)).is_some());

@@ -10,7 +10,7 @@ const INITIAL: usize = 1024;
 const LARGEST: usize = 2048;
 
 /// How much longer than a bare round trip a request may take before the window shrinks.
-const QUEUEING: Duration = Duration::from_millis(50);
+const QUEUEING: Duration = Duration::from_millis(80);
 
 /// After this long with no reason to shrink, the window is ready for a burst again.
 const RECOVERY: Duration = Duration::from_secs(10);
@@ -63,7 +63,7 @@ impl Window {
             if self.size == SMALLEST {
                 self.round_trip = took;
             }
-            (self.size, self.shrunk) = (SMALLEST.max(self.size / 2), now);
+            (self.size, self.shrunk) = (SMALLEST.max(self.size * 2 / 3), now);
         }
     }
 }

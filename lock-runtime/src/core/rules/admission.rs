@@ -21,7 +21,7 @@ impl Core {
     pub(in crate::core) fn admit(&mut self, lane: LaneId, now: Time) {
         while let Some((id, right)) = self.next_to_enter(lane, now) {
             match right {
-                Right::Outage(_) => self.offer_without_store(id, now),
+                Right::Outage => self.offer_without_store(id, now),
                 _ => self.offer(id, right, now),
             }
         }
@@ -37,12 +37,12 @@ impl Core {
             return Some((id, Right::Ticket(self.claims[id].ticket()?)));
         }
         let id = line.first_fail_open().filter(|id| self.may_open(*id, Moment::Pending, now))?;
-        Some((id, Right::Outage(now)))
+        Some((id, Right::Outage))
     }
 
     pub(super) fn offer_without_store(&mut self, id: ClaimId, now: Time) {
         self.close_ticket(id, now);
-        self.offer(id, Right::Outage(now), now);
+        self.offer(id, Right::Outage, now);
     }
 
     fn offer(&mut self, id: ClaimId, right: Right, now: Time) {
@@ -52,14 +52,16 @@ impl Core {
             Right::Reentry => {
                 claim.outer().and_then(|outer| Some(self.claims.get(outer)?.run()?.fence))
             }
-            Right::Outage(_) => None,
+            Right::Outage => None,
         };
         if claim.is_pending() {
             let lane = &mut self.lanes[claim.lane()];
             lane.line_mut().leave(claim);
             lane.holders.add(claim.serial(), id, claim.mode());
         }
-        self.claims[id].offer(right, fence.unwrap_or(0));
+        self.pickups.forget(claim);
+        self.claims[id].offer(right, fence.unwrap_or(0), now);
+        self.pickups.expect(&self.claims[id]);
         self.effects.wakers.extend(self.claims[id].nudge(now));
         if self.awaits_full_lease(id) {
             self.send_by(id, now, now);

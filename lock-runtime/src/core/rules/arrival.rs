@@ -19,7 +19,7 @@ pub struct Wish<'a> {
 
 impl Core {
     /// Makes a claim, which its caller must [`close`](Self::close) whatever becomes of it.
-    pub(in crate::core) fn open(
+    pub(in crate::core) fn new_claim(
         &mut self,
         wish: Wish<'_>,
         now: Time,
@@ -87,10 +87,11 @@ impl Core {
         }
     }
 
-    /// Whether the claim's request could not even be sent in time.
+    /// Whether the claim's request could not be sent, and its caller be woken, in time.
     fn is_overloaded(&self, wish: &Wish<'_>, now: Time) -> bool {
-        let server = self.servers.server_of(wish.key);
-        now + self.outbox.wait(server, now) + self.settings.grace / 2 > wish.wait.give_up.max(now + self.settings.grace)
+        let (server, grace) = (self.servers.server_of(wish.key), self.settings.grace);
+        let delay = self.outbox.wait(server, now) + self.pickups.lag(now);
+        delay + grace / 3 > grace.max(wish.wait.give_up - now)
             // A backlog is also how an outage begins.
             && !(wish.terms.fail_open && self.servers.contact(server) != Contact::Answering)
     }
@@ -124,7 +125,5 @@ impl Core {
 }
 
 pub(super) fn overloaded() -> LockError {
-    LockError::unavailable(
-        "overloaded: calls are coming faster than Redis and this process can serve them",
-    )
+    LockError::unavailable("overloaded: calls are coming faster than they can be served")
 }

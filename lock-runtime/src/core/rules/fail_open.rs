@@ -43,7 +43,7 @@ impl Core {
 
     /// Whether a claim was offered the key for an outage that may have ended since.
     pub(in crate::core) fn has_stale_offer(&self, id: ClaimId, now: Time) -> bool {
-        matches!(self.claims[id].state(), State::Offered { right: Right::Outage(at), .. }
+        matches!(self.claims[id].state(), State::Offered { right: Right::Outage, at, .. }
             if !self.may_open(id, Moment::Start(*at), now))
     }
 }

@@ -82,6 +82,7 @@ impl Core {
             }
             _ => {
                 self.lanes[claim.lane()].holders.remove(claim.serial());
+                self.pickups.forget(claim);
                 if self.pass_on(id, now) {
                     return None;
                 }

@@ -72,7 +72,7 @@ impl Core {
         if decided {
             self.lanes[lane].forget_trouble();
         } else {
-            let reason = "Redis decided nothing in time: the key's slot is migrating, or replies take most of the ttl";
+            let reason = "nothing was decided in time: the key is moving to another server, or replies take most of the ttl";
             self.back_off(lane, Fault::new(FaultKind::Passing, reason), now);
         }
         self.admit(lane, now);

@@ -43,7 +43,7 @@ impl Core {
         self.tickets[ticket].on_granted(Token::default(), &grant, Some(&self.claims[id]), now);
         self.tickets[ticket].on_written(grant.length, &self.claims[id], now);
         self.lanes[lane].holders.add(self.last_serial, id, Mode::Exclusive);
-        self.claims[id].offer(Right::Ticket(ticket), 0);
+        self.claims[id].offer(Right::Ticket(ticket), 0, now);
         self.plan_ticket(ticket, now);
         self.start(id, now);
         Ok((id, self.tickets[ticket].number()))

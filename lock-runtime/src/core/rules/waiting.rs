@@ -40,6 +40,7 @@ impl Core {
             _ => Progress::Pending,
         };
         let claim = &mut self.claims[id];
+        self.pickups.forget(claim);
         let starts_now = matches!(progress, Progress::Offered)
             && claim.wait().is_some_and(|wait| wait.last_key)
             && claim.terms().min_hold.is_zero();
@@ -168,7 +169,7 @@ impl Core {
         let error = match lane.trouble() {
             Some(trouble) => trouble.fault.to_error(),
             None if lane.is_in_outbox() => overloaded(),
-            None => LockError::unavailable("no answer from Redis within io_timeout"),
+            None => LockError::unavailable("no answer within io_timeout"),
         };
         self.refuse(id, error, now);
     }

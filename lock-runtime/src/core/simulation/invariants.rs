@@ -9,6 +9,9 @@ impl Core {
         self.check_claims();
         let owed = self.check_tickets();
         self.check_lanes(now);
+        let offers =
+            self.claims.values().filter(|claim| matches!(claim.state(), State::Offered { .. }));
+        assert!(self.pickups.len() <= offers.count(), "a pickup is for no offer");
         let running = self.claims.values().filter(|claim| claim.run().is_some()).count();
         assert_eq!(self.receipts.counts().1, running + owed, "shutdown would miscount");
     }
