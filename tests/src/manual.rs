@@ -8,11 +8,12 @@ macro_rules! pages {
 
 pages! {
     readme "README.md"
-    choosing "docs/choosing.md"
     deployment "docs/deployment.md"
+    fencing "docs/fencing.md"
     from_java "docs/from-java.md"
     jobs "docs/jobs.md"
     lockctl "docs/lockctl.md"
     operations "docs/operations.md"
+    recipes "docs/recipes.md"
     testing "docs/testing.md"
 }
