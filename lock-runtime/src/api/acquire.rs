@@ -10,8 +10,8 @@ use super::lease::{Hold, Lease};
 use super::{LockGuard, MutexElement, reentry};
 use crate::core::{Acquisition, WantedKey};
 use crate::driver::Releasing;
-use crate::model::LockError;
-use crate::telemetry::{self, CallMeter};
+use crate::model::{LockError, Terms};
+use crate::telemetry::Wait;
 
 pub(super) async fn acquire(
     client: &Arc<Client>,
@@ -37,8 +37,9 @@ pub(super) async fn acquire_as(
     timeout: Duration,
     on_drop: OnDrop,
 ) -> Result<LockGuard, LockError> {
-    let meter = CallMeter::start(&mutex.terms().type_name);
-    let result = match Attempt::new(client, mutex, timeout) {
+    let type_name = &mutex.terms().type_name;
+    let wait = Wait::start(type_name, || mutex.redis_keys(&client.namespace).ok()?.next());
+    let result = match Attempt::new(client, mutex, timeout, &wait) {
         Ok(mut attempt) => {
             let result = std::future::poll_fn(|cx| attempt.poll(cx)).await;
             // All or none: the keys that it did get are free again before the caller hears.
@@ -50,9 +51,10 @@ pub(super) async fn acquire_as(
         }
         Err(error) => Err(error),
     };
-    meter.finish(result.as_ref().err());
-    let result = result.inspect_err(|error| telemetry::refused(&mutex.terms().type_name, error));
-    result.map(|lease| LockGuard::new(lease, on_drop))
+    // The guard comes first, since a subscriber may panic.
+    let result = result.map(|lease| LockGuard::new(lease, on_drop));
+    wait.finish(type_name, result.as_ref().err());
+    result.map(LockGuard::traced)
 }
 
 /// Gives back its claims if it is dropped half-way. Boxed, to keep every locked future small.
@@ -68,6 +70,7 @@ impl<'a> Attempt<'a> {
         client: &'a Arc<Client>,
         mutex: &'a MutexElement,
         timeout: Duration,
+        wait: &Wait,
     ) -> Result<Box<Self>, LockError> {
         let inside_body = reentry::is_inside(client);
         let wanted = |key: Arc<str>| WantedKey {
@@ -75,7 +78,8 @@ impl<'a> Attempt<'a> {
             key,
         };
         let keys = mutex.redis_keys(&client.namespace)?.map(wanted);
-        let acquisition = Acquisition::new(keys, mutex.terms_under(client), timeout, inside_body);
+        let terms = Terms { span: wait.span(), ..mutex.terms_under(client) };
+        let acquisition = Acquisition::new(keys, terms, timeout, inside_body);
         Ok(Box::new(Self { client, mutex, acquisition, decided: false }))
     }
 

@@ -19,7 +19,10 @@ impl LockService {
     /// [`LockError::Unavailable`] if Redis does not answer within `io_timeout`,
     /// [`LockError::Denied`] if it refuses, and [`LockError::Config`] if it does not suit the URL.
     pub async fn ping(&self) -> Result<(), LockError> {
-        self.0.handle.ask(Request::single(self.0.probe.clone(), Step::Check)).await.map(drop)
+        self.0.handle.ask(Request::single(self.0.probe.clone(), Step::Check)).await?;
+        // A start-up check should be followed in the log by nothing that it caused.
+        self.0.handle.flush_log().await;
+        Ok(())
     }
 
     /// Who holds a key and how many wait for it, in all processes. `mutex` must have one key.

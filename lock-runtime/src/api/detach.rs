@@ -143,7 +143,7 @@ impl LockService {
         })?;
         undo.dismiss();
         guard.replace_lease(Lease(Arc::new(hold(fence))));
-        Ok(guard)
+        Ok(guard.traced())
     }
 }
 

@@ -1,6 +1,7 @@
 use std::fmt;
 use std::ops::Deref;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use smallvec::SmallVec;
@@ -8,7 +9,7 @@ use smallvec::SmallVec;
 use super::lease::{Hold, Lease};
 use crate::core::{Event, HeldKey, Loss, Notice, Release, Standing};
 use crate::driver::Releasing;
-use crate::model::LockError;
+use crate::model::{CallSpan, LockError};
 use crate::telemetry;
 
 /// Holds a lock, and renews its lease, until it is dropped. It offers the methods of [`Lease`].
@@ -22,6 +23,7 @@ pub struct LockGuard {
     on_drop: OnDrop,
     /// `release = "background"`: the end of its body does not wait for the release.
     in_background: bool,
+    span: Option<Arc<CallSpan>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,7 +35,20 @@ pub(super) enum OnDrop {
 
 impl LockGuard {
     pub(super) fn new(lease: Lease, on_drop: OnDrop) -> Self {
-        Self { lease, on_drop, in_background: false }
+        Self { lease, on_drop, in_background: false, span: None }
+    }
+
+    /// Opens the span of its hold.
+    pub(super) fn traced(mut self) -> Self {
+        let Hold { client, type_name, keys, fence, .. } = &*self.lease.0;
+        let first = keys.iter().find(|held| held.fence == *fence);
+        self.span = first.and_then(|held| telemetry::hold_span(type_name, &held.key, *fence));
+        if let Some(span) = &self.span {
+            let _ = client
+                .driver()
+                .with(|core, _| keys.iter().for_each(|held| core.set_span(held.claim, span)));
+        }
+        self
     }
 
     pub(super) fn release_in_background(&mut self) {
@@ -88,11 +103,16 @@ impl LockGuard {
         let owns = std::mem::replace(&mut self.on_drop, OnDrop::Nothing) != OnDrop::Nothing;
         let closed = hold.client.driver().with(|core, now| {
             let (lost, keys) = (hold.check(core, now).err(), hold.keys.iter().filter(|_| owns));
-            (lost, keys.filter_map(|held| core.close(held.claim, now)).collect())
+            let mut receipts = SmallVec::new();
+            keys.filter_map(|held| core.close(held.claim, now)).for_each(|id| receipts.push(id));
+            (lost, receipts)
         });
         let (lost, receipts) =
             closed.unwrap_or_else(|broken| (hold.broken(broken).err(), SmallVec::new()));
+        let span = self.span.take();
+        span.iter().filter(|_| owns && lost.is_some()).for_each(|span| span.end_as("lost"));
         Unlocking {
+            span,
             releasing: Releasing::new(hold.client.driver(), receipts),
             lease: self.lease.clone(),
             lost: lost.map(Box::new),
@@ -107,14 +127,17 @@ impl Lease {
         let Hold { client, keys, .. } = &*self.0;
         let kept = client.driver().with(|core, now| {
             let released = Standing::Lost(Loss::Released);
-            keys.iter().all(|held| core.standing(held.claim, now) != released)
+            let kept = keys.iter().all(|held| core.standing(held.claim, now) != released)
                 && !keys.iter().any(|held| core.is_in_transit(held.claim))
-                && keys.iter().all(|held| core.add_guard(held.claim))
+                && keys.iter().all(|held| core.add_guard(held.claim));
+            kept.then(|| core.span_of(keys.first()?.claim))
         });
-        LockGuard::new(
-            self.clone(),
-            if kept.unwrap_or(false) { OnDrop::Post } else { OnDrop::Nothing },
-        )
+        match kept {
+            Ok(Some(span)) => {
+                LockGuard { lease: self.clone(), on_drop: OnDrop::Post, in_background: false, span }
+            }
+            _ => LockGuard::new(self.clone(), OnDrop::Nothing),
+        }
     }
 }
 
@@ -147,6 +170,7 @@ pub(super) struct Unlocking {
     releasing: Releasing,
     lease: Lease,
     lost: Option<Box<LockError>>,
+    span: Option<Arc<CallSpan>>,
 }
 
 impl Future for Unlocking {
@@ -154,6 +178,7 @@ impl Future for Unlocking {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let outcome = ready!(Pin::new(&mut self.releasing).poll(cx));
+        let span = self.span.take();
         if let Some(lost) = self.lost.take() {
             return Poll::Ready(Err(*lost));
         }
@@ -163,7 +188,7 @@ impl Future for Unlocking {
             (Release::Unconfirmed, Some(first)) => (Event::ReleaseUnconfirmed, first),
             _ => return Poll::Ready(Ok(())),
         };
-        telemetry::notice(Notice { type_name: type_name.clone(), key: key.clone(), event });
+        telemetry::notice(Notice { type_name: type_name.clone(), key: key.clone(), event, span });
         Poll::Ready(if outcome == Release::Gone {
             Err(Loss::Removed.to_error(key))
         } else {

@@ -91,7 +91,8 @@ impl Acquisition {
         }
         loop {
             let obstacle = self.first_obstacle(core, deadline, now, waker).or_else(|| {
-                let stale = self.claims().position(|claim| core.has_stale_offer(claim, now));
+                let mut claims = self.claims().take_while(|_| self.terms.fail_open);
+                let stale = claims.position(|claim| core.has_stale_offer(claim, now));
                 stale.map(|index| (index, Progress::Ended(Ending::Lapsed)))
             });
             match obstacle {
@@ -190,11 +191,14 @@ impl Acquisition {
 
     fn start(&mut self, core: &mut Core, now: Time) -> SmallVec<[HeldKey; 1]> {
         self.receipts.drain(..).for_each(|receipt| core.discard(receipt));
-        let start = |leg: Leg| {
-            let claim = leg.claim()?;
-            Some(HeldKey { key: leg.key, claim, fence: core.start(claim, now) })
-        };
-        std::mem::take(&mut self.legs).into_iter().filter_map(start).collect()
+        let mut keys = SmallVec::new();
+        for leg in &self.legs {
+            if let Some(claim) = leg.claim() {
+                keys.push(HeldKey { key: leg.key.clone(), claim, fence: core.start(claim, now) });
+            }
+        }
+        self.legs.clear();
+        keys
     }
 
     fn fail(

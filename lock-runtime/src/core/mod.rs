@@ -45,7 +45,7 @@ pub(crate) struct Core {
     claims: SlotMap<ClaimId, Claim>,
     tickets: SlotMap<TicketId, Ticket>,
     lanes: SlotMap<LaneId, Lane>,
-    lane_of: HashMap<LaneKey, LaneId>,
+    lane_of: HashMap<LaneKey, LaneId, ahash::RandomState>,
     claim_timers: Timers<ClaimId>,
     ticket_timers: Timers<TicketId>,
     lane_timers: Timers<LaneId>,
@@ -70,7 +70,7 @@ impl Core {
             claims: SlotMap::default(),
             tickets: SlotMap::default(),
             lanes: SlotMap::default(),
-            lane_of: HashMap::new(),
+            lane_of: HashMap::default(),
             claim_timers: Timers::default(),
             ticket_timers: Timers::default(),
             lane_timers: Timers::default(),
@@ -119,25 +119,15 @@ impl Core {
 
     /// Brings a lane up to date after any change: admits whoever can enter, and plans a request.
     fn review(&mut self, id: LaneId, now: Time) {
-        if !self.lanes.contains_key(id) {
-            return;
+        let Some(lane) = self.lanes.get(id) else { return };
+        if lane.line().is_some_and(|line| lane.is_nested() || line.may_admit()) {
+            self.admit(id, now);
         }
-        self.admit(id, now);
         if !self.lanes[id].tidy() {
             self.plan_request(id, now);
         } else if let Some(lane) = self.lanes.remove(id) {
             self.lane_of.remove(lane.key());
             self.lane_timers.cancel(id);
         }
-    }
-
-    fn notify(&mut self, id: ClaimId, event: Event) {
-        let claim = &self.claims[id];
-        let key = self.lanes[claim.lane()].key().name.clone();
-        self.effects.notices.push(Notice {
-            type_name: claim.terms().type_name.clone(),
-            key,
-            event,
-        });
     }
 }

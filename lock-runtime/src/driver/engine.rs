@@ -37,7 +37,7 @@ pub(crate) struct Driver {
     pub fills: Fills,
     /// Whether `shutdown` has begun.
     pub stopping: watch::Sender<bool>,
-    reporter: Reporter,
+    pub(super) reporter: Reporter,
     /// Wakes the service's thread.
     bell: Notify,
     /// This clock counts the time for which the machine was suspended, as Redis's does.
@@ -128,18 +128,24 @@ impl Driver {
         // Read under the mutex, so that the core never sees time go back.
         let now = state.epoch + self.started.elapsed();
         state.core.reports_waiting = telemetry::wants_debug();
-        let result = catch_unwind(AssertUnwindSafe(|| {
-            let result = act(&mut state, now);
+        let mut job = None;
+        let mut result = None;
+        let panicked = catch_unwind(AssertUnwindSafe(|| {
+            result = Some(act(&mut state, now));
             state.serve_at_once(now);
-            result
-        }));
-        if result.is_err() || state.failed {
+            // The next holder may be waiting for this, and waking the thread takes time.
+            if matches!(thread, Thread::Callers) && state.core.has_lone_release() {
+                job = state.next_job(now);
+            }
+        }))
+        .is_err();
+        if panicked || state.failed {
             state.failed = true;
             let wakers: Vec<_> = state.core.take_wakers().collect();
             state.core.effects.wakers.extend(wakers);
         }
 
-        let needed_at = state.needed_at();
+        let needed_at = state.needed_at(now);
         let ring = needed_at < state.alarm || state.failed;
         state.alarm = state.alarm.min(needed_at);
         let effects = &mut state.core.effects;
@@ -149,8 +155,12 @@ impl Driver {
         if ring {
             self.bell.notify_one();
         }
+        if let Some(job) = job {
+            let submit = AssertUnwindSafe(|| self.deliver(self.store.submit(vec![job], now)));
+            catch_unwind(submit).unwrap_or_else(|_| self.on_panic());
+        }
         effects.into_iter().for_each(|effects| self.carry_out(effects, thread));
-        result.map_err(|_| Broken::Failed)
+        result.filter(|_| !panicked).ok_or(Broken::Failed)
     }
 
     fn carry_out(&self, Effects { wakers, retired, notices }: Effects, thread: Thread) {
@@ -200,7 +210,7 @@ impl Driver {
                 // An alarm that is still to come is kept even if its timer has gone: the next
                 // caller will want a similar one, and then need not ring.
                 let kept = if state.alarm > now { state.alarm } else { Time::NEVER };
-                state.alarm = kept.min(state.needed_at());
+                state.alarm = kept.min(state.needed_at(now));
                 (jobs, now, state.alarm, state.core.is_idle())
             })?;
             if abandoned && idle {

@@ -19,6 +19,9 @@ use crate::store::{
 /// How soon a request is sent again after a fault that will probably pass.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
+/// A subscriber may be blocked for good.
+const FLUSH_LIMIT: Duration = Duration::from_millis(250);
+
 /// Keeps the service's thread running.
 pub(crate) struct Handle {
     pub driver: Arc<Driver>,
@@ -45,9 +48,14 @@ impl Handle {
         let driver = Arc::<Driver>::new_cyclic(|inbox| {
             let _entered = runtime.enter();
             let store = open(&identity, &Host::new(inbox.clone(), runtime.clone()));
-            Driver::new(identity, opened.insert(store).clone(), io_timeout)
+            Driver::new(identity.clone(), opened.insert(store).clone(), io_timeout)
         });
         runtime.spawn(driver.clone().serve());
+        #[cfg(feature = "metrics")]
+        {
+            crate::telemetry::describe_again();
+            runtime.spawn(super::sampler::Sampler::run(driver.clone(), identity.client));
+        }
         threads::start(own_runtime, driver.wakers.clone()).map_err(|error| failed(&error))?;
         Ok((Self { driver, runtime }, opened.expect("the driver has opened its store")))
     }
@@ -65,6 +73,15 @@ impl Handle {
             false => outcome.as_mut().poll(cx).map_err(|_| Broken::Failed),
         });
         Ok(outcome.await?)
+    }
+
+    /// Gives the log a moment to catch up with the service's thread.
+    pub async fn flush_log(&self) {
+        if let Some(flushed) =
+            (!self.driver.is_forked()).then(|| self.driver.reporter.flush()).flatten()
+        {
+            drop(self.run(async { tokio::time::timeout(FLUSH_LIMIT, flushed).await }).await);
+        }
     }
 
     /// Waits for the store to catch up with what other services have done in memory.

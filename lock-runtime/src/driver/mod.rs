@@ -10,6 +10,8 @@ mod fills;
 mod handle;
 mod releasing;
 mod reporter;
+#[cfg(feature = "metrics")]
+mod sampler;
 mod state;
 mod threads;
 mod wakers;

@@ -3,9 +3,9 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
-/// While the user's code is blocked, events beyond this many are dropped.
+/// While the user's code is blocked, events beyond this many are lost.
 const BACKLOG: usize = 200_000;
 
 type Event = Box<dyn FnOnce() + Send>;
@@ -15,6 +15,13 @@ type Event = Box<dyn FnOnce() + Send>;
 pub(super) struct Reporter(OnceLock<mpsc::Sender<Event>>);
 
 impl Reporter {
+    /// Ready when what has been posted so far is done. `None` if nothing ever was.
+    pub fn flush(&self) -> Option<oneshot::Receiver<()>> {
+        let (done, flushed) = self.0.get().map(|_| oneshot::channel())?;
+        self.post(Box::new(|| drop(done)));
+        Some(flushed)
+    }
+
     pub fn post(&self, event: Event) {
         let start = || {
             let (sender, mut events) = mpsc::channel::<Event>(BACKLOG);
@@ -27,6 +34,7 @@ impl Reporter {
             drop(std::thread::Builder::new().name("business-lock-log".into()).spawn(run));
             sender
         };
-        drop(self.0.get_or_init(start).try_send(event));
+        // Dropping an event could close a span, which is the user's code too.
+        self.0.get_or_init(start).try_send(event).unwrap_or_else(std::mem::forget);
     }
 }

@@ -28,8 +28,8 @@ pub(crate) enum Broken {
 
 impl State {
     /// When the thread next has something to do.
-    pub fn needed_at(&self) -> Time {
-        if self.core.can_send() { Time::ZERO } else { self.core.next_tick() }
+    pub fn needed_at(&self, now: Time) -> Time {
+        self.core.send_at(now).min(self.core.next_tick())
     }
 
     pub fn next_job(&mut self, now: Time) -> Option<Job> {

@@ -3,6 +3,7 @@
 mod error;
 mod holder;
 mod mode;
+mod span;
 mod terms;
 mod text;
 mod time;
@@ -11,6 +12,7 @@ pub use error::{BusyReason, LockError};
 pub use holder::{Holder, HolderState, LockStatus, Waiter};
 pub(crate) use holder::{HolderFacts, Identity, Owner, TicketNumber};
 pub use mode::Mode;
+pub(crate) use span::CallSpan;
 pub(crate) use terms::{Purpose, Terms};
 pub(crate) use text::{Plain, Text};
 pub(crate) use time::Time;

@@ -1,6 +1,7 @@
+use std::sync::Weak;
 use std::time::Duration;
 
-use super::{Mode, Text, Time};
+use super::{CallSpan, Mode, Text, Time};
 
 /// Everything that a caller asks of a lock, but for its keys and its timeout.
 #[derive(Clone, Debug)]
@@ -14,6 +15,8 @@ pub(crate) struct Terms {
     pub max_waiters: u32,
     pub fail_open: bool,
     pub purpose: Purpose,
+    /// Where its events belong.
+    pub span: Weak<CallSpan>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +43,7 @@ impl Terms {
             max_waiters: u32::MAX,
             fail_open: false,
             purpose: Purpose::Work,
+            span: Weak::new(),
         }
     }
 

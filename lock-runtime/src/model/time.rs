@@ -1,3 +1,4 @@
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
@@ -9,6 +10,12 @@ pub(crate) struct Time(u64);
 impl Time {
     pub const ZERO: Self = Self(0);
     pub const NEVER: Self = Self(u64::MAX);
+
+    /// A duration up to `most` that looks random, but depends only on this moment and `salt`.
+    pub fn jitter(self, salt: impl Hash, most: Duration) -> Duration {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((self, salt));
+        most / 256 * u32::from(hash as u8)
+    }
 
     /// The next multiple of `step`, so that timers which need no precision fire together.
     pub fn round_up(self, step: Duration) -> Self {

@@ -1,14 +1,59 @@
 //! The metrics. Each is labelled by lock type and never by key, of which there is no end.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use metrics::{Gauge, Label, SharedString, counter, gauge, histogram};
+use metrics::{
+    Gauge, Label, SharedString, Unit, counter, describe_counter, describe_gauge,
+    describe_histogram, gauge, histogram,
+};
 
 use crate::core::Event;
-use crate::model::{LockError, Text};
+use crate::model::Text;
 
-fn labels(type_name: &Text) -> Vec<Label> {
+const LOST: &str = "business_lock_lost_total";
+const DEGRADED: &str = "business_lock_degraded_total";
+const UNCONFIRMED: &str = "business_lock_unconfirmed_releases_total";
+const HOLDERS: &str = "business_lock_holders";
+const HOLD_TIME: &str = "business_lock_hold_seconds";
+const WAITERS: &str = "business_lock_waiters";
+const WAIT_TIME: &str = "business_lock_wait_seconds";
+const CALLS: &str = "business_lock_calls_total";
+pub(super) const OLDEST_HOLD: &str = "business_lock_oldest_hold_seconds";
+
+/// The second in which the metrics were last described. A recorder may be installed at any time,
+/// and knows only what is described after that.
+static DESCRIBED: AtomicU64 = AtomicU64::new(u64::MAX);
+
+pub(crate) fn describe_again() {
+    DESCRIBED.store(u64::MAX, Ordering::Relaxed);
+}
+
+fn describe(now: Instant) {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let second = now.duration_since(*ORIGIN).as_secs();
+    if DESCRIBED.load(Ordering::Relaxed) == second {
+        return;
+    }
+    DESCRIBED.store(second, Ordering::Relaxed);
+    describe_counter!(CALLS, "Calls for a lock, by how their wait ended");
+    describe_histogram!(
+        WAIT_TIME,
+        Unit::Seconds,
+        "Time from a call until it had its lock or was refused"
+    );
+    describe_gauge!(WAITERS, "Calls that have no answer yet");
+    describe_gauge!(HOLDERS, "Keys that are held by a running body or a guard");
+    describe_histogram!(HOLD_TIME, Unit::Seconds, "Time for which a key was held");
+    describe_gauge!(OLDEST_HOLD, Unit::Seconds, "Age of the oldest hold in this process, or 0");
+    describe_counter!(LOST, "Leases that ended under their holder");
+    describe_counter!(DEGRADED, "Holds that went on without Redis, under fail_open");
+    describe_counter!(UNCONFIRMED, "Releases that Redis did not confirm in time");
+}
+
+pub(super) fn labels(type_name: &Text) -> Vec<Label> {
     let name = match type_name {
         Text::Static(name) => SharedString::const_str(name),
         Text::Shared(name) => name.clone().into(),
@@ -18,15 +63,13 @@ fn labels(type_name: &Text) -> Vec<Label> {
 
 pub fn event(type_name: &Text, event: &Event) {
     match event {
-        Event::Lost(_) => counter!("business_lock_lost_total", labels(type_name)).increment(1),
-        Event::Degraded => counter!("business_lock_degraded_total", labels(type_name)).increment(1),
-        Event::ReleaseUnconfirmed => {
-            counter!("business_lock_unconfirmed_releases_total", labels(type_name)).increment(1)
-        }
-        Event::Started => gauge!("business_lock_holders", labels(type_name)).increment(1),
+        Event::Lost(_) => counter!(LOST, labels(type_name)).increment(1),
+        Event::Degraded => counter!(DEGRADED, labels(type_name)).increment(1),
+        Event::ReleaseUnconfirmed => counter!(UNCONFIRMED, labels(type_name)).increment(1),
+        Event::Started => gauge!(HOLDERS, labels(type_name)).increment(1),
         Event::Stopped(held) => {
-            gauge!("business_lock_holders", labels(type_name)).decrement(1);
-            histogram!("business_lock_hold_seconds", labels(type_name)).record(*held);
+            gauge!(HOLDERS, labels(type_name)).decrement(1);
+            histogram!(HOLD_TIME, labels(type_name)).record(*held);
         }
         Event::Waiting | Event::LongHold(_) => {}
     }
@@ -42,24 +85,15 @@ pub(crate) struct CallMeter {
 
 impl CallMeter {
     pub fn start(type_name: &Text) -> Self {
-        let waiters = gauge!("business_lock_waiters", labels(type_name));
+        let began = Instant::now();
+        describe(began);
+        let waiters = gauge!(WAITERS, labels(type_name));
         waiters.increment(1);
-        Self { labels: labels(type_name), waiters, began: Instant::now(), outcome: "cancelled" }
+        Self { labels: labels(type_name), waiters, began, outcome: "cancelled" }
     }
 
-    pub fn finish(mut self, error: Option<&LockError>) {
-        self.outcome = match error {
-            None => "acquired",
-            Some(LockError::Busy { .. }) => "busy",
-            Some(LockError::Unavailable { .. }) => "unavailable",
-            Some(LockError::Lost { .. }) => "lost",
-            Some(LockError::Denied { .. }) => "denied",
-            Some(LockError::InvalidKey { .. }) => "invalid_key",
-            Some(LockError::Config { .. } | LockError::NotConfigured) => "config",
-            Some(LockError::WouldDeadlock { .. }) => "would_deadlock",
-            Some(LockError::NotReplayable { .. }) => "not_replayable",
-            Some(LockError::ShutDown) => "shut_down",
-        };
+    pub fn finish(mut self, outcome: &'static str) {
+        self.outcome = outcome;
     }
 }
 
@@ -70,8 +104,8 @@ impl Drop for CallMeter {
             self.waiters.decrement(1);
             let mut labels = std::mem::take(&mut self.labels);
             labels.push(Label::new("outcome", self.outcome));
-            histogram!("business_lock_wait_seconds", labels.clone()).record(self.began.elapsed());
-            counter!("business_lock_calls_total", labels).increment(1);
+            histogram!(WAIT_TIME, labels.clone()).record(self.began.elapsed());
+            counter!(CALLS, labels).increment(1);
         })));
     }
 }

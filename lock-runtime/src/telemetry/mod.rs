@@ -1,25 +1,34 @@
 //! Log events and metrics.
 
+#[cfg(feature = "metrics")]
+mod ages;
 #[cfg_attr(not(feature = "metrics"), path = "no_meters.rs")]
 mod meters;
+mod spans;
 mod throttle;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-pub(crate) use meters::CallMeter;
+pub(crate) use spans::{Wait, hold_span};
 pub(crate) use throttle::throttled;
+#[cfg(feature = "metrics")]
+pub(crate) use {ages::report_age, meters::describe_again};
 
 use crate::core::{Event, Notice};
-use crate::model::{LockError, Plain, Text};
+use crate::model::{CallSpan, Plain};
 
 /// A recorder or a subscriber that panics disturbs neither the other nor the caller.
 pub(crate) fn notice(notice: Notice) {
     #[cfg(feature = "metrics")]
     drop(catch_unwind(AssertUnwindSafe(|| meters::event(&notice.type_name, &notice.event))));
-    drop(catch_unwind(AssertUnwindSafe(|| log(notice))));
+    drop(catch_unwind(AssertUnwindSafe(|| {
+        let span = notice.span.clone();
+        spans::note(span.as_deref(), &notice.event);
+        CallSpan::within(span.as_deref(), || log(notice));
+    })));
 }
 
-fn log(Notice { type_name, key, event }: Notice) {
+fn log(Notice { type_name, key, event, .. }: Notice) {
     let (message, reason, held) = match event {
         Event::Waiting => {
             return tracing::debug!(lock_type = &*type_name, key = %Plain(&key), "waiting for a lock");
@@ -44,8 +53,4 @@ fn log(Notice { type_name, key, event }: Notice) {
 
 pub(crate) fn wants_debug() -> bool {
     tracing::level_filters::LevelFilter::current() >= tracing::Level::DEBUG
-}
-
-pub(crate) fn refused(type_name: &Text, error: &LockError) {
-    tracing::debug!(lock_type = &**type_name, %error, "lock refused");
 }

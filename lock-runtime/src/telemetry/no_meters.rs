@@ -1,6 +1,6 @@
 //! Stands in for the metrics when their feature is off.
 
-use crate::model::{LockError, Text};
+use crate::model::Text;
 
 pub(crate) struct CallMeter;
 
@@ -9,5 +9,5 @@ impl CallMeter {
         Self
     }
 
-    pub fn finish(self, _: Option<&LockError>) {}
+    pub fn finish(self, _: &'static str) {}
 }

@@ -4,6 +4,7 @@ mod admin;
 mod jobs;
 mod list;
 mod recording;
+mod spans;
 mod telemetry;
 mod test_util;
 mod web;

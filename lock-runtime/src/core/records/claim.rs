@@ -1,11 +1,12 @@
 //! One caller's wish for one key, and then its hold on it.
 
 use std::fmt;
+use std::sync::Weak;
 use std::task::Waker;
 use std::time::Duration;
 
 use super::ticket::TicketId;
-use crate::model::{LockError, Mode, Purpose, Terms, Time};
+use crate::model::{CallSpan, LockError, Mode, Purpose, Terms, Time};
 use crate::store::{LaneId, QUEUE_LIFE};
 
 /// A claim that has not started is woken after one to two of these, to see if it is still polled.
@@ -341,6 +342,10 @@ impl Claim {
 
     pub fn has_one_guard(&self) -> bool {
         self.run().is_some_and(|run| run.guards == 1)
+    }
+
+    pub fn set_span(&mut self, span: Weak<CallSpan>) {
+        self.terms.span = span;
     }
 
     pub fn set_purpose(&mut self, purpose: Purpose) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::claim::Loss;
-use crate::model::Text;
+use crate::model::{CallSpan, Text};
 
 #[derive(Default)]
 pub struct Effects {
@@ -22,10 +22,18 @@ impl Effects {
         self.wakers.is_empty() && self.notices.is_empty() && self.retired.is_empty()
     }
 
+    pub fn wake(&mut self, waker: Option<Waker>) {
+        waker.into_iter().for_each(|waker| self.wakers.push(waker));
+    }
+
+    pub fn retire(&mut self, waker: Option<Waker>) {
+        waker.into_iter().for_each(|waker| self.retired.push(waker));
+    }
+
     /// Leaves `waker` in `slot`.
     pub fn register(&mut self, slot: &mut Option<Waker>, waker: &Waker) {
         if !slot.as_ref().is_some_and(|known| known.will_wake(waker)) {
-            self.retired.extend(slot.replace(waker.clone()));
+            self.retire(slot.replace(waker.clone()));
         }
     }
 }
@@ -35,6 +43,7 @@ pub struct Notice {
     pub type_name: Text,
     pub key: Arc<str>,
     pub event: Event,
+    pub span: Option<Arc<CallSpan>>,
 }
 
 pub enum Event {

@@ -1,6 +1,5 @@
 //! This service's business with one key.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -92,7 +91,8 @@ impl Lane {
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = ClaimId> {
-        self.line.iter().flat_map(|line| line.waiting())
+        let mut waiting = self.line().map(Line::waiting);
+        std::iter::from_fn(move || waiting.as_mut()?.next())
     }
 
     pub fn waiters(&self) -> usize {
@@ -120,7 +120,7 @@ impl Lane {
     }
 
     pub fn last_ticket_number(&self) -> Option<TicketNumber> {
-        self.tickets.iter().next_back().map(|(number, _)| number)
+        self.tickets.last_key()
     }
 
     pub fn mark_due(&mut self, number: TicketNumber, id: TicketId) {
@@ -216,9 +216,7 @@ impl Lane {
             _ => Duration::from_millis(20) * (1 << failures.min(5)),
         });
         // Lanes that failed together should not come back together.
-        let mut jitter = DefaultHasher::new();
-        (&self.key.name, now).hash(&mut jitter);
-        let retry_at = now + pause - pause / 1024 * (jitter.finish() % 256) as u32;
+        let retry_at = now + pause - now.jitter(&self.key.name, pause / 4);
         self.trouble = Some(Box::new(Trouble { fault, at: now, pause, failures, retry_at }));
         self.line.iter_mut().for_each(|line| line.ask_again());
     }

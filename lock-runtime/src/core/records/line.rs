@@ -93,6 +93,11 @@ impl Line {
         self.waiting.len() + self.unasked.len() + self.asked.len()
     }
 
+    /// Whether anyone could enter without another answer from the store.
+    pub fn may_admit(&self) -> bool {
+        !self.granted.is_empty() || !self.fail_open.is_empty()
+    }
+
     pub fn first_fail_open(&self) -> Option<ClaimId> {
         self.fail_open.values().next()
     }

@@ -12,6 +12,12 @@ use crate::store::{LaneId, ServerId};
 /// Otherwise callers that give up early would all do so just before their turn.
 const STANDING_QUEUE: Duration = Duration::from_millis(20);
 
+/// While a server has this many requests in flight, further ones gather to share a round trip:
+/// until there are enough, or for about this long.
+const BUSY: usize = 16;
+const ENOUGH: usize = 256;
+const GATHERING: Duration = Duration::from_millis(1);
+
 /// The most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
@@ -64,6 +70,18 @@ impl Outbox {
         self.servers.iter().any(|backlog| backlog.next().is_some())
     }
 
+    /// Whether a release is next, and no request is in flight that others could gather behind.
+    pub fn has_lone_release(&self) -> bool {
+        let releases = |backlog: &Backlog| backlog.next() == Some(Priority::Release);
+        self.servers.iter().all(|backlog| backlog.window.in_flight() == 0)
+            && self.servers.iter().any(releases)
+    }
+
+    /// When the next request should be sent, if there is one.
+    pub fn send_at(&self, now: Time) -> Time {
+        self.servers.iter().map(|backlog| backlog.send_at(now)).min().unwrap_or(Time::NEVER)
+    }
+
     /// The next lane that there is room for. It may have lost its reason to send.
     pub fn pop(&mut self, now: Time) -> Option<(ServerId, LaneId)> {
         let count = self.servers.len();
@@ -108,6 +126,16 @@ impl Backlog {
             Some(Priority::Release)
         } else {
             (!self.acquires.is_empty()).then_some(Priority::Acquire)
+        }
+    }
+
+    fn send_at(&self, now: Time) -> Time {
+        let gathered = self.releases.len() + self.acquires.len() >= ENOUGH;
+        match self.next() {
+            None => Time::NEVER,
+            Some(Priority::Renew) => Time::ZERO,
+            Some(_) if gathered || self.window.in_flight() < BUSY => Time::ZERO,
+            Some(_) => now + GATHERING,
         }
     }
 

@@ -50,7 +50,7 @@ impl Receipts {
 
     pub fn fulfil(&mut self, id: ReceiptId, outcome: Release, effects: &mut Effects) {
         if let Some(receipt @ Receipt::Awaited(..)) = self.receipts.get_mut(id) {
-            effects.wakers.extend(std::mem::replace(receipt, Receipt::Ready(outcome)).waker());
+            effects.wake(std::mem::replace(receipt, Receipt::Ready(outcome)).waker());
         }
     }
 
@@ -63,7 +63,7 @@ impl Receipts {
     }
 
     pub fn discard(&mut self, id: ReceiptId, effects: &mut Effects) {
-        effects.retired.extend(self.receipts.remove(id).and_then(Receipt::waker));
+        effects.retire(self.receipts.remove(id).and_then(Receipt::waker));
     }
 
     pub fn begin_work(&mut self) {

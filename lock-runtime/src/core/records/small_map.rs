@@ -40,9 +40,15 @@ impl<K: Ord + Copy, V: Copy> SmallMap<K, V> {
         first.map(|(_, value)| value).or_else(|| self.rest.as_ref()?.get(&key).copied())
     }
 
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (K, V)> {
-        let rest = self.rest.iter().flat_map(|rest| rest.iter());
-        self.first.into_iter().chain(rest.map(|(key, value)| (*key, *value)))
+    pub fn iter(&self) -> impl Iterator<Item = (K, V)> {
+        let (mut first, mut rest) = (self.first, self.rest.as_ref().map(|rest| rest.iter()));
+        let mut from_rest = move || rest.as_mut()?.next().map(|(key, value)| (*key, *value));
+        std::iter::from_fn(move || first.take().or_else(&mut from_rest))
+    }
+
+    pub fn last_key(&self) -> Option<K> {
+        let last = self.rest.as_ref().and_then(|rest| rest.keys().next_back().copied());
+        last.or(self.first.map(|(key, _)| key))
     }
 
     pub fn values(&self) -> impl Iterator<Item = V> {

@@ -233,7 +233,9 @@ impl Ticket {
             self.trace = if callers > 0 { Trace::Possible } else { Trace::None };
         }
         if let Stage::Asking { queued, offer, .. } = &mut self.stage {
-            let ask_at = expiry.min(sent + HEARTBEAT);
+            // Waiters that came together must not beat together ever after.
+            let early = queued.is_none().then(|| sent.jitter(self.lane, HEARTBEAT * 4 / 5));
+            let ask_at = expiry.min(sent + HEARTBEAT - early.unwrap_or_default());
             *queued = (callers > 0).then_some(Queued { basis: sent, floor, ask_at, callers });
             *offer = offer.filter(|_| callers > 0);
         }

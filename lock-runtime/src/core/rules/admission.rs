@@ -62,7 +62,7 @@ impl Core {
         self.pickups.forget(claim);
         self.claims[id].offer(right, fence.unwrap_or(0), now);
         self.pickups.expect(&self.claims[id]);
-        self.effects.wakers.extend(self.claims[id].nudge(now));
+        self.effects.wake(self.claims[id].nudge(now));
         if self.awaits_full_lease(id) {
             self.send_by(id, now, now);
         }

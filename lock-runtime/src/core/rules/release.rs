@@ -92,7 +92,7 @@ impl Core {
     }
 
     pub(super) fn remove_claim(&mut self, id: ClaimId) {
-        self.effects.retired.extend(self.claims.remove(id).and_then(|claim| claim.waker));
+        self.effects.retire(self.claims.remove(id).and_then(|claim| claim.waker));
         self.claim_timers.cancel(id);
     }
 

@@ -26,6 +26,16 @@ impl Core {
         self.outbox.can_send()
     }
 
+    /// When the next request should be sent, if there is one.
+    pub fn send_at(&self, now: Time) -> Time {
+        self.outbox.send_at(now)
+    }
+
+    /// Whether the next request is a release that nothing is gained by holding back.
+    pub fn has_lone_release(&self) -> bool {
+        self.outbox.has_lone_release()
+    }
+
     /// The next request to send. Its result must come back through [`on_reply`](Self::on_reply).
     pub fn next_request(&mut self, now: Time) -> Option<(LaneId, Request)> {
         while let Some((server, id)) = self.outbox.pop(now) {
@@ -33,7 +43,9 @@ impl Core {
                 continue;
             }
             // The store may have gone away while the lane waited.
-            self.admit(id, now);
+            if self.lanes[id].line().is_some_and(|line| line.may_admit()) {
+                self.admit(id, now);
+            }
             if self.next_send(id, now) <= now {
                 let request = self.compose(id, now);
                 self.lanes[id].send(server, now);
@@ -125,9 +137,9 @@ impl Core {
             last_waiter = self.list_front(id, now);
             self.list_tries(id);
             let orphan = self.lanes[id].line_mut().on_request();
-            steps.extend(
-                orphan.map(|ticket| Step::Release { ticket, min_hold_left: Duration::ZERO }),
-            );
+            if let Some(ticket) = orphan {
+                steps.push(Step::Release { ticket, min_hold_left: Duration::ZERO });
+            }
         }
         let lane = &mut self.lanes[id];
         for _ in 0..STEPS {
@@ -144,11 +156,11 @@ impl Core {
     /// of callers that it stands for: its own, and all those that have no ticket.
     fn list_front(&mut self, id: LaneId, now: Time) -> Option<(TicketId, usize)> {
         if self.front_due(id) <= now {
-            for claim in self.front(id).collect::<SmallVec<[_; 4]>>() {
+            for claim in gather(self.front(id)) {
                 self.issue_ticket(claim);
             }
         }
-        let asking: SmallVec<[_; 4]> = self.asking(id).collect();
+        let asking = gather(self.asking(id));
         let (&last, lane) = (asking.last()?, &mut self.lanes[id]);
         let last_count = 1 + lane.waiters() - asking.len();
         // Heartbeats go together, and a release may let the first waiters in on the spot.
@@ -181,4 +193,11 @@ impl Core {
             }
         }
     }
+}
+
+/// `collect` costs several times as much for the usual single item.
+fn gather<T>(items: impl Iterator<Item = T>) -> SmallVec<[T; 4]> {
+    let mut gathered = SmallVec::new();
+    items.for_each(|item| gathered.push(item));
+    gathered
 }

@@ -15,7 +15,7 @@ impl Core {
     pub(in crate::core) fn start(&mut self, id: ClaimId, now: Time) -> i64 {
         let claim = &mut self.claims[id];
         let (run, lane, outer) = (claim.start(now), claim.lane(), claim.outer());
-        self.effects.retired.extend(claim.waker.take());
+        self.effects.retire(claim.waker.take());
         self.receipts.begin_work();
         #[cfg(feature = "metrics")]
         self.notify(id, Event::Started);
@@ -142,13 +142,13 @@ impl Core {
 
     pub fn unwatch(&mut self, id: ClaimId, watch: WatchId) {
         for id in ancestry(&self.claims, id) {
-            self.effects.retired.extend(self.watchers.remove(id, watch));
+            self.effects.retire(self.watchers.remove(id, watch));
         }
     }
 
     pub(super) fn wake_watchers(&mut self, id: ClaimId) {
         while let Some(watch) = self.watchers.first_of(id) {
-            self.effects.wakers.extend(self.watchers.remove(id, watch));
+            self.effects.wake(self.watchers.remove(id, watch));
             self.unwatch(id, watch);
         }
     }

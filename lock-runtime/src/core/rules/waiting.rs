@@ -130,7 +130,7 @@ impl Core {
                 self.give_up(id, now);
             }
             State::Waiting(..) | State::Offered { .. } | State::Ended { .. } => {
-                self.effects.wakers.extend(self.claims[id].nudge(now));
+                self.effects.wake(self.claims[id].nudge(now));
                 return self.plan_claim(id);
             }
             State::Running(_) => self.expire(id, now),
@@ -211,7 +211,7 @@ impl Core {
         let taken_until = self.taken_until(id);
         self.withdraw(id, now);
         self.claims[id].end(ending, taken_until);
-        self.effects.wakers.extend(self.claims[id].waker.take());
+        self.effects.wake(self.claims[id].waker.take());
     }
 
     pub(super) fn busy(&self, lane: LaneId, reason: BusyReason, now: Time) -> LockError {

@@ -130,9 +130,6 @@ impl Call {
             parent: None,
             keys: (0..count).map(|_| ["a", "b", "c"][rng.usize(..habits.keys)].into()).collect(),
             terms: Terms {
-                purpose: crate::model::Purpose::Work,
-                type_name: Text::Static("T"),
-                desc: Text::Static("simulated"),
                 mode: if rarely() || habits.reads && rng.bool() {
                     modes[rng.usize(..modes.len())]
                 } else {
@@ -147,6 +144,7 @@ impl Call {
                 max_hold: if rarely() && rarely() { millis(rng, &[1, 300]) } else { Duration::MAX },
                 max_waiters: if rarely() && rarely() { rng.u32(..3) } else { u32::MAX },
                 fail_open: rarely() != habits.fail_open,
+                ..Terms::new(Text::Static("T"), habits.ttl)
             },
             timeout: match rng.u32(..5) {
                 0 => Duration::ZERO,

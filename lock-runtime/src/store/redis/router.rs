@@ -106,11 +106,16 @@ impl RedisStore {
     }
 
     /// Returns the jobs that fail at once.
-    fn route(&self, jobs: impl IntoIterator<Item = Job>) -> Vec<Message> {
-        let mut failed = Vec::new();
+    fn route(
+        &self,
+        jobs: impl IntoIterator<Item = Job, IntoIter: ExactSizeIterator>,
+    ) -> Vec<Message> {
+        let (jobs, mut failed) = (jobs.into_iter(), Vec::new());
+        let is_alone = jobs.len() == 1;
         let State { routes, parked, refusal } = &mut *self.state();
         for job in jobs {
             match routes.server_of(&job.request.key).and_then(|id| routes.link(id)) {
+                Some(link) if is_alone => link.submit_alone(job),
                 Some(link) => link.submit(job),
                 None if routes.is_empty() => match refusal {
                     Some(fault) => failed.push(job.finish(Err(fault.clone()))),

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::{self, Poll};
+use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
 use redis::{Cmd, ServerError, Value};
@@ -80,6 +80,21 @@ impl Connection {
     pub fn send(&mut self, jobs: impl IntoIterator<Item = Job>) {
         for call in ScriptCall::plan(jobs, self.manner.is_batched()) {
             self.send_call(call);
+        }
+    }
+
+    /// Whether a job can be sent without the link's task, which must notice if it gets no answer.
+    pub fn is_at_hand(&self) -> bool {
+        self.owed.is_empty() && self.silence.will_tick()
+    }
+
+    pub fn send_now(&mut self, job: Job, task: &Waker) {
+        self.send([job]);
+        if !matches!(
+            self.wire.poll_write(&mut task::Context::from_waker(task)),
+            Poll::Ready(Ok(()))
+        ) {
+            task.wake_by_ref();
         }
     }
 

@@ -2,13 +2,14 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{self, Poll, ready};
+use std::sync::{Arc, Weak};
+use std::task::{self, Poll, Waker, ready};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior, Sleep};
 
@@ -36,15 +37,29 @@ pub(in crate::store::redis) struct Link {
     pub route: Route,
     jobs: mpsc::UnboundedSender<Job>,
     failing: Arc<AtomicBool>,
+    task: Weak<Mutex<Option<(Task, Waker)>>>,
 }
 
 impl Link {
     pub fn spawn(context: &Arc<Context>, route: Route, health: Arc<Health>) -> Self {
         let (sender, jobs) = mpsc::unbounded_channel();
         health.tell(Contact::Answering);
-        let link = Self { route: route.clone(), jobs: sender, failing: Arc::default() };
+        let slot = Arc::default();
+        let link = Self {
+            route: route.clone(),
+            jobs: sender,
+            failing: Arc::default(),
+            task: Arc::downgrade(&slot),
+        };
         let (shared, failing) = (context.clone(), link.failing.clone());
-        context.host.spawn(async { Task::new(shared, route, health, failing, jobs).run().await });
+        context.host.spawn(async move {
+            let mut task = Task::new(shared, route, health, failing, jobs);
+            task.open(None);
+            let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+            *slot.lock() = Some((task, waker));
+            poll_fn(|cx| slot.lock().as_mut().map_or(Poll::Ready(()), |(task, _)| task.poll(cx)))
+                .await;
+        });
         link
     }
 
@@ -56,6 +71,19 @@ impl Link {
     /// The task ends early only with the whole service, and then nobody waits for the job.
     pub fn submit(&self, job: Job) {
         drop(self.jobs.send(job));
+    }
+
+    /// Writes a job from this thread if the connection is idle, which saves waking the task's.
+    pub fn submit_alone(&self, job: Job) {
+        let slot = self.task.upgrade();
+        if let Some(Some((task, waker))) =
+            slot.as_ref().and_then(|slot| slot.try_lock()).as_deref_mut()
+            && let Some(connection) =
+                task.connection.as_mut().filter(|connection| connection.is_at_hand())
+        {
+            return connection.send_now(job, waker);
+        }
+        self.submit(job);
     }
 }
 
@@ -133,10 +161,9 @@ impl Task {
         }
     }
 
-    async fn run(mut self) {
-        self.open(None);
+    fn poll(&mut self, cx: &mut task::Context) -> Poll<()> {
         loop {
-            match poll_fn(|cx| self.next_event(cx)).await {
+            match ready!(self.next_event(cx)) {
                 Event::Closed => break,
                 Event::Jobs => self.on_jobs(),
                 Event::Connection(news) => self.on_news(news),
@@ -153,6 +180,7 @@ impl Task {
         self.close_connection(&retired);
         self.waiting.extend(std::iter::from_fn(|| self.jobs.try_recv().ok()));
         self.fail_waiting(&retired);
+        Poll::Ready(())
     }
 
     fn next_event(&mut self, cx: &mut task::Context) -> Poll<Event> {

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use boot_time::Instant;
@@ -83,13 +83,23 @@ pub(crate) struct Silence {
     counted_to: Instant,
     was_late: bool,
     timer: Pin<Box<Sleep>>,
+    /// The timer has been polled since it was set.
+    is_armed: bool,
 }
 
 impl Silence {
     pub fn new(limit: Duration) -> Self {
         let (length, age) = Default::default();
         let timer = Box::pin(tokio::time::sleep(TICK.min(limit)));
-        Self { limit, length, age, counted_to: Instant::now(), was_late: false, timer }
+        Self {
+            limit,
+            length,
+            age,
+            counted_to: Instant::now(),
+            was_late: false,
+            timer,
+            is_armed: false,
+        }
     }
 
     pub fn length(&self) -> Duration {
@@ -100,6 +110,11 @@ impl Silence {
         self.age
     }
 
+    /// Whether its owner is going to be woken for another tick.
+    pub fn will_tick(&self) -> bool {
+        self.is_armed && !self.timer.is_elapsed()
+    }
+
     /// The server has just spoken, or has just come to owe an answer.
     pub fn restart(&mut self) {
         (self.length, self.counted_to) = (Duration::ZERO, Instant::now());
@@ -107,7 +122,10 @@ impl Silence {
 
     /// `progressed` says whether anything has come since it was last asked.
     pub fn poll_tick(&mut self, cx: &mut Context, progressed: impl FnOnce() -> bool) -> Poll<Tick> {
-        ready!(self.timer.as_mut().poll(cx));
+        self.is_armed = self.timer.as_mut().poll(cx).is_pending();
+        if self.is_armed {
+            return Poll::Pending;
+        }
         let now = Instant::now();
         let tick = self.count(now.duration_since(self.counted_to), progressed());
         self.counted_to = now;

@@ -94,7 +94,7 @@ impl Wire {
         self.reply().await
     }
 
-    fn poll_write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+    pub fn poll_write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         if self.output.is_empty() {
             return Poll::Ready(Ok(()));
         }

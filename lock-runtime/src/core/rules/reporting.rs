@@ -1,0 +1,40 @@
+//! What the core tells an operator.
+
+use std::sync::Arc;
+
+use crate::core::{ClaimId, Core, Event, Notice};
+use crate::model::CallSpan;
+
+impl Core {
+    pub(super) fn notify(&mut self, id: ClaimId, event: Event) {
+        let claim = &self.claims[id];
+        let (type_name, key) =
+            (claim.terms().type_name.clone(), self.lanes[claim.lane()].key().name.clone());
+        self.effects.notices.push(Notice { type_name, key, event, span: self.span_of(id) });
+    }
+
+    /// It must be dropped outside the core's mutex.
+    pub fn span_of(&self, id: ClaimId) -> Option<Arc<CallSpan>> {
+        self.claims.get(id)?.terms().span.upgrade()
+    }
+
+    pub fn set_span(&mut self, id: ClaimId, span: &Arc<CallSpan>) {
+        self.claims.get_mut(id).into_iter().for_each(|claim| claim.set_span(Arc::downgrade(span)));
+    }
+
+    /// For each type that has a running claim, how long the oldest has run.
+    #[cfg(feature = "metrics")]
+    pub fn oldest_holds(
+        &self,
+        now: crate::model::Time,
+    ) -> Vec<(crate::model::Text, std::time::Duration)> {
+        let mut oldest = std::collections::BTreeMap::new();
+        for (name, run) in
+            self.claims.values().filter_map(|claim| Some((&claim.terms().type_name, claim.run()?)))
+        {
+            let (_, since) = oldest.entry(&**name).or_insert((name, run.since));
+            *since = run.since.min(*since);
+        }
+        oldest.into_values().map(|(name, since)| (name.clone(), now - since)).collect()
+    }
+}

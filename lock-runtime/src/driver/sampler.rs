@@ -1,0 +1,47 @@
+//! Reports the age of each type's oldest hold, which grows with no event to say so.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::engine::{Driver, Thread};
+use crate::model::Text;
+use crate::store::Inbox;
+use crate::telemetry;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// Takes back what it has reported when the service ends.
+pub(super) struct Sampler {
+    driver: Arc<Driver>,
+    client: u64,
+    reported: Vec<Text>,
+}
+
+impl Sampler {
+    pub async fn run(driver: Arc<Driver>, client: u64) {
+        let mut sampler = Self { driver, client, reported: Vec::new() };
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            let ages = sampler
+                .driver
+                .with_state(Thread::Services, |state, now| state.core.oldest_holds(now));
+            sampler.report(ages.unwrap_or_default());
+        }
+    }
+
+    fn report(&mut self, ages: Vec<(Text, Duration)>) {
+        let held: Vec<_> = ages.iter().map(|(name, _)| name.clone()).collect();
+        let ended = self.reported.drain(..).filter(|name| !held.contains(name));
+        for (name, age) in ended.map(|name| (name, Duration::ZERO)).chain(ages) {
+            let client = self.client;
+            self.driver.log(Box::new(move || telemetry::report_age(client, &name, age)));
+        }
+        self.reported = held;
+    }
+}
+
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        self.report(Vec::new());
+    }
+}

@@ -1,0 +1,72 @@
+//! A call's two spans: its wait, and then its hold.
+//!
+//! Neither is entered while the user's code runs, so `Span::current()` in a body is the caller's.
+
+use std::sync::{Arc, Weak};
+
+use tracing::field::Empty;
+
+use super::meters::CallMeter;
+use crate::core::Event;
+use crate::model::{CallSpan, LockError, Plain, Text};
+
+/// Follows a call from its arrival until it has its lock, is refused or is dropped.
+pub(crate) struct Wait {
+    meter: CallMeter,
+    span: Option<Arc<CallSpan>>,
+}
+
+impl Wait {
+    /// `key` is asked only if someone listens. Of several keys it gives the first.
+    pub fn start(lock_type: &Text, key: impl Fn() -> Option<Arc<str>>) -> Self {
+        let span = tracing::info_span!(
+            "lock_wait",
+            lock_type = &**lock_type,
+            key = key().as_deref().map(|key| display(Plain(key))),
+            outcome = Empty
+        );
+        Self { meter: CallMeter::start(lock_type), span: CallSpan::new(span, "cancelled") }
+    }
+
+    pub fn span(&self) -> Weak<CallSpan> {
+        self.span.as_ref().map_or_else(Weak::new, Arc::downgrade)
+    }
+
+    pub fn finish(self, lock_type: &Text, error: Option<&LockError>) {
+        let outcome = match error {
+            None => "acquired",
+            Some(LockError::Busy { .. }) => "busy",
+            Some(LockError::Unavailable { .. }) => "unavailable",
+            Some(LockError::Lost { .. }) => "lost",
+            Some(LockError::Denied { .. }) => "denied",
+            Some(LockError::InvalidKey { .. }) => "invalid_key",
+            Some(LockError::Config { .. } | LockError::NotConfigured) => "config",
+            Some(LockError::WouldDeadlock { .. }) => "would_deadlock",
+            Some(LockError::NotReplayable { .. }) => "not_replayable",
+            Some(LockError::ShutDown) => "shut_down",
+        };
+        self.meter.finish(outcome);
+        self.span.iter().for_each(|span| span.end_as(outcome));
+        if let Some(error) = error {
+            let log = || tracing::debug!(lock_type = &**lock_type, %error, "lock refused");
+            CallSpan::within(self.span.as_deref(), log);
+        }
+    }
+}
+
+pub(crate) fn hold_span(lock_type: &Text, key: &str, fence: i64) -> Option<Arc<CallSpan>> {
+    let key = Plain(key);
+    let span =
+        tracing::info_span!("lock_hold", lock_type = &**lock_type, %key, fence, outcome = Empty);
+    CallSpan::new(span, if fence == 0 { "degraded" } else { "released" })
+}
+
+/// Gives a span the outcome that an event decides.
+pub(super) fn note(span: Option<&CallSpan>, event: &Event) {
+    match (span, event) {
+        (Some(span), Event::Lost(_)) => span.end_as("lost"),
+        (Some(span), Event::Degraded) => span.end_as("degraded"),
+        (Some(span), Event::ReleaseUnconfirmed) => span.end_as("unconfirmed"),
+        _ => {}
+    }
+}
