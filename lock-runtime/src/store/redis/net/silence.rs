@@ -1,12 +1,13 @@
 //! Measures how long a server has sent nothing, in time during which this process ran.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use boot_time::Instant;
+use tokio::task::unconstrained;
 use tokio::time::Sleep;
 
 const TICK: Duration = Duration::from_millis(25);
@@ -122,7 +123,8 @@ impl Silence {
 
     /// `progressed` says whether anything has come since it was last asked.
     pub fn poll_tick(&mut self, cx: &mut Context, progressed: impl FnOnce() -> bool) -> Poll<Tick> {
-        self.is_armed = self.timer.as_mut().poll(cx).is_pending();
+        // Out of budget, a timer would be pending without having been armed.
+        self.is_armed = pin!(unconstrained(self.timer.as_mut())).poll(cx).is_pending();
         if self.is_armed {
             return Poll::Pending;
         }
