@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use lock_harness::{Cluster, Port, Sentinels, Server, eventually};
+use lock_harness::{Cluster, Port, Sentinels, Server};
 use lock_runtime::LockService;
 use lock_tests::*;
 
@@ -32,19 +32,13 @@ async fn sentinels_that_are_pointed_at_another_server_are_followed() {
 
 #[tokio::test]
 async fn a_cluster_behind_nat_works_with_map_address() {
-    let (cluster, unused) = (Cluster::start(), [(); 3].map(|()| Port::reserve()));
+    let unused = [(); 3].map(|()| Port::reserve());
+    let announced = unused.each_ref().map(|port| port.number);
+    let node = |port| Cluster::node(&format!("cluster-announce-port {port}"));
+    let cluster = Cluster::form(announced.map(node).into());
     let migrating = cluster.owner("T:a");
-    let mut real_ports = HashMap::new();
-    for (server, announced) in cluster.servers.iter().zip(&unused) {
-        server.run(&["CONFIG", "SET", "cluster-announce-port", &announced.number.to_string()]);
-        real_ports.insert(announced.number, server.port());
-    }
-    eventually("the nodes have told each other", || {
-        let nodes = |server: &Server| server.call::<String>(&["CLUSTER", "NODES"]);
-        let knows_all =
-            |nodes: String| real_ports.keys().all(|port| nodes.contains(&format!(":{port}@")));
-        cluster.servers.iter().map(nodes).all(knows_all)
-    });
+    let real_ports: HashMap<_, _> =
+        announced.into_iter().zip(cluster.servers.iter().map(Server::port)).collect();
     assert_error!(LockService::connect(cluster.url()).await, Unavailable, "map_address");
 
     let builder = LockService::builder(cluster.url());
