@@ -162,7 +162,9 @@ async fn a_refused_subscription_is_reported() {
     let server = Server::start();
     server.run(&["ACL", "SETUSER", "default", "-subscribe"]);
     service(&server.url()).ping().await.unwrap();
-    assert_eq!(logged(&["WARN", "cannot subscribe", &server.address()]), 1);
+    let warnings = || logged(&["WARN", "cannot subscribe", &server.address()]);
+    eventually("it is logged", || warnings() > 0);
+    assert_eq!(warnings(), 1);
 }
 
 #[test]

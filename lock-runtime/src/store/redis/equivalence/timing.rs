@@ -9,7 +9,7 @@ use crate::model::{Mode, TicketNumber};
 use crate::store::Step;
 use crate::store::redis::call::{Reach, Script};
 
-const TURNS: usize = 15;
+const TURNS: usize = 61;
 
 type Call = (u64, Vec<Step>);
 
@@ -52,6 +52,11 @@ fn without_new_keys(cmd: &redis::Cmd) -> redis::Cmd {
     old
 }
 
+/// Other work on the machine only ever adds time.
+fn least(times: impl Iterator<Item = f64>) -> f64 {
+    times.fold(f64::MAX, f64::min)
+}
+
 fn median(mut times: Vec<f64>) -> f64 {
     times.sort_by(f64::total_cmp);
     times[times.len() / 2]
@@ -65,19 +70,21 @@ fn script_times() {
         let join = |turn: u64| wait(ticket(turn), Mode::Exclusive);
         let setup: Vec<_> = (0..4).map(|turn| (turn, vec![join(turn)])).collect();
         let hand_over = |turn| (turn % 4, vec![release(ticket(turn)), join(turn + 4)]);
-        time(&server, source, &setup, &Vec::from_iter((0..2000).map(hand_over)))
+        time(&server, source, &setup, &Vec::from_iter((0..300).map(hand_over)))
     };
     let turn = |_| (among_four(FORMAT_1, old_ticket), among_four(new, TicketNumber));
-    let (before, after): (Vec<_>, Vec<_>) = (0..TURNS).map(turn).unzip();
-    println!("hand-over among 4: format 1 {} us, format 2 {} us", median(before), median(after));
+    let turns: Vec<_> = (0..TURNS).map(turn).collect();
+    let ratio = median(turns.iter().map(|(old, new)| new / old).collect());
+    let new_time = least(turns.iter().map(|(_, new)| *new));
+    println!("hand-over among 4: {new_time} us, {ratio:.2} times format 1's");
 
     for size in [50, 1000, 50_000] {
         let measure = |mode, each: &dyn Fn(u64) -> Vec<Call>| {
             let join = |tickets: Range<u64>| tickets.map(|n| wait(TicketNumber(n), mode)).collect();
             let firsts = (0..size).step_by(50);
             let setup: Vec<_> = firsts.map(|first| (1, join(first..first + 50))).collect();
-            let timed: Vec<_> = (0..1000).flat_map(each).collect();
-            median((0..5).map(|_| time(&server, new, &setup, &timed)).collect())
+            let timed: Vec<_> = (0..200).flat_map(each).collect();
+            least((0..5).map(|_| time(&server, new, &setup, &timed)))
         };
         let exclusive = |n| wait(TicketNumber(n), Mode::Exclusive);
         let heartbeat =
