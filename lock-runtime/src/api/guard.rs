@@ -14,6 +14,18 @@ use crate::telemetry;
 
 /// Holds a lock, and renews its lease, until it is dropped. It offers the methods of [`Lease`].
 ///
+/// ```
+/// # use std::time::Duration;
+/// # use lock_runtime::{LockError, LockService, LockType, MutexElement};
+/// # pollster::block_on(async {
+/// # let locks = LockService::in_memory();
+/// let order = MutexElement::new(LockType::new("ORDER"), 17).desc("checkout");
+/// let guard = locks.lock(&order, Duration::from_secs(5)).await?;
+/// println!("checking out under token {}", guard.fence());
+/// guard.unlock().await?;
+/// # Ok::<(), LockError>(()) }).unwrap();
+/// ```
+///
 /// Dropping it works on any thread, with or without a runtime, and does not block: the release
 /// goes out in the background. It does wait, for at most `io_timeout`, if the guard came from
 /// [`lock_blocking`](crate::LockService::lock_blocking) or the thread is panicking.
@@ -84,7 +96,9 @@ impl LockGuard {
     /// Releases the lock, and waits until it is free or handed on. If Redis does not confirm
     /// that within `io_timeout`, this still succeeds and the release is retried in the background.
     ///
-    /// The only error is [`LockError::Lost`]: the lease had ended under the holder.
+    /// # Errors
+    ///
+    /// Only [`LockError::Lost`]: the lease had ended under the holder.
     ///
     /// # Cancel safety
     ///
@@ -94,6 +108,10 @@ impl LockGuard {
     }
 
     /// As [`unlock`](Self::unlock), but blocks the thread.
+    ///
+    /// # Errors
+    ///
+    /// Only [`LockError::Lost`].
     pub fn unlock_blocking(self) -> Result<(), LockError> {
         pollster::block_on(self.unlock())
     }

@@ -40,6 +40,20 @@ impl Hold {
 }
 
 /// A view of a held lock. It does not keep the lock: a [`LockGuard`](crate::LockGuard) does.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use lock_runtime::{LockError, LockService, LockType, MutexElement};
+/// # pollster::block_on(async {
+/// # let locks = LockService::in_memory();
+/// let order = MutexElement::new(LockType::new("ORDER"), 17).desc("checkout");
+/// let lease = locks.run(&order, Duration::ZERO, |lease| async move {
+///     assert!(lease.is_held() && lease.fence() > 0);
+///     lease
+/// }).await?;
+/// assert!(!lease.is_held());
+/// # Ok::<(), LockError>(()) }).unwrap();
+/// ```
 #[derive(Clone)]
 pub struct Lease(pub(super) Arc<Hold>);
 
@@ -90,8 +104,10 @@ impl Lease {
 
     /// Asks Redis whether the lock is still this holder's, as before a step that cannot be undone.
     ///
-    /// Gives [`LockError::Lost`] if it is not, and [`LockError::Unavailable`] if Redis does not
-    /// answer or the lease is degraded.
+    /// # Errors
+    ///
+    /// [`LockError::Lost`] if it is not, and [`LockError::Unavailable`] if Redis does not
+    /// answer or the lease is degraded. [`LockError::Denied`] if Redis refuses the question.
     pub async fn verify(&self) -> Result<(), LockError> {
         futures_util::future::try_join_all(self.0.keys.iter().map(|held| self.verify_key(held)))
             .await

@@ -54,10 +54,8 @@ async fn call(locks: &LockService, mutex: &MutexElement) -> (u32, Instant) {
 async fn fill(locks: &LockService, url: &str, count: usize) -> Duration {
     let mut services = Vec::new();
     for _ in 0..count {
-        services.push(LockService::builder(url).build().unwrap());
-        tokio::time::sleep(Duration::from_millis(2)).await;
+        services.push(LockService::connect(url).await.unwrap());
     }
-    services[count - 1].ping().await.unwrap();
     let mutex = MutexElement::new(LockType::new("BENCH"), fastrand::u64(..));
     let (mut waiters, mut ended) = (JoinSet::new(), Instant::now());
     let body = async |_| {
