@@ -81,6 +81,7 @@ impl Core {
     /// The caller has been offered all its keys, so this one's `min_hold` can be written.
     pub(in crate::core) fn make_last_key(&mut self, id: ClaimId, give_up: Time, now: Time) {
         self.claims[id].become_last_key(give_up);
+        self.plan_claim(id);
         if self.awaits_full_lease(id) {
             self.send_by(id, now, now);
             self.review(self.claims[id].lane(), now);

@@ -21,13 +21,19 @@ fn run_seeds(weather: Weather, expected: &[Rarity]) {
     let seeds =
         setting("SIM_SEED").map_or(0..setting("SIM_SEEDS").unwrap_or(4000), |seed| seed..seed + 1);
     let (mut histories, mut started, mut seen) = (0, 0, BTreeMap::<Rarity, u64>::new());
+    let mut failures = 0;
     for seed in seeds.filter(|seed| Weather::of(*seed) == weather) {
-        let run = catch_unwind(|| World::new(seed).run());
-        let tally = run.unwrap_or_else(|_| panic!("{weather:?} failed with SIM_SEED={seed}"));
+        let Ok(tally) = catch_unwind(|| World::new(seed).run()) else {
+            println!("{weather:?} failed with SIM_SEED={seed}");
+            failures += 1;
+            assert!(failures < 20, "too many histories fail");
+            continue;
+        };
         (histories, started) = (histories + 1, started + tally.started);
         tally.seen.into_iter().for_each(|rarity| *seen.entry(rarity).or_default() += 1);
     }
     println!("{weather:?}: {histories} histories, {started} bodies; histories with {seen:?}");
+    assert_eq!(failures, 0, "some histories failed");
     if histories >= 100 {
         assert!(started > 10 * histories, "only {started} bodies ran, so little was checked");
         assert!(expected.iter().all(|rarity| seen.contains_key(rarity)), "only {seen:?}");
