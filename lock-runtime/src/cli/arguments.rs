@@ -34,7 +34,7 @@ pub struct Arguments {
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Options {
-    /// Required: redis://host:port, redis+cluster://host:port,.. or redis+sentinel://host:port,../name
+    /// Required: redis://host:port, unix:///path, redis+cluster://host:port,.. or redis+sentinel://host:port,../name
     #[arg(long, global = true, env = "REDIS_URL", hide_env_values = true)]
     pub url: Option<String>,
     /// The service's namespace, which goes before every key
@@ -95,11 +95,19 @@ pub struct Top {
 #[derive(Args, Clone)]
 pub struct Lock {
     /// The lock type's name
-    #[arg(value_name = "TYPE")]
+    #[arg(value_name = "TYPE", value_parser = type_before_key)]
     pub lock_type: LockType,
     /// The key, without the namespace and the prefix
     #[arg(allow_negative_numbers = true)]
     pub key: String,
+}
+
+/// A listing shows `TYPE:key`, and people paste that.
+fn type_before_key(name: &str) -> Result<LockType, String> {
+    name.parse().map_err(|error| match name.contains(':') {
+        true => "give the type and the key apart, as in `ORDER 7` for ORDER:7".to_owned(),
+        false => format!("{error}"),
+    })
 }
 
 #[derive(Args)]

@@ -40,7 +40,9 @@ pub async fn list(target: &Target, list: List, format: Format) -> Result<Exit, F
         }
         Format::Text if found.locks.is_empty() => {
             let for_so_long = if list.held_for.is_some() { " for that long" } else { "" };
-            output::note(format!("no lock is held under \"{}\"{for_so_long}", found.stem))
+            let under = Some(&found.stem).filter(|stem| !stem.is_empty());
+            let under = under.map(|stem| format!(" under \"{stem}\"")).unwrap_or_default();
+            output::note(format!("no lock is held{under}{for_so_long}"))
         }
         Format::Text => output::print(&table(&found))?,
     }

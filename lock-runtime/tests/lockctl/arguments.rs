@@ -77,3 +77,8 @@ fn closed_pipes_change_no_exit_status() {
             .exits(status);
     }
 }
+
+#[test]
+fn a_key_that_is_pasted_from_a_listing_is_explained() {
+    assert_has(&lockctl("", "show JOB:nightly").exits(125).err, "type and the key apart");
+}
