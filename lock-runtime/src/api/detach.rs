@@ -111,7 +111,8 @@ impl LockService {
     ///
     /// # Cancel safety
     ///
-    /// If it fails or is dropped, the reservation stays, though it may be `Busy` for a moment.
+    /// If it fails or is dropped, the reservation stays, though it may be `Busy` for a moment;
+    /// or to its end, if Redis is then away for over 30 s.
     pub async fn resume(&self, reservation: &Reservation) -> Result<LockGuard, LockError> {
         let (client, facts) = (&self.0, &*reservation.0);
         // Nothing that the text says may reach the core, the logs or the metrics unproved.
@@ -174,6 +175,9 @@ async fn ask(
     }
 }
 
+/// How long an undo is repeated through an outage, even once its claim's lease has run out.
+const UNDO_PERSISTENCE: Duration = Duration::from_secs(30);
+
 /// Takes back a request that may have run, before its claim is released.
 struct Undo<'a> {
     client: &'a Client,
@@ -190,7 +194,7 @@ impl Undo<'_> {
 impl Drop for Undo<'_> {
     fn drop(&mut self) {
         if let Some(request) = self.request.take() {
-            drop(self.client.handle.insist(request, self.claim));
+            drop(self.client.handle.insist(request, self.claim, UNDO_PERSISTENCE));
         }
     }
 }

@@ -68,7 +68,8 @@ impl LockService {
     }
 
     /// Deletes the value that is remembered for a key, if there is one, so that the next call runs.
-    /// A body that is running now still stores its own.
+    /// A body that is running now still stores its own, and so may one whose value has met an
+    /// outage. Both hold the key until then, so to be sure, call this while holding it.
     ///
     /// # Errors
     ///
@@ -199,7 +200,8 @@ async fn remember(guard: &LockGuard, span: Duration, value: Arc<[u8]>) {
     });
     let Ok(Some(ticket)) = ticket else { return };
     let (asked, step) = (Instant::now(), MemoStep::Remember { ticket, span, value: value.clone() });
-    let mut reply = client.handle.insist(request(&held.key, step), held.claim).await;
+    let mut reply =
+        client.handle.insist(request(&held.key, step), held.claim, Duration::ZERO).await;
     match &reply {
         Ok(Reply { answers, .. }) if answers[..] == [Answer::Done] => {
             client.driver().fills.share(&held.key, &value, asked);

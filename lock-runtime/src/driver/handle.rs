@@ -67,7 +67,9 @@ impl Handle {
         task: impl Future<Output = T> + Send + 'static,
     ) -> Result<T, LockError> {
         self.driver.with(|_, _| ())?;
-        let mut outcome = pin!(self.driver.wakers.shield(self.runtime.spawn(task)));
+        let task = self.runtime.spawn(task);
+        let _abort = AbortOnDrop(task.abort_handle(), &self.driver);
+        let mut outcome = pin!(self.driver.wakers.shield(task));
         let outcome = std::future::poll_fn(|cx| match self.driver.is_forked() {
             true => Err(Broken::Forked).into(),
             false => outcome.as_mut().poll(cx).map_err(|_| Broken::Failed),
@@ -114,6 +116,17 @@ impl Handle {
             return exchange(&driver, request, Thread::Callers).await;
         }
         self.run(async move { exchange_in_time(&driver, request).await }).await?
+    }
+}
+
+/// A request whose caller has gone must not be repeated, perhaps after its own undo.
+struct AbortOnDrop<'a>(tokio::task::AbortHandle, &'a Driver);
+
+impl Drop for AbortOnDrop<'_> {
+    fn drop(&mut self) {
+        if !self.1.is_forked() {
+            self.0.abort();
+        }
     }
 }
 

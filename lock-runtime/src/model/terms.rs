@@ -26,8 +26,17 @@ pub(crate) enum Purpose {
     Reign,
     /// The store knows its ticket as a reservation's, so no other caller may inherit that.
     Resumed,
-    /// The key is on its way to or from a reservation, so the ticket may not have it.
-    InTransit,
+    /// The key is on its way from a reservation, which a release by the ticket would end.
+    Resuming,
+    /// The key is on its way to a reservation.
+    Detaching,
+}
+
+impl Purpose {
+    /// Whether the ticket may not have the key.
+    pub fn is_in_transit(self) -> bool {
+        matches!(self, Self::Resuming | Self::Detaching)
+    }
 }
 
 impl Terms {

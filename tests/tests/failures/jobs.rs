@@ -129,6 +129,25 @@ async fn a_resume_that_is_cancelled_or_unanswered_leaves_the_reservation() {
 }
 
 #[tokio::test]
+async fn a_resume_that_is_cut_off_for_longer_than_its_ttl_leaves_the_reservation() {
+    let rig = Rig::start().await;
+    let guard = rig.locks.lock(&key("a").ttl(ms(1500)), NOW).await.unwrap();
+    let reservation = guard.detach(HOUR).await.unwrap();
+    let is_resumed = || !rig.server.call::<String>(&["GET", "T:a"]).contains(" 0000000000000000.");
+    rig.proxy.set(Flow::Delayed(ms(300)));
+    let (resumed, ()) = tokio::join!(rig.locks.resume(&reservation), async {
+        until("Redis has run it", async || is_resumed()).await;
+        rig.proxy.set(Flow::Cut);
+    });
+    assert_error!(resumed, Unavailable);
+    tokio::time::sleep(ms(2000)).await;
+    rig.proxy.set(Flow::Open);
+    soon(rig.locks.shutdown()).await;
+    tokio::time::sleep(ms(1000)).await;
+    rig.rival.resume(&reservation).await.unwrap().unlock().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_detach_that_is_cancelled_leaves_nothing() {
     let rig = Rig::start().await;
     let guard = rig.locks.lock(&key("a"), NOW).await.unwrap();

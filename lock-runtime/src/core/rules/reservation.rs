@@ -1,5 +1,5 @@
 //! A claim whose key comes from a reservation, or goes to one. The request that moves the key is
-//! not the core's: until it is answered, the claim runs as [`Purpose::InTransit`].
+//! not the core's: until it is answered, the claim is in transit.
 
 use std::sync::Arc;
 
@@ -29,7 +29,7 @@ impl Core {
 
         self.last_serial.0 += 1;
         let grant = Grant { sent: now, length: terms.ttl, cutoff: None };
-        let terms = Terms { purpose: Purpose::InTransit, ..terms };
+        let terms = Terms { purpose: Purpose::Resuming, ..terms };
         let wait = Wait::new(now, Time::NEVER, true, false, now);
         let id = self.claims.insert(Claim::new(
             lane,
@@ -65,11 +65,11 @@ impl Core {
             && claim.has_one_guard()
             && claim.min_hold_left(now).is_zero();
         let ticket = claim.ticket().filter(|_| alone)?;
-        claim.set_purpose(Purpose::InTransit);
+        claim.set_purpose(Purpose::Detaching);
         Some((self.tickets[ticket].number(), claim.terms().clone()))
     }
 
     pub fn is_in_transit(&self, id: ClaimId) -> bool {
-        self.claims.get(id).is_some_and(|claim| claim.terms().purpose == Purpose::InTransit)
+        self.claims.get(id).is_some_and(|claim| claim.terms().purpose.is_in_transit())
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::core::records::{Ending, Holding, Ticket, TicketId};
 use crate::core::{ClaimId, Core, Event, Loss, Release};
-use crate::model::{TicketNumber, Time};
+use crate::model::{Purpose, TicketNumber, Time};
 
 /// How long a write that only tidies up may wait, in case a release makes it needless.
 pub(super) const LAZY_WRITE: Duration = Duration::from_millis(5);
@@ -96,7 +96,8 @@ impl Core {
     /// caller must then move the claim to a state that has no ticket.
     pub(super) fn close_ticket(&mut self, claim: ClaimId, now: Time) -> Option<TicketId> {
         let id = self.claims[claim].ticket()?;
-        if !self.tickets[id].may_be_in_store() {
+        let resuming = self.claims[claim].terms().purpose == Purpose::Resuming;
+        if resuming || !self.tickets[id].may_be_in_store() {
             self.finish_ticket(id, Release::Done);
             return None;
         }

@@ -28,7 +28,8 @@ pub struct Call {
     /// It is polled only when woken, so a lost wake-up shows as a hang.
     pub woken: Arc<Flag>,
     pub poll_due: bool,
-    pub last_polled: Time,
+    /// When it was last polled inside its parent's body. Outside that it is an ordinary call.
+    pub polled_inside: Option<Time>,
     pub pace: Pace,
     /// Its body goes on after a loss, as a plain guard's holder does.
     pub outlives_loss: bool,
@@ -160,7 +161,7 @@ impl Call {
             state: State::Unborn,
             woken: Arc::default(),
             poll_due: false,
-            last_polled: Time::ZERO,
+            polled_inside: None,
             pace: Pace::Prompt,
             outlives_loss: rarely(),
             guards: 1,

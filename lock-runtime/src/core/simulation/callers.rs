@@ -64,9 +64,11 @@ impl World {
     }
 
     fn poll(&mut self, index: usize) {
+        let parent = self.calls[index].parent;
+        let inside = parent.is_some_and(|parent| !self.calls[parent].grants().is_empty());
         let (now, call) = (self.now, &mut self.calls[index]);
         let (core, waker) = (&mut self.clients[call.client].core, Waker::from(call.woken.clone()));
-        (call.poll_due, call.last_polled) = (false, now);
+        (call.poll_due, call.polled_inside) = (false, inside.then_some(now));
         match &mut call.state {
             State::Acquiring(acquisition) => {
                 let Poll::Ready(result) = acquisition.poll(core, now, &waker) else {

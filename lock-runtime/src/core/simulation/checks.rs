@@ -107,7 +107,7 @@ impl World {
     /// No key is renewed for nobody.
     pub fn check_request(&mut self, client: usize, request: &Request) {
         let wants = |call: &Call| {
-            let alive = call.parent.is_none() || self.now - call.last_polled <= UNPOLLED;
+            let alive = call.polled_inside.is_none_or(|at| self.now - at <= UNPOLLED);
             call.grant(&request.key).is_some() || call.is_acquiring(&request.key) && alive
         };
         assert!(
