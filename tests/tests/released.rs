@@ -14,7 +14,7 @@ struct Scenario {
     callers: usize,
     permits: usize,
     stay_millis: u64,
-    /// A size that the first version's group must reach.
+    /// The first version's holders all stay until they are this many.
     group: usize,
 }
 
@@ -83,10 +83,10 @@ impl Peer {
             "released" => std::env::var("RELEASED_PEER").expect("tests/released sets this"),
             _ => env!("CARGO_BIN_EXE_peer").to_owned(),
         };
-        let Scenario { services, callers, permits, stay_millis, .. } = scenario;
+        let Scenario { services, callers, permits, stay_millis, group, .. } = scenario;
         let options = format!(
             "--modes {modes} --services {services} --callers {callers} --permits {permits} \
-             --stay {stay_millis}"
+             --stay {stay_millis} --group {group}"
         );
         let process = Process::spawn(Command::new(program).args(place).args(options.split(' ')));
         Self { version, process }
@@ -137,7 +137,8 @@ fn assert_exclusion_and_rising_tokens(mut holds: Vec<Hold>, permits: usize) -> u
 fn deploy(url: &str, namespace: &str, scenario: Scenario, versions: [&'static str; 2]) {
     let mut peers = Vec::new();
     for (version, modes) in versions.into_iter().zip(scenario.modes) {
-        peers.push(Peer::start(version, [url, namespace], scenario, modes));
+        let group = if peers.is_empty() { scenario.group } else { 1 };
+        peers.push(Peer::start(version, [url, namespace], Scenario { group, ..scenario }, modes));
         assert_nobody_starves(&mut peers);
     }
     peers.iter_mut().for_each(|peer| peer.process.say("stop"));

@@ -33,6 +33,9 @@ struct Arguments {
     /// The least length of a body and of `min_hold`, in milliseconds.
     #[arg(long)]
     stay: u64,
+    /// No body ends until this many have begun.
+    #[arg(long)]
+    group: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -50,6 +53,8 @@ struct Caller {
     mode: Mode,
     permits: usize,
     stay: Duration,
+    /// How many more bodies must begin before any may end.
+    missing: watch::Sender<usize>,
 }
 
 /// Microseconds on a clock that all processes share.
@@ -60,7 +65,7 @@ fn clock() -> u128 {
 impl Caller {
     /// Returns a line for each key of each hold: its key, mode, start, end and token.
     async fn keep_calling(self, last_served_call: watch::Sender<u128>) -> Vec<String> {
-        let Self { locks, mode, permits, stay } = self;
+        let Self { locks, mode, permits, stay, missing } = self;
         let mut holds = Vec::new();
         while !STOPPING.load(SeqCst) {
             let mut keys = if mode == Mode::Keys { vec!["a", "b", "c"] } else { vec!["b"] };
@@ -75,6 +80,8 @@ impl Caller {
             let called = clock();
             let guard = locks.lock(&mutex, Duration::MAX).await.unwrap();
             let entered = clock();
+            missing.send_modify(|missing| *missing = missing.saturating_sub(1));
+            missing.subscribe().wait_for(|missing| *missing == 0).await.unwrap();
             // Bodies of unequal length, so that a group never empties by chance.
             if mode != Mode::MinHold && !STOPPING.load(SeqCst) {
                 tokio::time::sleep(stay.mul_f64(1.0 + fastrand::f64())).await;
@@ -94,7 +101,9 @@ impl Caller {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let Arguments { url, namespace, services, callers, modes, permits, stay } = Arguments::parse();
+    let Arguments { url, namespace, services, callers, modes, permits, stay, group } =
+        Arguments::parse();
+    let (stay, missing) = (Duration::from_millis(stay), watch::Sender::new(group));
     let builder =
         LockService::builder(url).namespace(namespace).io_timeout(Duration::from_secs(20));
     let (mut tasks, mut progress, mut modes) = (JoinSet::new(), Vec::new(), modes.iter().cycle());
@@ -102,7 +111,7 @@ async fn main() {
         let locks = builder.clone().connect().await.unwrap();
         for &mode in modes.by_ref().take(callers) {
             let caller =
-                Caller { locks: locks.clone(), mode, permits, stay: Duration::from_millis(stay) };
+                Caller { locks: locks.clone(), mode, permits, stay, missing: missing.clone() };
             let (sender, receiver) = watch::channel(0);
             tasks.spawn(caller.keep_calling(sender));
             progress.push(receiver);
