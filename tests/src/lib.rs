@@ -1,6 +1,7 @@
 //! What the black-box suites share.
 
 mod backend;
+mod log;
 #[cfg(doctest)]
 mod manual;
 mod traffic;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 pub use backend::{Backend, Kind};
 use lock_harness::PATIENCE;
 use lock_runtime::{LockError, LockGuard, LockService, LockType, MutexElement};
+pub use log::Log;
 use tokio::task::JoinHandle;
 pub use traffic::{script_calls, scripts_per_second};
 

@@ -9,7 +9,7 @@ use super::guard::OnDrop;
 use super::lease::{Hold, Lease};
 use super::{LockGuard, MutexElement, reentry};
 use crate::core::{Acquisition, WantedKey};
-use crate::driver::Releasing;
+use crate::driver::{Fetch, Releasing, block_on};
 use crate::model::{LockError, Terms};
 use crate::telemetry::Wait;
 
@@ -28,7 +28,7 @@ pub(super) fn acquire_blocking(
     mutex: &MutexElement,
     timeout: Duration,
 ) -> Result<LockGuard, LockError> {
-    pollster::block_on(acquire_as(client, mutex, timeout, OnDrop::Wait))
+    block_on(acquire_as(client, mutex, timeout, OnDrop::Wait))
 }
 
 pub(super) async fn acquire_as(
@@ -44,8 +44,12 @@ pub(super) async fn acquire_as(
             let result = std::future::poll_fn(|cx| attempt.poll(cx)).await;
             // All or none: the keys that it did get are free again before the caller hears.
             if !attempt.acquisition.receipts.is_empty() {
-                Releasing::new(client.driver(), std::mem::take(&mut attempt.acquisition.receipts))
-                    .await;
+                Releasing::new(
+                    client.driver(),
+                    std::mem::take(&mut attempt.acquisition.receipts),
+                    std::mem::take(&mut attempt.fetch),
+                )
+                .await;
             }
             result
         }
@@ -62,6 +66,7 @@ struct Attempt<'a> {
     client: &'a Arc<Client>,
     mutex: &'a MutexElement,
     acquisition: Acquisition,
+    fetch: Fetch,
     decided: bool,
 }
 
@@ -80,13 +85,15 @@ impl<'a> Attempt<'a> {
         let keys = mutex.redis_keys(&client.namespace)?.map(wanted);
         let terms = Terms { span: wait.span(), ..mutex.terms_under(client) };
         let acquisition = Acquisition::new(keys, terms, timeout, inside_body);
-        Ok(Box::new(Self { client, mutex, acquisition, decided: false }))
+        Ok(Box::new(Self { client, mutex, acquisition, fetch: Fetch::Nothing, decided: false }))
     }
 
     fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<Lease, LockError>> {
         let Self { client, mutex, .. } = *self;
         let result =
-            ready!(client.driver().poll(|core, now| self.acquisition.poll(core, now, cx.waker())));
+            ready!(client.driver().poll(&mut self.fetch, cx.waker(), |core, now, waker| {
+                self.acquisition.poll(core, now, waker)
+            }));
         self.decided = true;
         let (keys, prefix_len) = (result??, mutex.prefix_len(&client.namespace));
         let first = keys.iter().find(|held| Some(&held.key[prefix_len..]) == mutex.first_key());
@@ -108,7 +115,11 @@ impl Drop for Attempt<'_> {
         if !self.decided {
             let driver = self.client.driver();
             let _ = driver.with(|core, now| self.acquisition.retreat(core, 0, now));
-            drop(Releasing::new(driver, std::mem::take(&mut self.acquisition.receipts)));
+            drop(Releasing::new(
+                driver,
+                std::mem::take(&mut self.acquisition.receipts),
+                Fetch::Nothing,
+            ));
         }
     }
 }

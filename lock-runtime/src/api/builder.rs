@@ -12,7 +12,7 @@ use super::client::{Client, Defaults};
 use super::element::check_ttl;
 use crate::driver::Handle;
 use crate::model::{Identity, LockError};
-use crate::store::Host;
+use crate::store::Outlet;
 use crate::store::memory::MemoryStore;
 use crate::store::redis::{
     Callbacks, Connector, Credentials, Deployment, Endpoint, Layout, Lookup, RedisSettings,
@@ -90,7 +90,7 @@ impl LockService {
     }
 
     pub(crate) fn with_memory_store() -> (Self, Arc<MemoryStore>) {
-        let open = |identity: &Identity, _: &Host| Arc::new(MemoryStore::new(identity.clone()));
+        let open = |identity: &Identity, _: &Outlet| Arc::new(MemoryStore::new(identity.clone()));
         let (handle, store) =
             Handle::start(DEFAULT_IO_TIMEOUT, open).unwrap_or_else(|error| panic!("{error}"));
         let (namespace, probe) = (String::new(), "~".into());
@@ -259,8 +259,8 @@ impl LockServiceBuilder {
         let connector = Connector::new(endpoint, self.callbacks, self.lookup, timeouts)?;
         let probe = layout.probe().into();
         let settings = RedisSettings { connector, layout, replica_acks };
-        let (handle, store) = Handle::start(io_timeout, |identity, host| {
-            RedisStore::start(settings, identity, host)
+        let (handle, store) = Handle::start(io_timeout, |identity, outlet| {
+            RedisStore::start(settings, identity, outlet)
         })?;
         let client = Client { handle, store_name: "redis", namespace, fail_open, defaults, probe };
         Ok((LockService(Arc::new(client)), store))

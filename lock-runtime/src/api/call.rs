@@ -12,6 +12,7 @@ use super::codec::Codec;
 use super::guard::OnDrop;
 use super::once::{Once, Turn, reserve_type};
 use super::{LockGuard, LockService, MutexElement};
+use crate::driver::block_on;
 use crate::model::LockError;
 
 /// A call's arguments, owned, so that nothing that was borrowed to make them crosses an await.
@@ -65,7 +66,7 @@ impl Call {
         function: &'static str,
     ) -> Result<Turn<Section, R>, LockError> {
         let turn = self.begin_once(Once { span, codec }, function, OnDrop::Wait);
-        Ok(match pollster::block_on(tokio::task::unconstrained(turn))? {
+        Ok(match block_on(tokio::task::unconstrained(turn))? {
             Turn::Run(guard, memo) => Turn::Run(Section::enter(guard), memo),
             Turn::Replay(result) => Turn::Replay(result),
         })

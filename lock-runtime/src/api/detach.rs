@@ -7,7 +7,7 @@ use smallvec::smallvec;
 
 use super::client::Client;
 use super::element::check_span;
-use super::guard::OnDrop;
+use super::guard::{Hurry, OnDrop};
 use super::lease::Hold;
 use super::{Lease, LockGuard, LockService, Reservation};
 use crate::core::{ClaimId, HeldKey, Loss, Standing};
@@ -33,9 +33,9 @@ impl LockGuard {
         let detached = self.hand_to_reservation(span).await;
         if detached.is_ok() {
             // Its ticket has nothing left to release.
-            drop(self.release());
+            drop(self.release(Hurry::Posted));
         } else {
-            let _ = self.release().await;
+            let _ = self.release(Hurry::Awaited).await;
         }
         detached
     }

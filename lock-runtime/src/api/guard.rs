@@ -7,8 +7,8 @@ use std::task::{Context, Poll, ready};
 use smallvec::SmallVec;
 
 use super::lease::{Hold, Lease};
-use crate::core::{Event, HeldKey, Loss, Notice, Release, Standing};
-use crate::driver::Releasing;
+use crate::core::{Core, Event, HeldKey, Loss, Notice, ReleaseOutcome, Standing};
+use crate::driver::{Fetch, Releasing, block_on};
 use crate::model::{CallSpan, LockError};
 use crate::telemetry;
 
@@ -43,6 +43,15 @@ pub(super) enum OnDrop {
     Post,
     Wait,
     Nothing,
+}
+
+/// Who waits for a release.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Hurry {
+    Awaited,
+    /// Its caller does not, but another process may.
+    Posted,
+    Background,
 }
 
 impl LockGuard {
@@ -81,10 +90,12 @@ impl LockGuard {
 
     /// The release at the end of a body.
     pub(super) fn finish(&mut self) -> Unlocking {
-        let mut unlocking = self.release();
-        if self.in_background {
-            unlocking.releasing = Releasing::new(self.lease.0.client.driver(), SmallVec::new());
+        if !self.in_background {
+            return self.release(Hurry::Awaited);
         }
+        let mut unlocking = self.release(Hurry::Background);
+        let driver = self.lease.0.client.driver();
+        unlocking.releasing = Releasing::new(driver, SmallVec::new(), Fetch::Nothing);
         unlocking
     }
 
@@ -104,7 +115,7 @@ impl LockGuard {
     ///
     /// The lock is released even if the future is dropped.
     pub async fn unlock(mut self) -> Result<(), LockError> {
-        self.release().await
+        self.release(Hurry::Awaited).await
     }
 
     /// As [`unlock`](Self::unlock), but blocks the thread.
@@ -113,17 +124,24 @@ impl LockGuard {
     ///
     /// Only [`LockError::Lost`].
     pub fn unlock_blocking(self) -> Result<(), LockError> {
-        pollster::block_on(self.unlock())
+        block_on(self.unlock())
     }
 
-    pub(super) fn release(&mut self) -> Unlocking {
+    pub(super) fn release(&mut self, hurry: Hurry) -> Unlocking {
         let hold = &*self.lease.0;
         let owns = std::mem::replace(&mut self.on_drop, OnDrop::Nothing) != OnDrop::Nothing;
-        let closed = hold.client.driver().with(|core, now| {
+        let close = |core: &mut Core, now| {
             let (lost, keys) = (hold.check(core, now).err(), hold.keys.iter().filter(|_| owns));
-            let mut receipts = SmallVec::new();
+            let mut receipts = SmallVec::<[_; 2]>::new();
             keys.filter_map(|held| core.close(held.claim, now)).for_each(|id| receipts.push(id));
+            if hurry == Hurry::Background {
+                receipts.iter().for_each(|id| core.linger(*id, now));
+            }
             (lost, receipts)
+        };
+        let (driver, mut fetch) = (hold.client.driver(), Fetch::Nothing);
+        let closed = driver.begin(close, |(_, receipts)| {
+            (hurry == Hurry::Awaited && !receipts.is_empty()).then_some(&mut fetch)
         });
         let (lost, receipts) =
             closed.unwrap_or_else(|broken| (hold.broken(broken).err(), SmallVec::new()));
@@ -131,7 +149,7 @@ impl LockGuard {
         span.iter().filter(|_| owns && lost.is_some()).for_each(|span| span.end_as("lost"));
         Unlocking {
             span,
-            releasing: Releasing::new(hold.client.driver(), receipts),
+            releasing: Releasing::new(driver, receipts, fetch),
             lease: self.lease.clone(),
             lost: lost.map(Box::new),
         }
@@ -170,8 +188,11 @@ impl Deref for LockGuard {
 impl Drop for LockGuard {
     fn drop(&mut self) {
         match self.on_drop {
-            OnDrop::Wait if !std::thread::panicking() => drop(pollster::block_on(self.release())),
-            OnDrop::Wait | OnDrop::Post => drop(self.release()),
+            OnDrop::Wait if !std::thread::panicking() => {
+                drop(block_on(self.release(Hurry::Awaited)))
+            }
+            OnDrop::Post if self.in_background => drop(self.release(Hurry::Background)),
+            OnDrop::Wait | OnDrop::Post => drop(self.release(Hurry::Posted)),
             OnDrop::Nothing => {}
         }
     }
@@ -202,12 +223,12 @@ impl Future for Unlocking {
         }
         let Hold { type_name, keys, .. } = &*self.lease.0;
         let (event, HeldKey { key, .. }) = match (outcome, keys.first()) {
-            (Release::Gone, Some(first)) => (Event::Lost(Loss::Removed), first),
-            (Release::Unconfirmed, Some(first)) => (Event::ReleaseUnconfirmed, first),
+            (ReleaseOutcome::Gone, Some(first)) => (Event::Lost(Loss::Removed), first),
+            (ReleaseOutcome::Unconfirmed, Some(first)) => (Event::ReleaseUnconfirmed, first),
             _ => return Poll::Ready(Ok(())),
         };
         telemetry::notice(Notice { type_name: type_name.clone(), key: key.clone(), event, span });
-        Poll::Ready(if outcome == Release::Gone {
+        Poll::Ready(if outcome == ReleaseOutcome::Gone {
             Err(Loss::Removed.to_error(key))
         } else {
             Ok(())

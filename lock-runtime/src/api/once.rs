@@ -13,6 +13,7 @@ use super::element::check_span;
 use super::guard::OnDrop;
 use super::{LockGuard, LockService, MutexElement, reentry};
 use crate::core::Standing;
+use crate::driver::block_on;
 use crate::model::{LockError, Mode, Plain};
 use crate::store::{Answer, MemoStep, Reply, Request, Step};
 use crate::telemetry::throttled;
@@ -132,8 +133,8 @@ impl<R> Once<R> {
             return Err(LockError::ShutDown);
         }
         match Box::pin(value_or_lock(client, mutex, key, timeout, on_drop)).await? {
-            Ok(value) => self.codec.decode(key, &value).map(Turn::Replay),
-            Err(guard) => {
+            Found::Value(value) => self.codec.decode(key, &value).map(Turn::Replay),
+            Found::Lock(guard) => {
                 let memo = Memo { guard: guard.keep(), once: self };
                 Ok(Turn::Run(guard, memo))
             }
@@ -141,17 +142,22 @@ impl<R> Once<R> {
     }
 }
 
-/// The key's value, or else its lock, under which there is still none.
+enum Found {
+    Value(Arc<[u8]>),
+    /// Under the lock there is still no value.
+    Lock(LockGuard),
+}
+
 async fn value_or_lock(
     client: &Arc<Client>,
     mutex: &MutexElement,
     key: &Arc<str>,
     timeout: Duration,
     on_drop: OnDrop,
-) -> Result<Result<Arc<[u8]>, LockGuard>, LockError> {
+) -> Result<Found, LockError> {
     let (began, may_open) = (Instant::now(), mutex.terms_under(client).fail_open);
     match recall(client, key).await {
-        Ok(Some(value)) => return Ok(Ok(value)),
+        Ok(Some(value)) => return Ok(Found::Value(value)),
         Ok(None) => {}
         // The lock knows how to wait through an outage, and when to fail open.
         Err(LockError::Unavailable { .. }) if may_open || began.elapsed() < timeout => {}
@@ -160,16 +166,16 @@ async fn value_or_lock(
     let timeout = timeout.saturating_sub(began.elapsed());
     let guard = tokio::select! {
         biased;
-        value = client.handle.next_value(key, began) => return Ok(Ok(value)),
+        value = client.handle.next_value(key, began) => return Ok(Found::Value(value)),
         guard = acquire_as(client, mutex, timeout, on_drop) => guard?,
     };
     if guard.is_degraded() {
-        return Ok(Err(guard));
+        return Ok(Found::Lock(guard));
     }
     let asked = Instant::now();
-    let Some(value) = recall(client, key).await? else { return Ok(Err(guard)) };
+    let Some(value) = recall(client, key).await? else { return Ok(Found::Lock(guard)) };
     client.driver().fills.share(key, &value, asked);
-    Ok(Ok(value))
+    Ok(Found::Value(value))
 }
 
 /// Keeps a body's lock until its value is stored.
@@ -189,7 +195,7 @@ impl<R> Memo<R> {
     }
 
     pub fn store_blocking(self, result: R) -> R {
-        pollster::block_on(tokio::task::unconstrained(self.store(result)))
+        block_on(tokio::task::unconstrained(self.store(result)))
     }
 }
 

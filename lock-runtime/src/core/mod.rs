@@ -22,7 +22,7 @@ use records::{
     Claim, Lane, LaneKey, Outbox, Pickups, Receipts, Serial, Ticket, TicketId, Timers, Watchers,
 };
 pub(crate) use records::{
-    ClaimId, Effects, Event, Loss, Notice, ReceiptId, Release, Standing, WatchId,
+    ClaimId, Effects, Event, Loss, Notice, ReceiptId, ReleaseOutcome, Standing, WatchId,
 };
 
 use crate::model::{Identity, TicketNumber, Time};
@@ -35,8 +35,8 @@ pub(crate) struct Settings {
     pub grace: Duration,
     /// A lease counts only after this client's own write, so a pushed offer is just a hint.
     pub confirm_offers: bool,
-    /// Whether a holder may pass its ticket to the next local waiter, to save a round trip.
-    pub passes_on: bool,
+    /// Whether a round trip is worth saving, by passing a ticket on or letting a release linger.
+    pub saves_round_trips: bool,
 }
 
 pub(crate) struct Core {

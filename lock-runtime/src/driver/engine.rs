@@ -2,31 +2,22 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::Poll;
+use std::sync::atomic::AtomicBool;
+use std::task::{Poll, Waker};
 use std::time::{Duration, SystemTime};
 
-use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+use super::fetch::Fetch;
 use super::fills::Fills;
 use super::reporter::Reporter;
 use super::state::{Broken, State};
 use super::wakers::Wakers;
 use crate::core::{Core, Effects, Settings};
 use crate::model::{Identity, Time};
-use crate::store::{Inbox, Message, News, Push, Store};
+use crate::store::{Inbox, Job, Message, News, Push, Store};
 use crate::telemetry;
-
-/// The most timers, and the most requests, that the thread handles before callers get the mutex.
-const TURN: usize = 256;
-
-/// A sleep does not count a suspension, so a holder hears of a loss at most this long after one.
-const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-
-/// How often the thread of an abandoned service looks whether its last releases are done.
-const LINGER_STEP: Duration = Duration::from_millis(50);
 
 pub(crate) struct Driver {
     /// This mutex is fair to a thread that has waited, so callers cannot starve renewal.
@@ -39,12 +30,12 @@ pub(crate) struct Driver {
     pub stopping: watch::Sender<bool>,
     pub(super) reporter: Reporter,
     /// Wakes the service's thread.
-    bell: Notify,
+    pub(super) bell: Notify,
     /// This clock counts the time for which the machine was suspended, as Redis's does.
     started: boot_time::Instant,
     process: forkguard::Guard,
     /// No service or guard is left, so the thread ends once its releases are done.
-    abandoned: AtomicBool,
+    pub(super) abandoned: AtomicBool,
 }
 
 /// Whose thread this is, which decides where the user's code may run.
@@ -62,7 +53,7 @@ impl Driver {
             // Timers fire a little late, and a call must still end within `io_timeout`.
             grace: io_timeout - io_timeout / 20,
             confirm_offers: !abilities.offers_are_grants,
-            passes_on: !abilities.answers_at_once,
+            saves_round_trips: !abilities.answers_at_once,
         };
         let date = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let state = State {
@@ -92,19 +83,49 @@ impl Driver {
         self.with_state(Thread::Callers, |state, now| act(&mut state.core, now))
     }
 
-    /// As [`with`](Self::with), but in memory a pending `poll` sees its answer at once.
+    /// As [`with`](Self::with). If the caller will go on to [`poll`](Self::poll) for the store's
+    /// answer, `waiter` gives its [`Fetch`].
+    pub fn begin<'a, R>(
+        &self,
+        act: impl FnOnce(&mut Core, Time) -> R,
+        waiter: impl FnOnce(&R) -> Option<&'a mut Fetch>,
+    ) -> Result<R, Broken> {
+        self.run(Thread::Callers, |state, now| act(&mut state.core, now), waiter)
+    }
+
+    /// Polls for something that may need the store's answer. In memory, that comes at once.
     pub fn poll<R>(
         &self,
-        mut poll: impl FnMut(&mut Core, Time) -> Poll<R>,
+        fetch: &mut Fetch,
+        waker: &Waker,
+        poll: impl FnMut(&mut Core, Time, &Waker) -> Poll<R>,
     ) -> Poll<Result<R, Broken>> {
-        let polled = self.with_state(Thread::Callers, |state, now| {
-            let mut result = poll(&mut state.core, now);
-            while result.is_pending() && state.serve_at_once(now) {
-                result = poll(&mut state.core, now);
+        // The connection is the parent's.
+        if self.is_forked() {
+            return Poll::Ready(Err(Broken::Forked));
+        }
+        let fetched =
+            fetch.take().and_then(|loan| self.in_store(|| loan.fetch())).unwrap_or_default();
+        self.tell_fills(&fetched);
+        let act = |state: &mut State, now| state.poll(fetched, now, waker, poll);
+        let polled = self.run(Thread::Callers, act, |it| it.is_pending().then_some(&mut *fetch))?;
+        if polled.is_pending() {
+            fetch.come_back(waker);
+        }
+        polled.map(Ok)
+    }
+
+    /// If the store panics on a caller's thread, the service fails as it would on its own.
+    fn in_store<R>(&self, act: impl FnOnce() -> R) -> Option<R> {
+        catch_unwind(AssertUnwindSafe(act)).map_err(|_| self.on_panic()).ok()
+    }
+
+    fn tell_fills(&self, messages: &[Message]) {
+        for message in messages {
+            if let Message::Push(Push { key, news: News::Remembered, .. }) = message {
+                self.fills.on_told(key);
             }
-            result
-        });
-        polled?.map(Ok)
+        }
     }
 
     /// Whether this is a copy in a child process, which has no thread and must leave Redis alone.
@@ -116,6 +137,15 @@ impl Driver {
         &self,
         thread: Thread,
         act: impl FnOnce(&mut State, Time) -> R,
+    ) -> Result<R, Broken> {
+        self.run(thread, act, |_| None)
+    }
+
+    fn run<'a, R>(
+        &self,
+        thread: Thread,
+        act: impl FnOnce(&mut State, Time) -> R,
+        waiter: impl FnOnce(&R) -> Option<&'a mut Fetch>,
     ) -> Result<R, Broken> {
         // Before the mutex, which a thread that the child lacks may have been holding.
         if self.is_forked() {
@@ -129,17 +159,17 @@ impl Driver {
         let now = state.epoch + self.started.elapsed();
         state.core.reports_waiting = telemetry::wants_debug();
         let mut job = None;
-        let mut result = None;
-        let panicked = catch_unwind(AssertUnwindSafe(|| {
-            result = Some(act(&mut state, now));
+        let result = catch_unwind(AssertUnwindSafe(|| {
+            let result = act(&mut state, now);
             state.serve_at_once(now);
-            // The next holder may be waiting for this, and waking the thread takes time.
-            if matches!(thread, Thread::Callers) && state.core.has_lone_release() {
+            // Someone waits for this, and waking the service's thread takes time.
+            if matches!(thread, Thread::Callers) && state.core.has_lone_request() {
                 job = state.next_job(now);
             }
+            result
         }))
-        .is_err();
-        if panicked || state.failed {
+        .map_err(|_| Broken::Failed);
+        if result.is_err() || state.failed {
             state.failed = true;
             let wakers: Vec<_> = state.core.take_wakers().collect();
             state.core.effects.wakers.extend(wakers);
@@ -156,11 +186,17 @@ impl Driver {
             self.bell.notify_one();
         }
         if let Some(job) = job {
-            let submit = AssertUnwindSafe(|| self.deliver(self.store.submit(vec![job], now)));
-            catch_unwind(submit).unwrap_or_else(|_| self.on_panic());
+            self.in_store(|| self.submit_alone(job, result.as_ref().ok().and_then(waiter), now));
         }
         effects.into_iter().for_each(|effects| self.carry_out(effects, thread));
-        result.filter(|_| !panicked).ok_or(Broken::Failed)
+        result
+    }
+
+    fn submit_alone(&self, job: Job, waiter: Option<&mut Fetch>, now: Time) {
+        let Some(fetch) = waiter else { return self.deliver(self.store.submit(vec![job], now)) };
+        let (messages, loan) = self.store.submit_awaited(job, now);
+        *fetch = loan.map_or(Fetch::Nothing, Fetch::Lent);
+        self.deliver(messages);
     }
 
     fn carry_out(&self, Effects { wakers, retired, notices }: Effects, thread: Thread) {
@@ -176,59 +212,6 @@ impl Driver {
                 for notice in notices {
                     self.log(Box::new(|| telemetry::notice(notice)));
                 }
-            }
-        }
-    }
-
-    pub(super) fn abandon(&self) {
-        if !self.is_forked() {
-            self.abandoned.store(true, Ordering::Relaxed);
-            self.bell.notify_one();
-        }
-    }
-
-    /// The main task of the service's thread.
-    pub(super) async fn serve(self: Arc<Self>) {
-        if AssertUnwindSafe(self.drive()).catch_unwind().await.is_err() {
-            self.on_panic();
-        }
-        // A service that has failed still has wakers to pass on.
-        while !self.abandoned.load(Ordering::Relaxed) {
-            self.bell.notified().await;
-        }
-        self.wakers.close();
-    }
-
-    async fn drive(&self) -> Result<(), Broken> {
-        let mut sleep = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
-        loop {
-            let abandoned = self.abandoned.load(Ordering::Relaxed);
-            let (jobs, now, alarm, idle) = self.with_state(Thread::Services, |state, now| {
-                (0..TURN).take_while(|_| state.core.tick(now)).for_each(drop);
-                state.serve_at_once(now);
-                let jobs: Vec<_> = std::iter::from_fn(|| state.next_job(now)).take(TURN).collect();
-                // An alarm that is still to come is kept even if its timer has gone: the next
-                // caller will want a similar one, and then need not ring.
-                let kept = if state.alarm > now { state.alarm } else { Time::NEVER };
-                state.alarm = kept.min(state.needed_at(now));
-                (jobs, now, state.alarm, state.core.is_idle())
-            })?;
-            if abandoned && idle {
-                return Ok(());
-            }
-            if !jobs.is_empty() {
-                self.deliver(self.store.submit(jobs, now));
-            }
-            let pause = (alarm - now).min(if abandoned { LINGER_STEP } else { LONGEST_SLEEP });
-            if pause.is_zero() {
-                tokio::task::yield_now().await;
-                continue;
-            }
-            sleep.as_mut().reset(tokio::time::Instant::now() + pause);
-            tokio::select! {
-                biased;
-                () = self.bell.notified() => {}
-                () = &mut sleep, if abandoned || alarm != Time::NEVER => {}
             }
         }
     }
@@ -252,11 +235,7 @@ impl Driver {
 
 impl Inbox for Driver {
     fn deliver(&self, messages: Vec<Message>) {
-        for message in &messages {
-            if let Message::Push(Push { key, news: News::Remembered, .. }) = message {
-                self.fills.on_told(key);
-            }
-        }
+        self.tell_fills(&messages);
         if !messages.is_empty() {
             let _ = self.with_state(Thread::Services, |state, now| state.receive(messages, now));
         }

@@ -13,7 +13,7 @@ use super::state::Broken;
 use super::threads::{self, OwnRuntime};
 use crate::model::{Identity, LockError};
 use crate::store::{
-    FaultKind, Host, Job, KeyPage, KeyPages, KeySearch, Reply, ReplyTo, Request, Store,
+    FaultKind, Job, KeyPage, KeyPages, KeySearch, Outlet, Reply, ReplyTo, Request, Store,
 };
 
 /// How soon a request is sent again after a fault that will probably pass.
@@ -32,7 +32,7 @@ impl Handle {
     /// Starts a service on the store that `open` makes.
     pub fn start<S: Store + 'static>(
         io_timeout: Duration,
-        open: impl FnOnce(&Identity, &Host) -> Arc<S>,
+        open: impl FnOnce(&Identity, &Outlet) -> Arc<S>,
     ) -> Result<(Self, Arc<S>), LockError> {
         let failed = |error: &dyn std::fmt::Display| {
             LockError::config(format!("cannot start the service: {error}"))
@@ -47,7 +47,7 @@ impl Handle {
         let mut opened = None;
         let driver = Arc::<Driver>::new_cyclic(|inbox| {
             let _entered = runtime.enter();
-            let store = open(&identity, &Host::new(inbox.clone(), runtime.clone()));
+            let store = open(&identity, &Outlet::new(inbox.clone(), runtime.clone()));
             Driver::new(identity.clone(), opened.insert(store).clone(), io_timeout)
         });
         runtime.spawn(driver.clone().serve());
@@ -174,6 +174,7 @@ mod tests {
 
     use super::*;
     use crate::core::{Acquisition, WantedKey};
+    use crate::driver::Fetch;
     use crate::model::{Terms, Text, Time};
     use crate::store::memory::MemoryStore;
     use crate::store::{Abilities, Contact, Message, ServerId, Servers, Step};
@@ -203,7 +204,7 @@ mod tests {
     }
 
     /// Works from the service's thread, until it is told to panic there.
-    struct Brittle(MemoryStore, Host, AtomicBool);
+    struct Brittle(MemoryStore, Outlet, AtomicBool);
 
     impl Store for Brittle {
         fn abilities(&self) -> Abilities {
@@ -234,8 +235,9 @@ mod tests {
         let terms = Terms { fail_open: true, ..Terms::new(Text::Static("T"), HOUR) };
         let keys = [WantedKey { key: "a".into(), outer: None }].into_iter();
         let mut call = Acquisition::new(keys, terms, HOUR, false);
+        let mut fetch = Fetch::default();
         let poll = |cx: &mut std::task::Context<'_>| {
-            driver.poll(|core, now| call.poll(core, now, cx.waker()))
+            driver.poll(&mut fetch, cx.waker(), |core, now, waker| call.poll(core, now, waker))
         };
         Ok(std::future::poll_fn(poll).await??[0].claim)
     }
@@ -248,16 +250,16 @@ mod tests {
             |_, store| store.2.store(true, Ordering::Relaxed),
         ];
         for panic in panics {
-            let (handle, store) = Handle::start(HOUR, |identity, host| {
-                Arc::new(Brittle(MemoryStore::new(identity.clone()), host.clone(), false.into()))
+            let (handle, store) = Handle::start(HOUR, |identity, outlet| {
+                Arc::new(Brittle(MemoryStore::new(identity.clone()), outlet.clone(), false.into()))
             })
             .unwrap();
             let driver = &handle.driver;
             let claim = lock(driver).await.unwrap();
             let watch = driver.with(|core, _| core.new_watch()).unwrap();
             let holder = std::future::poll_fn(|cx| {
-                driver.poll(|core, _| {
-                    core.watch(claim, watch, cx.waker());
+                driver.poll(&mut Fetch::default(), cx.waker(), |core, _, waker| {
+                    core.watch(claim, watch, waker);
                     Poll::<()>::Pending
                 })
             });

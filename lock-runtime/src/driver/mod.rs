@@ -6,17 +6,20 @@
 
 mod engine;
 mod errands;
+mod fetch;
 mod fills;
 mod handle;
 mod releasing;
 mod reporter;
 #[cfg(feature = "metrics")]
 mod sampler;
+mod serving;
 mod state;
 mod threads;
 mod wakers;
 
 pub(crate) use engine::Driver;
+pub(crate) use fetch::{Fetch, block_on};
 pub(crate) use handle::Handle;
 pub(crate) use releasing::Releasing;
 pub(crate) use state::Broken;

@@ -4,13 +4,14 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
 use super::engine::Driver;
-use crate::core::{Core, ReceiptId, Release};
+use super::fetch::Fetch;
+use crate::core::{Core, ReceiptId, ReleaseOutcome};
 
 /// Releases go out in order, so a thread need remember only its latest.
 const REMEMBERED: usize = 64;
@@ -23,47 +24,56 @@ thread_local! {
 pub(crate) struct Releasing {
     driver: Arc<Driver>,
     receipts: SmallVec<[ReceiptId; 2]>,
-    outcome: Release,
+    outcome: ReleaseOutcome,
+    fetch: Fetch,
 }
 
 impl Releasing {
-    pub fn new(driver: &Arc<Driver>, receipts: SmallVec<[ReceiptId; 2]>) -> Self {
-        Self { driver: driver.clone(), receipts, outcome: Release::Done }
-    }
-
-    fn check(&mut self, waker: &Waker) -> Poll<Release> {
-        if self.receipts.is_empty() {
-            return Poll::Ready(self.outcome);
-        }
-        let polled = self.driver.with(|core, _| {
-            while let Some(&receipt) = self.receipts.last() {
-                self.outcome =
-                    self.outcome.max(std::task::ready!(core.poll_receipt(receipt, waker)));
-                core.discard(receipt);
-                self.receipts.pop();
-            }
-            Poll::Ready(self.outcome)
-        });
-        // Nothing more will come of a broken service's releases, and its keys expire.
-        polled.unwrap_or(Poll::Ready(Release::Unconfirmed))
+    pub fn new(driver: &Arc<Driver>, receipts: SmallVec<[ReceiptId; 2]>, fetch: Fetch) -> Self {
+        Self { driver: driver.clone(), receipts, outcome: ReleaseOutcome::Done, fetch }
     }
 }
 
-impl Future for Releasing {
-    type Output = Release;
+/// Discards the receipts that are ready, and keeps the worst of their outcomes.
+fn check(
+    core: &mut Core,
+    receipts: &mut SmallVec<[ReceiptId; 2]>,
+    outcome: &mut ReleaseOutcome,
+    waker: &Waker,
+) -> Poll<ReleaseOutcome> {
+    while let Some(&receipt) = receipts.last() {
+        *outcome = ready!(core.poll_receipt(receipt, waker)).max(*outcome);
+        core.discard(receipt);
+        receipts.pop();
+    }
+    Poll::Ready(*outcome)
+}
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Release> {
-        self.check(cx.waker())
+impl Future for Releasing {
+    type Output = ReleaseOutcome;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<ReleaseOutcome> {
+        let Self { driver, receipts, outcome, fetch } = &mut *self;
+        if receipts.is_empty() {
+            return Poll::Ready(*outcome);
+        }
+        let polled =
+            driver.poll(fetch, cx.waker(), |core, _, waker| check(core, receipts, outcome, waker));
+        // Nothing more will come of a broken service's releases, and its keys expire.
+        polled.map(|outcome| outcome.unwrap_or(ReleaseOutcome::Unconfirmed))
     }
 }
 
 impl Drop for Releasing {
     fn drop(&mut self) {
-        if self.check(Waker::noop()).is_ready() {
+        let Self { driver, receipts, outcome, .. } = self;
+        if receipts.is_empty()
+            || driver.with(|core, _| check(core, receipts, outcome, Waker::noop())).is_err()
+        {
             return;
         }
-        for receipt in self.receipts.drain(..) {
-            let release = Unfinished { driver: Arc::downgrade(&self.driver), receipt };
+        for receipt in receipts.drain(..) {
+            let release = Unfinished { driver: Arc::downgrade(driver), receipt };
             // A panic may be about to end the process, and so may a thread whose locals are gone.
             if std::thread::panicking() || UNAWAITED.try_with(|_| ()).is_err() {
                 release.wait();

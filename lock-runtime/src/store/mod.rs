@@ -15,38 +15,53 @@
 //! 7. **[`Contact`] tells of the present.** A request that waits its turn is no outage, and nor
 //!    is time in which this process did not run.
 //! 8. **A store runs none of the user's code** on the service's thread, which includes logging.
-//!    It logs, and starts its tasks, through its [`Host`].
+//!    It logs, and starts its tasks, through its [`Outlet`].
 
 #[cfg(test)]
 mod conformance;
 mod errand;
-mod host;
 mod listing;
 pub(crate) mod memory;
+mod outlet;
 mod protocol;
 pub(crate) mod redis;
 
 pub(crate) use errand::{MemoStep, Proof, ReservationAction, ReservationStep};
-pub(crate) use host::{Host, Inbox, Job, Message, ReplyTo};
 pub(crate) use listing::{KeyPage, KeyPages, KeySearch};
+pub(crate) use outlet::{Inbox, Job, Message, Outlet, ReplyTo};
 pub(crate) use protocol::*;
+
+use std::sync::Weak;
 
 use crate::model::Time;
 
 pub(crate) trait Store: Servers {
     fn abilities(&self) -> Abilities;
 
-    /// Starts on `jobs`, and returns what it has to say at once; the rest goes to its [`Host`]
+    /// Starts on `jobs`, and returns what it has to say at once; the rest goes to its [`Outlet`]
     /// later. It never blocks. `now` is the service's clock, for a store that has none.
     fn submit(&self, jobs: Vec<Job>, now: Time) -> Vec<Message>;
+
+    /// As `submit`, for the only job in flight, on the thread of a caller that waits for it. With a
+    /// [`Loan`], the store expects that caller to fetch the reply.
+    fn submit_awaited(&self, job: Job, now: Time) -> (Vec<Message>, Option<Weak<dyn Loan>>) {
+        (self.submit(vec![job], now), None)
+    }
 
     /// Finds every key that is held from the first page to the last. It is called after a request
     /// has been answered, and polled on the thread that `submit` is called on.
     fn list(&self, search: KeySearch) -> KeyPages;
 }
 
+/// A store's connection, lent to a caller so that no other thread need wake for its reply.
+pub(crate) trait Loan: Send + Sync {
+    /// Blocks for a fraction of a millisecond at most. A reply that it does not return, or that
+    /// nobody fetches within a few milliseconds, goes to the [`Outlet`].
+    fn fetch(&self) -> Vec<Message>;
+}
+
 /// What the core may ask a store at any time. It asks under its mutex, so an answer must be
-/// quick, and must not wait for a lock that is held during a call to the [`Host`].
+/// quick, and must not wait for a lock that is held during a call to the [`Outlet`].
 pub(crate) trait Servers: Send + Sync {
     fn server_of(&self, key: &str) -> ServerId;
 

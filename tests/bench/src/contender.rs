@@ -1,13 +1,15 @@
 //! Each lock, used as its own documentation shows.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use lock_runtime::{LockError, LockService, business_lock};
-use redis::aio::MultiplexedConnection;
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::cluster::ClusterClient;
+use redis::cluster_async::ClusterConnection;
 use serde::{Deserialize, Serialize};
 
-use crate::workload::Network;
+use crate::workload::{Network, Pattern, Workload};
 
 const TTL: Duration = Duration::from_secs(30);
 
@@ -20,6 +22,8 @@ static COMPARE_AND_DELETE: LazyLock<redis::Script> = LazyLock::new(|| {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Contender {
     Ours,
+    /// This lock with `release = "background"`.
+    Background,
     /// This lock at its last release.
     Released,
     Rslock,
@@ -27,22 +31,28 @@ pub enum Contender {
     AsyncRedisLock,
     AsyncRedisLockTuned,
     Bare,
+    /// The limit for tasks of one process.
+    Mutex,
 }
 
 impl Contender {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::Ours,
+        Self::Background,
         Self::Released,
         Self::Rslock,
         Self::RslockTuned,
         Self::AsyncRedisLock,
         Self::AsyncRedisLockTuned,
         Self::Bare,
+        Self::Mutex,
     ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Ours => "business_lock",
+            Self::Background => "business_lock, background",
+            Self::Mutex => "tokio::sync::Mutex",
             Self::Released => "business_lock, released",
             Self::Rslock => "rslock",
             Self::RslockTuned => "rslock, tuned",
@@ -60,8 +70,17 @@ impl Contender {
         matches!(self, Self::Rslock | Self::RslockTuned)
     }
 
-    pub fn runs_on(self, network: Network) -> bool {
-        network != Network::Cluster || self.is_business_lock() || self.is_rslock()
+    pub fn runs(self, workload: &Workload) -> bool {
+        match self {
+            Self::Background => workload.pattern == Pattern::KeyEach && workload.tasks == 1,
+            Self::Mutex => {
+                matches!(workload.pattern, Pattern::OneKey(_)) && workload.processes == 1
+            }
+            Self::AsyncRedisLock | Self::AsyncRedisLockTuned => {
+                workload.network != Network::Cluster
+            }
+            _ => true,
+        }
     }
 }
 
@@ -75,9 +94,12 @@ pub enum Patience {
 #[allow(clippy::large_enum_variant, reason = "a box would slow only one contender")]
 pub enum Client {
     Ours,
+    Background(LockService),
     Rslock(rslock::LockManager),
     AsyncRedisLock(async_redis_lock::Locker, async_redis_lock::Options),
     Bare(MultiplexedConnection),
+    BareOnCluster(ClusterConnection),
+    Mutex(Arc<tokio::sync::Mutex<()>>),
 }
 
 #[business_lock(type = "BENCH", key = name, timeout = timeout)]
@@ -86,19 +108,55 @@ async fn ours(name: &str, timeout: Duration, body: impl FnOnce()) -> Result<(), 
     Ok(())
 }
 
+#[cfg_attr(
+    feature = "unreleased",
+    business_lock(type = "BENCH", key = name, timeout = Duration::MAX, release = "background")
+)]
+async fn in_background(name: &str, body: impl FnOnce()) -> Result<(), LockError> {
+    body();
+    Ok(())
+}
+
+/// The least that a lock in Redis can do: two round trips.
+async fn bare(
+    connection: &mut impl ConnectionLike,
+    key: &str,
+    patience: Patience,
+    body: impl FnOnce(),
+) -> bool {
+    let (owner, mut set) = (fastrand::u64(..), redis::cmd("SET"));
+    set.arg(key).arg(owner).arg("NX").arg("PX").arg(TTL.as_millis() as u64);
+    while !set.query_async::<bool>(connection).await.unwrap() {
+        if patience == Patience::TryOnce {
+            return false;
+        }
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    body();
+    COMPARE_AND_DELETE.key(key).arg(owner).invoke_async::<()>(connection).await.unwrap();
+    true
+}
+
+fn cluster_nodes(url: &str) -> Option<Vec<String>> {
+    let nodes = url.strip_prefix("redis+cluster://")?.split(',');
+    Some(nodes.map(|node| format!("redis://{node}")).collect())
+}
+
 impl Client {
     pub async fn connect(contender: Contender, url: &str, patience: Patience) -> Self {
         match contender {
-            Contender::Ours | Contender::Released => {
-                LockService::connect(url).await.unwrap().install().unwrap();
-                Self::Ours
+            Contender::Ours | Contender::Background | Contender::Released => {
+                let service = LockService::connect(url).await.unwrap();
+                service.clone().install().unwrap();
+                if contender == Contender::Background {
+                    Self::Background(service)
+                } else {
+                    Self::Ours
+                }
             }
             Contender::Rslock | Contender::RslockTuned => {
-                let mut manager = match url.strip_prefix("redis+cluster://") {
-                    Some(nodes) => rslock::LockManager::new_cluster(
-                        nodes.split(',').map(|node| format!("redis://{node}")).collect(),
-                    )
-                    .unwrap(),
+                let mut manager = match cluster_nodes(url) {
+                    Some(nodes) => rslock::LockManager::new_cluster(nodes).unwrap(),
                     None => rslock::LockManager::new(vec![url]),
                 };
                 match (contender, patience) {
@@ -121,9 +179,20 @@ impl Client {
                     options,
                 )
             }
+            Contender::Mutex => Self::Mutex(Arc::default()),
+            Contender::Bare if let Some(nodes) = cluster_nodes(url) => Self::BareOnCluster(
+                ClusterClient::new(nodes).unwrap().get_async_connection().await.unwrap(),
+            ),
             Contender::Bare => Self::Bare(
                 redis::Client::open(url).unwrap().get_multiplexed_async_connection().await.unwrap(),
             ),
+        }
+    }
+
+    /// The process is killed after this, so its last release must have gone out.
+    pub async fn finish(self) {
+        if let Self::Background(service) = self {
+            service.shutdown().await;
         }
     }
 
@@ -138,6 +207,7 @@ impl Client {
                     result => result.unwrap(),
                 }
             }
+            Self::Background(_) => in_background(&key["BENCH:".len()..], body).await.unwrap(),
             Self::Rslock(manager) => {
                 let lock = match patience {
                     Patience::Wait => manager.acquire_no_guard(key.as_bytes(), TTL).await,
@@ -154,22 +224,11 @@ impl Client {
                 body();
                 lock.release().await.unwrap();
             }
-            Self::Bare(connection) => {
-                let (owner, mut set) = (fastrand::u64(..), redis::cmd("SET"));
-                set.arg(key).arg(owner).arg("NX").arg("PX").arg(TTL.as_millis() as u64);
-                while !set.query_async::<bool>(connection).await.unwrap() {
-                    if patience == Patience::TryOnce {
-                        return false;
-                    }
-                    tokio::time::sleep(Duration::from_millis(1)).await;
-                }
+            Self::Bare(connection) => return bare(connection, key, patience, body).await,
+            Self::BareOnCluster(connection) => return bare(connection, key, patience, body).await,
+            Self::Mutex(mutex) => {
+                let _guard = mutex.lock().await;
                 body();
-                COMPARE_AND_DELETE
-                    .key(key)
-                    .arg(owner)
-                    .invoke_async::<()>(connection)
-                    .await
-                    .unwrap();
             }
         }
         true

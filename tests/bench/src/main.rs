@@ -5,7 +5,7 @@
 mod chart;
 mod contender;
 mod meter;
-#[cfg(feature = "once")]
+#[cfg(feature = "unreleased")]
 mod once;
 mod plot;
 mod program;
@@ -93,7 +93,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     if wanted("scale", "scale") {
         scale::run();
     }
-    #[cfg(feature = "once")]
+    #[cfg(feature = "unreleased")]
     if wanted("once", "once") {
         once::run();
     }

@@ -59,7 +59,7 @@ impl Plan {
     pub fn measure(&self, workload: &Workload) -> Vec<Series> {
         let (url, servers, _proxy) = deploy(workload.network);
         let _holder = (workload.pattern == Pattern::Refusals).then(|| hold_hot_key(&url));
-        let able = self.contenders.iter().filter(|contender| contender.runs_on(workload.network));
+        let able = self.contenders.iter().filter(|contender| contender.runs(workload));
         let mut results: Vec<_> =
             able.map(|&contender| Series { contender, turns: Vec::new() }).collect();
         eprint!("{} ", workload.title);

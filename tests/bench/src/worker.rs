@@ -68,6 +68,7 @@ pub async fn work(Orders { contender, url, pattern, tasks, length, samples }: Or
         results.push(task.await.unwrap());
     }
     let cpu = own_cpu() - cpu_before;
+    client.finish().await;
     let mut file = BufWriter::new(std::fs::File::create(samples).unwrap());
     for Sample { called, entered, left } in results.into_iter().flatten() {
         file.write_all([called, entered, left].map(u64::to_le_bytes).as_flattened()).unwrap();

@@ -1,7 +1,7 @@
 //! A warning that every call would give is logged a few times, and then counted.
+//! The log is the whole process's, so each test has a message or a lock type to itself.
 
-use std::io;
-use std::sync::{Mutex, Once};
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use axum::response::IntoResponse;
@@ -17,30 +17,13 @@ const WINDOW: Duration = Duration::from_secs(10);
 const LINES_PER_WINDOW: usize = 5;
 const FLOOD: usize = 200;
 
-/// The whole process's warnings. Each test has a message or a lock type to itself.
-static LOG: Mutex<Vec<String>> = Mutex::new(Vec::new());
-
-struct Log;
-
-impl io::Write for Log {
-    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        LOG.lock().unwrap().push(String::from_utf8_lossy(event).into());
-        Ok(event.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 /// How many lines have all of `parts`, and how many more events they say were left out.
 fn logged(parts: &[&str]) -> (usize, usize) {
-    let log = LOG.lock().unwrap();
-    let lines = log.iter().filter(|line| parts.iter().all(|part| line.contains(part)));
+    let lines = Log::lines_with(parts);
     let left_out = |line: &String| {
         line.split_whitespace().find_map(|field| field.strip_prefix("suppressed=")?.parse().ok())
     };
-    (lines.clone().count(), lines.filter_map::<usize, _>(left_out).sum())
+    (lines.len(), lines.iter().filter_map::<usize, _>(left_out).sum())
 }
 
 /// `cause(n)` brings about `n` events, whose lines have all of `parts`.

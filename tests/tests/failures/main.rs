@@ -10,6 +10,7 @@ mod fork;
 mod jobs;
 mod late_polls;
 mod log_floods;
+mod lone_caller;
 mod network;
 mod order;
 mod outage;

@@ -2,15 +2,14 @@
 //! Tests stay apart by using a lock type each.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::{Arc, Mutex, Once};
 
+use lock_tests::Log;
 use metrics::{
     Counter, CounterFn, Gauge, GaugeFn, Histogram, HistogramFn, Key, KeyName, Metadata, Recorder,
     SharedString, Unit,
 };
 
-static LOG: Mutex<Vec<String>> = Mutex::new(Vec::new());
 static SAMPLES: Mutex<BTreeMap<String, Vec<f64>>> = Mutex::new(BTreeMap::new());
 
 pub fn start() {
@@ -23,7 +22,7 @@ pub fn start() {
 
 /// How many events have all of `parts`.
 pub fn logged(parts: &[&str]) -> usize {
-    LOG.lock().unwrap().iter().filter(|line| parts.iter().all(|part| line.contains(part))).count()
+    Log::lines_with(parts).len()
 }
 
 /// `series` is a name without `business_lock_`, and all of its labels: `holders type=A`.
@@ -38,19 +37,6 @@ pub fn total(series: &str) -> f64 {
 
 pub fn all_series() -> Vec<String> {
     SAMPLES.lock().unwrap().keys().cloned().collect()
-}
-
-struct Log;
-
-impl io::Write for Log {
-    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
-        LOG.lock().unwrap().push(String::from_utf8_lossy(event).into());
-        Ok(event.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 struct Samples;

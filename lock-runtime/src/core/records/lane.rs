@@ -119,8 +119,8 @@ impl Lane {
         self.tickets.get(number)
     }
 
-    pub fn last_ticket_number(&self) -> Option<TicketNumber> {
-        self.tickets.last_key()
+    pub fn last_ticket(&self) -> Option<(TicketNumber, TicketId)> {
+        self.tickets.last()
     }
 
     pub fn mark_due(&mut self, number: TicketNumber, id: TicketId) {

@@ -22,7 +22,7 @@ pub(super) use lane::{Lane, LaneKey, Trouble};
 pub(super) use outbox::{Outbox, Priority};
 pub(super) use pickups::Pickups;
 pub(super) use receipts::Receipts;
-pub(crate) use receipts::{ReceiptId, Release};
+pub(crate) use receipts::{ReceiptId, ReleaseOutcome};
 pub(super) use ticket::{Grant, HEARTBEAT, Holding, Ticket, TicketId};
 pub(super) use timers::Timers;
 pub(crate) use watchers::WatchId;

@@ -70,11 +70,10 @@ impl Outbox {
         self.servers.iter().any(|backlog| backlog.next().is_some())
     }
 
-    /// Whether a release is next, and no request is in flight that others could gather behind.
-    pub fn has_lone_release(&self) -> bool {
-        let releases = |backlog: &Backlog| backlog.next() == Some(Priority::Release);
+    /// Whether such a request is next, and none is in flight that others could gather behind.
+    pub fn is_next_alone(&self, priority: Priority) -> bool {
         self.servers.iter().all(|backlog| backlog.window.in_flight() == 0)
-            && self.servers.iter().any(releases)
+            && self.servers.iter().any(|backlog| backlog.next() == Some(priority))
     }
 
     /// When the next request should be sent, if there is one.

@@ -14,7 +14,7 @@ slotmap::new_key_type! {
 
 /// From best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Release {
+pub enum ReleaseOutcome {
     Done,
     /// The store did not answer. The release is retried in the background.
     Unconfirmed,
@@ -24,7 +24,7 @@ pub enum Release {
 
 enum Receipt {
     Awaited(TicketId, Option<Waker>),
-    Ready(Release),
+    Ready(ReleaseOutcome),
 }
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ pub struct Receipts {
 }
 
 impl Receipts {
-    pub fn issue(&mut self, ticket: TicketId, known: Option<Release>) -> ReceiptId {
+    pub fn issue(&mut self, ticket: TicketId, known: Option<ReleaseOutcome>) -> ReceiptId {
         self.receipts.insert(known.map_or(Receipt::Awaited(ticket, None), Receipt::Ready))
     }
 
@@ -48,13 +48,18 @@ impl Receipts {
         }
     }
 
-    pub fn fulfil(&mut self, id: ReceiptId, outcome: Release, effects: &mut Effects) {
+    pub fn fulfil(&mut self, id: ReceiptId, outcome: ReleaseOutcome, effects: &mut Effects) {
         if let Some(receipt @ Receipt::Awaited(..)) = self.receipts.get_mut(id) {
             effects.wake(std::mem::replace(receipt, Receipt::Ready(outcome)).waker());
         }
     }
 
-    pub fn poll(&mut self, id: ReceiptId, waker: &Waker, effects: &mut Effects) -> Poll<Release> {
+    pub fn poll(
+        &mut self,
+        id: ReceiptId,
+        waker: &Waker,
+        effects: &mut Effects,
+    ) -> Poll<ReleaseOutcome> {
         match &mut self.receipts[id] {
             Receipt::Ready(outcome) => return Poll::Ready(*outcome),
             Receipt::Awaited(_, slot) => effects.register(slot, waker),
@@ -64,6 +69,10 @@ impl Receipts {
 
     pub fn discard(&mut self, id: ReceiptId, effects: &mut Effects) {
         effects.retire(self.receipts.remove(id).and_then(Receipt::waker));
+    }
+
+    pub fn unfinished(&self) -> usize {
+        self.unfinished
     }
 
     pub fn begin_work(&mut self) {

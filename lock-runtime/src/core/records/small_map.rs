@@ -46,9 +46,9 @@ impl<K: Ord + Copy, V: Copy> SmallMap<K, V> {
         std::iter::from_fn(move || first.take().or_else(&mut from_rest))
     }
 
-    pub fn last_key(&self) -> Option<K> {
-        let last = self.rest.as_ref().and_then(|rest| rest.keys().next_back().copied());
-        last.or(self.first.map(|(key, _)| key))
+    pub fn last(&self) -> Option<(K, V)> {
+        let last = self.rest.as_ref().and_then(|rest| rest.last_key_value());
+        last.map(|(key, value)| (*key, *value)).or(self.first)
     }
 
     pub fn values(&self) -> impl Iterator<Item = V> {
@@ -81,6 +81,7 @@ mod tests {
                 assert_eq!(small.remove(key), tree.remove(&key));
             }
             assert_eq!((small.len(), small.get(1)), (tree.len(), tree.get(&1).copied()));
+            assert_eq!(small.last(), tree.clone().pop_last());
             assert!(small.iter().eq(tree.clone()));
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::claim::{Claim, ClaimId, State};
-use super::receipts::{ReceiptId, Release};
+use super::receipts::{ReceiptId, ReleaseOutcome};
 use crate::model::{Mode, TicketNumber, Time};
 use crate::store::{LaneId, Offer, Step, Token};
 
@@ -14,8 +14,8 @@ pub const HEARTBEAT: Duration = Duration::from_millis(500);
 /// frozen server.
 const RELEASE_PERSISTENCE: Duration = Duration::from_secs(30);
 
-/// How many callers may hold under one token. A fence is `token * PLACES + place`.
-const PLACES: u16 = 1024;
+/// How many callers may hold under one token. A fence is `token * CALLERS_PER_TOKEN + passes`.
+const CALLERS_PER_TOKEN: u16 = 1024;
 
 slotmap::new_key_type! {
     pub struct TicketId;
@@ -62,7 +62,8 @@ struct Queued {
 
 pub struct Holding {
     token: Token,
-    place: u16,
+    /// How often it has been passed on under this token.
+    passes: u16,
     valid_until: Time,
     renew_at: Time,
     /// When something else than its age calls for a renewal.
@@ -89,7 +90,7 @@ struct Closing {
 /// Whether callers and `shutdown` still wait for a release.
 enum Report {
     Owed { by: Time, receipt: Option<ReceiptId> },
-    Given(Release),
+    Given(ReleaseOutcome),
 }
 
 /// A lease that the store gave in answer to a request sent at `sent`.
@@ -274,7 +275,7 @@ impl Ticket {
         let (cutoff, rivalled) = grant.cutoff.unwrap_or((Time::ZERO, false));
         let holding = Holding {
             token,
-            place: 0,
+            passes: 0,
             valid_until,
             renew_at: grant.renew_at(claim),
             update_at: Time::NEVER,
@@ -301,13 +302,13 @@ impl Ticket {
         holding.valid_until = holding.valid_until.max(grant.valid_until(claim));
         (holding.renew_at, holding.confirmed) = (grant.renew_at(claim), Some(now));
         grant.cutoff.into_iter().for_each(|cutoff| (holding.cutoff, holding.rivalled) = cutoff);
-        token.into_iter().for_each(|token| (holding.token, holding.place) = (token, 0));
+        token.into_iter().for_each(|token| (holding.token, holding.passes) = (token, 0));
     }
 
     /// Returns the fence, if it holds.
     pub fn set_token(&mut self, token: Token) -> Option<i64> {
         let holding = self.holding_mut()?;
-        (holding.token, holding.place) = (token, 0);
+        (holding.token, holding.passes) = (token, 0);
         Some(holding.fence())
     }
 
@@ -336,7 +337,7 @@ impl Ticket {
 
     pub fn pass_to(&mut self, heir: ClaimId) {
         if let Stage::Holding(claim, holding) = &mut self.stage {
-            (*claim, holding.place, holding.passed_on) = (heir, holding.place + 1, true);
+            (*claim, holding.passes, holding.passed_on) = (heir, holding.passes + 1, true);
         }
     }
 
@@ -350,6 +351,15 @@ impl Ticket {
         });
     }
 
+    /// Moves a release that is still to be reported.
+    pub fn release_at(&mut self, at: Time) {
+        if let Stage::Closing(Closing { send_at, report: Report::Owed { .. }, .. }) =
+            &mut self.stage
+        {
+            *send_at = at;
+        }
+    }
+
     /// Its release was answered. False if a late request may yet undo that, so it is to be repeated.
     pub fn on_released(&mut self, now: Time) -> bool {
         let (Trace::Stray, Stage::Closing(closing)) = (self.trace, &mut self.stage) else {
@@ -361,7 +371,7 @@ impl Ticket {
     }
 
     /// How its release was reported, if it has been.
-    pub fn reported(&self) -> Option<Release> {
+    pub fn reported(&self) -> Option<ReleaseOutcome> {
         match self.stage {
             Stage::Closing(Closing { report: Report::Given(outcome), .. }) => Some(outcome),
             _ => None,
@@ -383,7 +393,7 @@ impl Ticket {
     }
 
     /// `Some` if a report was owed, with the receipt that waits for it.
-    pub fn report(&mut self, outcome: Release) -> Option<Option<ReceiptId>> {
+    pub fn report(&mut self, outcome: ReleaseOutcome) -> Option<Option<ReceiptId>> {
         let Stage::Closing(Closing { report, .. }) = &mut self.stage else { return None };
         let &mut Report::Owed { receipt, .. } = report else { return None };
         *report = Report::Given(outcome);
@@ -393,7 +403,7 @@ impl Ticket {
 
 impl Holding {
     pub fn fence(&self) -> i64 {
-        self.token.0 * i64::from(PLACES) + i64::from(self.place)
+        self.token.0 * i64::from(CALLERS_PER_TOKEN) + i64::from(self.passes)
     }
 
     pub fn valid_until(&self) -> Time {
@@ -410,12 +420,12 @@ impl Holding {
 
     /// Whether a local caller that arrived then is next, and there is a fence left for it.
     pub fn can_serve(&self, arrived: Time) -> bool {
-        arrived <= self.cutoff && self.place + 1 < PLACES
+        arrived <= self.cutoff && self.passes + 1 < CALLERS_PER_TOKEN
     }
 
     /// Whether it will soon be unable to serve a caller that arrived then, unless it is renewed.
     pub fn is_running_out(&self, arrived: Time) -> bool {
-        !self.rivalled && arrived > self.cutoff || self.place > PLACES / 2
+        !self.rivalled && arrived > self.cutoff || self.passes > CALLERS_PER_TOKEN / 2
     }
 }
 

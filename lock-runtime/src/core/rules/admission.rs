@@ -82,7 +82,7 @@ impl Core {
     /// The waiter that may take over a holder's ticket, and when the store should hear of it.
     fn heir(&self, id: ClaimId, now: Time) -> Option<(ClaimId, TicketId, Time)> {
         let (holder, lane) = (&self.claims[id], &self.lanes[self.claims[id].lane()]);
-        let heir_id = lane.waiting().next().filter(|_| self.settings.passes_on)?;
+        let heir_id = lane.waiting().next().filter(|_| self.settings.saves_round_trips)?;
         let (heir, holding) = (&self.claims[heir_id], self.holding(id)?);
         let (wait, confirmed) = (heir.wait()?, holding.confirmed()?);
         let plain =

@@ -58,6 +58,13 @@ impl Core {
         if blocked && self.reports_waiting {
             self.notify(id, Event::Waiting);
         }
+        // A release that lingers goes with the newcomer's request.
+        if let Some((_, ticket)) = self.lanes[lane].last_ticket()
+            && self.tickets[ticket].claim().is_none()
+        {
+            self.tickets[ticket].release_at(now);
+            self.plan_ticket(ticket, now);
+        }
         self.plan_claim(id);
         self.review(lane, now);
         Ok(id)

@@ -9,7 +9,6 @@
 //! | `running` | how a claim stands while its body runs |
 //! | `release` | the end of a claim, and of the service |
 //! | `reservation` | a claim whose key comes from a reservation, or goes to one |
-//! | `reservation` | a hold that comes from a reservation, or goes to one |
 //! | `reporting` | what an operator is told |
 //! | `tickets` | a ticket's numbers and deadlines |
 //! | `request`, `reply` | what a lane says to the store, and what the store's words mean |

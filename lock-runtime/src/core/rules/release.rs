@@ -4,12 +4,15 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use crate::core::records::{State, Status, TicketId};
-use crate::core::{ClaimId, Core, ReceiptId, Release};
+use crate::core::{ClaimId, Core, ReceiptId, ReleaseOutcome};
 use crate::model::{LockError, Time};
 use crate::store::FaultKind;
 
 /// How long a leader has to return once the service is shutting down.
 const ABDICATION: Duration = Duration::from_secs(5);
+
+/// How long a release that nobody waits for is held back.
+const LINGER: Duration = Duration::from_millis(1);
 
 impl Core {
     /// Gives up one guard's share of a claim, or a claim that never started. Returns a receipt
@@ -103,10 +106,22 @@ impl Core {
         // A release that is behind another attempt in an outage would wait for nothing.
         let hopeless = lane.is_in_flight()
             && lane.trouble().is_some_and(|trouble| trouble.fault.kind == FaultKind::Outage);
-        let known = ticket.reported().or(hopeless.then_some(Release::Unconfirmed));
+        let known = ticket.reported().or(hopeless.then_some(ReleaseOutcome::Unconfirmed));
         let receipt = self.receipts.issue(id, known);
         ticket.attach(receipt);
         Some(receipt)
+    }
+
+    /// Holds a release back for a moment if nobody is known to want the key, so that a new call for
+    /// it can share the round trip.
+    pub fn linger(&mut self, id: ReceiptId, now: Time) {
+        let Some(ticket) = self.receipts.awaited_ticket(id) else { return };
+        let lane = self.tickets[ticket].lane();
+        let unwanted = self.lanes[lane].line().is_none() && !self.lanes[lane].is_contended();
+        if unwanted && self.settings.saves_round_trips {
+            self.tickets[ticket].release_at(now + LINGER);
+            self.plan_ticket(ticket, now);
+        }
     }
 
     /// Makes a receipt ready by `deadline`, whatever the store does.
@@ -117,7 +132,7 @@ impl Core {
         }
     }
 
-    pub fn poll_receipt(&mut self, id: ReceiptId, waker: &Waker) -> Poll<Release> {
+    pub fn poll_receipt(&mut self, id: ReceiptId, waker: &Waker) -> Poll<ReleaseOutcome> {
         self.receipts.poll(id, waker, &mut self.effects)
     }
 
@@ -126,7 +141,7 @@ impl Core {
     }
 
     /// Lets go of whoever waits for a closing ticket, once.
-    pub(super) fn report_release(&mut self, id: TicketId, outcome: Release) {
+    pub(super) fn report_release(&mut self, id: TicketId, outcome: ReleaseOutcome) {
         let Some(receipt) = self.tickets[id].report(outcome) else { return };
         if let Some(receipt) = receipt {
             self.receipts.fulfil(receipt, outcome, &mut self.effects);

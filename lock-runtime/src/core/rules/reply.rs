@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::tickets::LAZY_WRITE;
 use crate::core::records::{Grant, HEARTBEAT, LaneKey, TicketId};
-use crate::core::{Core, Event, Release};
+use crate::core::{Core, Event, ReleaseOutcome};
 use crate::model::{Mode, Owner, Time};
 use crate::store::{
     Answer, Fault, FaultKind, LaneId, News, Push, Reply, Request, Snapshot, Step, Token,
@@ -129,7 +129,7 @@ impl Core {
             (Step::Release { .. }, Answer::Done | Answer::Gone, _) => {
                 // After a failure, this release may itself be why the ticket is gone.
                 let lost = answer == Answer::Gone && self.lanes[lane].trouble().is_none();
-                let outcome = if lost { Release::Gone } else { Release::Done };
+                let outcome = if lost { ReleaseOutcome::Gone } else { ReleaseOutcome::Done };
                 self.report_release(id, outcome);
                 if self.tickets[id].on_released(now) {
                     self.finish_ticket(id, outcome);
@@ -175,7 +175,7 @@ impl Core {
             Some(claim) if newly_queued && self.reports_waiting && lane.holders.len() == 0 => {
                 self.notify(claim, Event::Waiting);
             }
-            None if !ticket.may_be_in_store() => self.finish_ticket(id, Release::Done),
+            None if !ticket.may_be_in_store() => self.finish_ticket(id, ReleaseOutcome::Done),
             _ => {}
         }
     }
@@ -231,7 +231,7 @@ impl Core {
             self.shed_crowd(lane, now);
         }
         for ticket in self.lanes[lane].due().collect::<Vec<_>>() {
-            self.report_release(ticket, Release::Unconfirmed);
+            self.report_release(ticket, ReleaseOutcome::Unconfirmed);
         }
     }
 
@@ -239,7 +239,7 @@ impl Core {
         let ticket = &mut self.tickets[id];
         ticket.on_unanswered(step, in_doubt, now);
         if ticket.claim().is_none() && !ticket.may_be_in_store() {
-            self.finish_ticket(id, Release::Done);
+            self.finish_ticket(id, ReleaseOutcome::Done);
         }
         self.plan_ticket(id, now);
     }

@@ -31,9 +31,12 @@ impl Core {
         self.outbox.send_at(now)
     }
 
-    /// Whether the next request is a release that nothing is gained by holding back.
-    pub fn has_lone_release(&self) -> bool {
-        self.outbox.has_lone_release()
+    /// Whether someone waits for the next request, and nothing is gained by holding it back.
+    pub fn has_lone_request(&self) -> bool {
+        // While other callers are about, their acquires may soon share the round trip.
+        let is_only_caller = self.claims.len() <= 1 + self.receipts.unfinished();
+        self.outbox.is_next_alone(Priority::Release)
+            || is_only_caller && self.outbox.is_next_alone(Priority::Acquire)
     }
 
     /// The next request to send. Its result must come back through [`on_reply`](Self::on_reply).

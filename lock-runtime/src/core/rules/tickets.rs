@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::core::records::{Ending, Holding, Ticket, TicketId};
-use crate::core::{ClaimId, Core, Event, Loss, Release};
+use crate::core::{ClaimId, Core, Event, Loss, ReleaseOutcome};
 use crate::model::{Purpose, TicketNumber, Time};
 
 /// How long a write that only tidies up may wait, in case a release makes it needless.
@@ -16,7 +16,7 @@ impl Core {
             return ticket;
         }
         let lane = self.claims[claim].lane();
-        self.lanes[lane].last_ticket_number().into_iter().for_each(|last| self.move_past(last));
+        self.lanes[lane].last_ticket().into_iter().for_each(|(last, _)| self.move_past(last));
         let id = self.tickets.insert(Ticket::new(self.ticket_number, lane, claim));
         self.claims[claim].give_ticket(id);
         self.lanes[lane].add_ticket(self.ticket_number, id);
@@ -72,7 +72,7 @@ impl Core {
             _ if ticket.deadline() > now => {}
             (Some(claim), _) if self.is_running(claim) => self.expire(claim, now),
             (Some(_), _) => self.on_gone(id, now),
-            (None, None) => self.report_release(id, Release::Unconfirmed),
+            (None, None) => self.report_release(id, ReleaseOutcome::Unconfirmed),
             (None, Some(outcome)) => self.finish_ticket(id, outcome),
         }
     }
@@ -98,7 +98,7 @@ impl Core {
         let id = self.claims[claim].ticket()?;
         let resuming = self.claims[claim].terms().purpose == Purpose::Resuming;
         if resuming || !self.tickets[id].may_be_in_store() {
-            self.finish_ticket(id, Release::Done);
+            self.finish_ticket(id, ReleaseOutcome::Done);
             return None;
         }
         self.tickets[id].close(&self.claims[claim], now + self.settings.grace, now);
@@ -107,7 +107,7 @@ impl Core {
         Some(id)
     }
 
-    pub(super) fn finish_ticket(&mut self, id: TicketId, outcome: Release) {
+    pub(super) fn finish_ticket(&mut self, id: TicketId, outcome: ReleaseOutcome) {
         self.report_release(id, outcome);
         if let Some(ticket) = self.tickets.remove(id) {
             self.lanes[ticket.lane()].remove_ticket(ticket.number());

@@ -161,8 +161,11 @@ impl World {
         let State::Running { grants, watch } = &call.state else { return };
         grants.iter().for_each(|grant| core.unwatch(grant.claim, *watch));
         let shares = (0..call.guards).flat_map(|_| grants);
-        let receipts: SmallVec<_> =
+        let receipts: SmallVec<[_; 2]> =
             shares.filter_map(|grant| core.close(grant.claim, now)).collect();
+        if self.rng.u32(..4) == 0 {
+            receipts.iter().for_each(|receipt| core.linger(*receipt, now));
+        }
         call.state = State::Releasing { receipts, since: now };
         if self.habits.loops && call.parent.is_none() && self.calls.len() < MOST_CALLS {
             let again = Call::random(&mut self.rng, self.calls[index].client, self.habits);

@@ -129,11 +129,15 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let (mut rng, weather) = (Rng::with_seed(seed), Weather::of(seed));
         let now = Time::ZERO + Duration::from_secs(1_700_000_000);
-        let (confirm_offers, passes_on) = (rng.u32(..5) == 0, rng.u32(..5) != 0);
+        let (confirm_offers, saves_round_trips) = (rng.u32(..5) == 0, rng.u32(..5) != 0);
         let client = |client| {
             let identity = Identity { client, host: "host".into(), pid: 1 };
-            let settings =
-                Settings { identity: identity.clone(), grace: GRACE, confirm_offers, passes_on };
+            let settings = Settings {
+                identity: identity.clone(),
+                grace: GRACE,
+                confirm_offers,
+                saves_round_trips,
+            };
             let link = Arc::<Link>::default();
             let core = Core::new(settings, link.clone());
             Client {

@@ -14,7 +14,7 @@ use super::layout::Layout;
 use crate::model::{Identity, Mode, TicketNumber};
 use crate::store::{Answer, Reply, Request, Snapshot, Step, Token};
 
-/// What `quick.lua` can do for a request, in the order that it takes them.
+/// What a quick script can do for a request, in the order that `quick.lua` takes them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum QuickStep {
     Take,
@@ -30,6 +30,15 @@ impl QuickStep {
             [Step::Release { min_hold_left: Duration::ZERO, .. }] => Some(Self::Release),
             [Step::Renew { desc: None, .. }] => Some(Self::Renew),
             _ => None,
+        }
+    }
+
+    /// The cheapest script for a call that has only this to do.
+    pub fn script_alone(self) -> Script {
+        match self {
+            Self::Take => Script::Take,
+            Self::Release => Script::Release,
+            Self::Renew => Script::Quick,
         }
     }
 }
@@ -133,6 +142,26 @@ impl Encoder {
         self.write_runs(runs.take(takes), &mut args);
     }
 
+    /// Appends the keys and arguments of `take.lua` or `release.lua`.
+    pub fn alone(&self, request: &Request, cmd: &mut Cmd) {
+        let Some(run) = Run::of(&request.steps[0]) else { return };
+        let takes = QuickStep::of(request) == Some(QuickStep::Take);
+        self.keys(&request.key, if takes { &[Layout::queue, Layout::counter] } else { &[] }, cmd);
+        let mut args = Args { cmd, buffer: Vec::with_capacity(128) };
+        args.add(|out| self.write_line(&run, out));
+        if takes {
+            args.cmd.arg(millis(run.lease));
+        }
+    }
+
+    fn write_line(&self, run: &Run<'_>, out: &mut Vec<u8>) {
+        format::write_mark(&self.signature.client, run.ticket, out);
+        if let Some(desc) = run.desc {
+            out.extend_from_slice(self.signature.process.as_bytes());
+            format::write_desc(desc, out);
+        }
+    }
+
     fn write_runs<'a>(&self, locks: impl Iterator<Item = (usize, Run<'a>)>, args: &mut Args<'_>) {
         let mut locks = locks.peekable();
         while let Some((position, run)) = locks.next() {
@@ -140,13 +169,7 @@ impl Encoder {
                 continue;
             }
             args.cmd.arg(position);
-            args.add(|out| {
-                format::write_mark(&self.signature.client, run.ticket, out);
-                if let Some(desc) = run.desc {
-                    out.extend_from_slice(self.signature.process.as_bytes());
-                    format::write_desc(desc, out);
-                }
-            });
+            args.add(|out| self.write_line(&run, out));
             args.cmd.arg(millis(run.lease));
         }
     }
@@ -178,7 +201,7 @@ fn int(value: &Value) -> Option<i64> {
     }
 }
 
-/// What `quick.lua` did.
+/// What a quick script did.
 pub(super) struct QuickReply {
     token: Option<Token>,
     /// Positions of the requests that it left, from 1.
@@ -187,6 +210,10 @@ pub(super) struct QuickReply {
 
 impl QuickReply {
     pub fn read(value: &Value) -> Option<Self> {
+        if let Value::Int(token) = *value {
+            let left = if token < 0 { vec![1] } else { Vec::new() };
+            return Some(Self { token: format::read_token(token), left });
+        }
         let (token, left) = value.as_sequence()?.split_first()?;
         let mut left = left.iter().map(int).collect::<Option<Vec<_>>>()?;
         left.sort_unstable();
@@ -228,7 +255,7 @@ pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Repl
             return int(value).map(|_| Reply { answers: smallvec![Answer::Done], snapshot: None });
         }
         Script::Memo | Script::Reserve => return errand::read_reply(value),
-        Script::Quick | Script::Settle => {}
+        Script::Quick | Script::Take | Script::Release | Script::Settle => {}
     }
     let [floor, rival_wait, next_expiry, last_expiry, waiters, now, foreign, shown, rest @ ..] =
         value.as_sequence()?

@@ -1,4 +1,4 @@
--- What every script but quick.lua and check.lua starts with.
+-- What the settle, memo and reserve scripts start with.
 local DONE, BLOCKED, GONE, LATER = 0, -1, -2, -3
 local call, format, match, max, tonumber = redis.call, string.format, string.match, math.max, tonumber
 

@@ -1,6 +1,6 @@
 //! Sends each job to the server that has its key.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Instant;
 
 use tokio::sync::{mpsc, oneshot};
@@ -9,14 +9,14 @@ use super::discovery::cluster::{self, Primaries};
 use super::discovery::sentinel;
 use super::job::{Job, fail_all};
 use super::layout::{Layout, SLOTS};
-use super::link::{Context, Health, Link, Redirect};
+use super::link::{Context, Health, Link, Reader, Redirect};
 use super::net::{Connector, Console, Deployment, Node, Purpose, fault};
 use super::routes::Routes;
 use super::scan;
 use crate::model::{Identity, Time};
 use crate::store::{
-    self, Abilities, Contact, Fault, FaultKind, Host, KeyPages, KeySearch, Message, ReplyTo,
-    Request, ServerId, Servers, Step, Store,
+    self, Abilities, Contact, Fault, FaultKind, KeyPages, KeySearch, Loan, Message, Outlet,
+    ReplyTo, Request, ServerId, Servers, Step, Store,
 };
 
 pub(crate) struct RedisSettings {
@@ -29,7 +29,7 @@ pub(crate) struct RedisStore {
     context: Arc<Context>,
     /// That of server 0, which is the only one unless this is a Cluster.
     first_health: Arc<Health>,
-    /// Never held during a call to the [`Host`], other than to spawn.
+    /// Never held during a call to the [`Outlet`], other than to spawn.
     state: Mutex<State>,
 }
 
@@ -42,23 +42,23 @@ struct State {
 }
 
 impl RedisStore {
-    pub fn start(settings: RedisSettings, identity: &Identity, host: &Host) -> Arc<Self> {
+    pub fn start(settings: RedisSettings, identity: &Identity, outlet: &Outlet) -> Arc<Self> {
         let RedisSettings { connector, layout, replica_acks } = settings;
         if connector.endpoint.tls.as_ref().is_some_and(|tls| tls.insecure) {
-            let host = host.clone();
+            let outlet = outlet.clone();
             let warn = || tracing::warn!("the URL ends in #insecure, so anyone can pose as Redis");
-            host.clone().spawn(async move { host.log(warn) });
+            outlet.clone().spawn(async move { outlet.log(warn) });
         }
         let (redirects, mut redirected) = mpsc::unbounded_channel();
-        let context = Context::new(connector, layout, replica_acks, identity, host, redirects);
+        let context = Context::new(connector, layout, replica_acks, identity, outlet, redirects);
         let first_health = Arc::<Health>::default();
         let state =
             State { routes: Routes::new(first_health.clone()), parked: Vec::new(), refusal: None };
         let store = Arc::new(Self { context: context.into(), first_health, state: state.into() });
 
-        host.spawn(store.clone().follow_primaries());
+        outlet.spawn(store.clone().follow_primaries());
         let forwarder = store.clone();
-        host.spawn(async move {
+        outlet.spawn(async move {
             while let Some(redirect) = redirected.recv().await {
                 forwarder.forward(redirect);
             }
@@ -74,7 +74,7 @@ impl RedisStore {
         loop {
             let (caller, reply) = oneshot::channel();
             let job = store::Job { request: request.clone(), reply_to: ReplyTo::Caller(caller) };
-            self.context.host.deliver(self.route([Job::new(job)]));
+            self.context.outlet.deliver(self.route([Job::new(job)]));
             match reply.await.map_err(|_| stopped())? {
                 Err(fault) if fault.kind == FaultKind::Passing || fault::is_silence(&fault) => {
                     if began.elapsed() >= timeouts.connect {
@@ -115,7 +115,7 @@ impl RedisStore {
         let State { routes, parked, refusal } = &mut *self.state();
         for job in jobs {
             match routes.server_of(&job.request.key).and_then(|id| routes.link(id)) {
-                Some(link) if is_alone => link.submit_alone(job),
+                Some(link) if is_alone => drop(link.submit_alone(job, Reader::Service)),
                 Some(link) => link.submit(job),
                 None if routes.is_empty() => match refusal {
                     Some(fault) => failed.push(job.finish(Err(fault.clone()))),
@@ -140,7 +140,7 @@ impl RedisStore {
             Some(link) => link.submit(job),
             None => {
                 drop(state);
-                self.context.host.deliver(self.route([Job { asking: false, ..job }]));
+                self.context.outlet.deliver(self.route([Job { asking: false, ..job }]));
             }
         }
     }
@@ -158,7 +158,7 @@ impl RedisStore {
         };
         state.refusal = fault.clone().filter(|fault| fault.kind != FaultKind::Outage);
         drop(state);
-        self.context.host.deliver(match fault {
+        self.context.outlet.deliver(match fault {
             None => self.route(parked),
             Some(fault) => {
                 let is_outage = fault.kind == FaultKind::Outage;
@@ -194,6 +194,17 @@ impl Store for RedisStore {
 
     fn submit(&self, jobs: Vec<store::Job>, _: Time) -> Vec<Message> {
         self.route(jobs.into_iter().map(Job::new))
+    }
+
+    fn submit_awaited(&self, job: store::Job, now: Time) -> (Vec<Message>, Option<Weak<dyn Loan>>) {
+        let state = self.state();
+        if let Some(link) =
+            state.routes.server_of(&job.request.key).and_then(|id| state.routes.link(id))
+        {
+            return (Vec::new(), link.submit_alone(Job::new(job), Reader::Caller));
+        }
+        drop(state);
+        (self.submit(vec![job], now), None)
     }
 
     fn list(&self, search: KeySearch) -> KeyPages {

@@ -13,7 +13,7 @@ const MOST_JOBS: usize = 256;
 
 pub(super) struct ScriptCall {
     pub script: Script,
-    /// Never empty. Only the quick script takes more than one.
+    /// Never empty. Only `quick.lua` takes more than one.
     pub jobs: Vec<Job>,
     /// How often the server has not had the script.
     pub misses: u8,
@@ -52,10 +52,15 @@ impl ScriptCall {
                 calls.push(Self { script: Script::Quick, jobs: vec![job], misses: 0 });
             }
         }
-        for Self { jobs, .. } in &mut calls {
-            jobs.sort_by_cached_key(|job| {
-                (QuickStep::of(&job.request), job.request.steps[0].ticket())
-            });
+        for Self { script, jobs, .. } in calls.iter_mut().filter(|call| call.script.is_quick()) {
+            match &mut jobs[..] {
+                [job] => {
+                    *script = QuickStep::of(&job.request).map_or(*script, QuickStep::script_alone)
+                }
+                jobs => jobs.sort_by_cached_key(|job| {
+                    (QuickStep::of(&job.request), job.request.steps[0].ticket())
+                }),
+            }
         }
         calls
     }
@@ -71,6 +76,7 @@ impl ScriptCall {
         }
         match script {
             Script::Quick => encoder.quick(jobs.iter().map(|job| &job.request), &mut cmd),
+            Script::Take | Script::Release => encoder.alone(&jobs[0].request, &mut cmd),
             _ => encoder.settle(&jobs[0].request, jobs[0].reach, &mut cmd),
         }
         cmd
@@ -78,7 +84,7 @@ impl ScriptCall {
 
     /// Gives the call back if `value` is no reply of its script.
     pub fn read(mut self, value: &Value, mut each: impl FnMut(Outcome)) -> Result<(), Self> {
-        if self.script != Script::Quick {
+        if !self.script.is_quick() {
             let Some(reply) = read_settle_reply(value, &self.jobs[0].request) else {
                 return Err(self);
             };
@@ -98,9 +104,10 @@ impl ScriptCall {
     /// After an error, the calls that may still do its jobs: one forbidden key must not fail the
     /// others in its batch, nor full memory hide a holder. Gives the jobs back if there are none.
     pub fn fall_back(self) -> Result<impl Iterator<Item = Self>, Vec<Job>> {
-        match self.script {
-            Script::Quick => Ok(self.jobs.into_iter().map(Self::general)),
-            _ => Err(self.jobs),
+        if self.script.is_quick() {
+            Ok(self.jobs.into_iter().map(Self::general))
+        } else {
+            Err(self.jobs)
         }
     }
 }

@@ -31,12 +31,21 @@ const MEMO: &str = concat!(
 const RESERVE: &str = concat!(include_str!("../prelude.lua"), include_str!("../reserve.lua"));
 
 /// In the order of [`Script`].
-const SOURCES: [&str; Script::COUNT] =
-    [include_str!("../quick.lua"), SETTLE, include_str!("../check.lua"), MEMO, RESERVE];
+const SOURCES: [&str; Script::COUNT] = [
+    include_str!("../quick.lua"),
+    include_str!("../take.lua"),
+    include_str!("../release.lua"),
+    SETTLE,
+    include_str!("../check.lua"),
+    MEMO,
+    RESERVE,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Script {
     Quick,
+    Take,
+    Release,
     Settle,
     Check,
     Memo,
@@ -44,9 +53,9 @@ pub(crate) enum Script {
 }
 
 impl Script {
-    pub const COUNT: usize = 5;
+    pub const COUNT: usize = 7;
 
-    /// The script for a request that goes by itself. It is never `Quick`.
+    /// The script for a request that goes by itself. It is never a quick one.
     pub fn of(request: &Request) -> Self {
         match request.steps[..] {
             [Step::Check] => Self::Check,
@@ -54,6 +63,11 @@ impl Script {
             [Step::Reservation(_)] => Self::Reserve,
             _ => Self::Settle,
         }
+    }
+
+    /// Whether it serves only locks that nobody else wants, and leaves the others untouched.
+    pub fn is_quick(self) -> bool {
+        matches!(self, Self::Quick | Self::Take | Self::Release)
     }
 
     pub fn source(self) -> &'static str {

@@ -65,7 +65,7 @@ impl Rig {
         both.query::<(Value,)>(&mut self.connection).unwrap().0
     }
 
-    /// As the store does it, with `settle` for what `quick.lua` leaves.
+    /// As the store does it, with `settle` for what a quick script leaves.
     pub fn ask_with(
         &mut self,
         settle: &str,
@@ -74,9 +74,13 @@ impl Rig {
         reach: Reach,
     ) -> Reply {
         let encoder = encoder(client);
-        let quick = QuickStep::of(request).filter(|_| reach == Reach::Whole).and_then(|_| {
-            let encode = |cmd: &mut _| encoder.quick([request].into_iter(), cmd);
-            QuickReply::read(&self.eval(Script::Quick.source(), encode)).unwrap().reply(0, request)
+        let quick = QuickStep::of(request).filter(|_| reach == Reach::Whole).and_then(|step| {
+            let script = step.script_alone();
+            let encode = |cmd: &mut _| match script {
+                Script::Quick => encoder.quick([request].into_iter(), cmd),
+                _ => encoder.alone(request, cmd),
+            };
+            QuickReply::read(&self.eval(script.source(), encode)).unwrap().reply(0, request)
         });
         quick.unwrap_or_else(|| {
             let value = self.eval(settle, |cmd| encoder.settle(request, reach, cmd));

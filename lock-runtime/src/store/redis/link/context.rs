@@ -3,7 +3,7 @@ use std::sync::{Arc, OnceLock};
 use tokio::sync::{Notify, mpsc};
 
 use crate::model::Identity;
-use crate::store::Host;
+use crate::store::Outlet;
 use crate::store::redis::call::Encoder;
 use crate::store::redis::job::Job;
 use crate::store::redis::layout::Layout;
@@ -20,7 +20,7 @@ pub(in crate::store::redis) struct Redirect {
 pub(in crate::store::redis) struct Context {
     pub connector: Arc<Connector>,
     pub replica_acks: u32,
-    pub host: Host,
+    pub outlet: Outlet,
     pub redirects: mpsc::UnboundedSender<Redirect>,
     /// Rung when there is reason to doubt the map of primaries.
     pub doubt: Notify,
@@ -36,13 +36,13 @@ impl Context {
         layout: Layout,
         replica_acks: u32,
         identity: &Identity,
-        host: &Host,
+        outlet: &Outlet,
         redirects: mpsc::UnboundedSender<Redirect>,
     ) -> Self {
         Self {
             connector: Arc::new(connector),
             replica_acks,
-            host: host.clone(),
+            outlet: outlet.clone(),
             redirects,
             doubt: Notify::new(),
             encoder: Encoder::new(layout, identity),

@@ -2,17 +2,19 @@
 
 mod connection;
 mod context;
+mod handle;
 mod handshake;
 mod health;
 mod keyspace;
+mod lending;
 mod replicas;
 mod task;
 
 pub(super) use context::{Context, Redirect};
+pub(super) use handle::{Link, Reader};
 #[cfg(feature = "cli")]
 pub(crate) use handshake::Manner;
 pub(super) use handshake::Route;
 #[cfg(feature = "cli")]
 pub(super) use handshake::try_manner;
 pub(super) use health::Health;
-pub(super) use task::Link;

@@ -1,15 +1,13 @@
 //! A link's task: when to connect, when to give a connection up, and what to tell the core.
 
-use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Weak};
-use std::task::{self, Poll, Waker, ready};
+use std::task::{self, Poll, ready};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior, Sleep};
 
@@ -32,61 +30,6 @@ const SHORT_LIVED: Duration = Duration::from_secs(1);
 /// tried again.
 const SLOW_SERVER_PAUSE: Duration = Duration::from_secs(5);
 
-/// The link closes when this drops.
-pub(in crate::store::redis) struct Link {
-    pub route: Route,
-    jobs: mpsc::UnboundedSender<Job>,
-    failing: Arc<AtomicBool>,
-    task: Weak<Mutex<Option<(Task, Waker)>>>,
-}
-
-impl Link {
-    pub fn spawn(context: &Arc<Context>, route: Route, health: Arc<Health>) -> Self {
-        let (sender, jobs) = mpsc::unbounded_channel();
-        health.tell(Contact::Answering);
-        let slot = Arc::default();
-        let link = Self {
-            route: route.clone(),
-            jobs: sender,
-            failing: Arc::default(),
-            task: Arc::downgrade(&slot),
-        };
-        let (shared, failing) = (context.clone(), link.failing.clone());
-        context.host.spawn(async move {
-            let mut task = Task::new(shared, route, health, failing, jobs);
-            task.open(None);
-            let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-            *slot.lock() = Some((task, waker));
-            poll_fn(|cx| slot.lock().as_mut().map_or(Poll::Ready(()), |(task, _)| task.poll(cx)))
-                .await;
-        });
-        link
-    }
-
-    /// Whether the server could not be used when that was last tried, however long ago.
-    pub fn is_failing(&self) -> bool {
-        self.failing.load(Ordering::Relaxed)
-    }
-
-    /// The task ends early only with the whole service, and then nobody waits for the job.
-    pub fn submit(&self, job: Job) {
-        drop(self.jobs.send(job));
-    }
-
-    /// Writes a job from this thread if the connection is idle, which saves waking the task's.
-    pub fn submit_alone(&self, job: Job) {
-        let slot = self.task.upgrade();
-        if let Some(Some((task, waker))) =
-            slot.as_ref().and_then(|slot| slot.try_lock()).as_deref_mut()
-            && let Some(connection) =
-                task.connection.as_mut().filter(|connection| connection.is_at_hand())
-        {
-            return connection.send_now(job, waker);
-        }
-        self.submit(job);
-    }
-}
-
 enum Event {
     Jobs,
     Closed,
@@ -105,7 +48,7 @@ enum Replacing {
     Moved,
 }
 
-struct Task {
+pub(super) struct Task {
     context: Arc<Context>,
     route: Route,
     health: Arc<Health>,
@@ -130,7 +73,7 @@ struct Task {
 }
 
 impl Task {
-    fn new(
+    pub fn start(
         context: Arc<Context>,
         route: Route,
         health: Arc<Health>,
@@ -140,7 +83,7 @@ impl Task {
         let now = Instant::now();
         let mut upkeep = tokio::time::interval_at(now + LOOKUP_INTERVAL, LOOKUP_INTERVAL);
         upkeep.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self {
+        let mut task = Self {
             context,
             route,
             health,
@@ -158,10 +101,17 @@ impl Task {
             thought_slow_until: now,
             upkeep,
             lookup: None,
-        }
+        };
+        task.open(None);
+        task
     }
 
-    fn poll(&mut self, cx: &mut task::Context) -> Poll<()> {
+    /// Its connection, unless that is being replaced.
+    pub fn settled_connection(&mut self) -> Option<&mut Connection> {
+        self.connection.as_mut().filter(|_| self.opening.is_none())
+    }
+
+    pub fn poll(&mut self, cx: &mut task::Context) -> Poll<()> {
         loop {
             match ready!(self.next_event(cx)) {
                 Event::Closed => break,
@@ -233,7 +183,7 @@ impl Task {
                     self.thought_slow_until = Instant::now() + SLOW_SERVER_PAUSE;
                 }
                 self.health.tell(if lagging { Contact::Down } else { Contact::Answering });
-                self.context.host.deliver(results);
+                self.context.outlet.deliver(results);
             }
             News::Tick(Tick::Late) => {}
             News::Tick(Tick::Silent(length)) => {
@@ -272,7 +222,7 @@ impl Task {
     fn close_connection(&mut self, fault: &Fault) {
         (self.lookup, self.has_refused_second) = (None, false);
         if let Some(connection) = self.connection.take() {
-            self.context.host.deliver(connection.close(fault));
+            self.context.outlet.deliver(connection.close(fault));
         }
     }
 
@@ -323,16 +273,16 @@ impl Task {
         (self.opening, self.in_outage) = (None, false);
         self.health.tell(Contact::Answering);
         self.close_connection(&self.passing("has a new connection"));
-        let (host, server) = (&self.context.host, self.route.node.to_string());
+        let (outlet, server) = (&self.context.outlet, self.route.node.to_string());
         if let Some(cause) = ready.manner.why_polling().filter(|_| !self.has_warned_of_polling) {
             let (server, cause) = (server.clone(), cause.reason);
-            host.log(
+            outlet.log(
                 move || tracing::warn!(%server, ?cause, "cannot subscribe, so waiters will poll"),
             );
             self.has_warned_of_polling = true;
         }
         if self.failing.swap(false, Ordering::Relaxed) {
-            host.log(move || tracing::info!(%server, "connected to Redis again"));
+            outlet.log(move || tracing::info!(%server, "connected to Redis again"));
         }
         self.connection = Some(Connection::new(self.context.clone(), ready));
     }
@@ -360,13 +310,13 @@ impl Task {
         self.context.doubt.notify_one();
         if !self.failing.swap(true, Ordering::Relaxed) {
             let error = fault.to_error();
-            self.context.host.log(move || tracing::warn!(%error, "cannot use Redis"));
+            self.context.outlet.log(move || tracing::warn!(%error, "cannot use Redis"));
         }
     }
 
     fn fail_waiting(&mut self, fault: &Fault) {
         let (jobs, fault) = (std::mem::take(&mut self.waiting), fault.clone().unsent());
-        self.context.host.deliver(fail_all(jobs, &fault).collect());
+        self.context.outlet.deliver(fail_all(jobs, &fault).collect());
     }
 
     fn look_after(&mut self) {

@@ -2,9 +2,8 @@
 
 use std::io;
 
-use tokio::net::TcpStream;
-
 use super::address::{Address, Node};
+use super::lendable::Lendable;
 use super::url::TlsOptions;
 use super::wire::Socket;
 use crate::model::LockError;
@@ -16,7 +15,7 @@ impl Tls {
         Err(LockError::config("a rediss URL needs the `tls` feature of lock-runtime"))
     }
 
-    pub async fn secure(&self, _: TcpStream, _: &str, _: &Node) -> io::Result<Box<dyn Socket>> {
+    pub async fn secure(&self, _: Lendable, _: &str, _: &Node) -> io::Result<Box<dyn Socket>> {
         match *self {}
     }
 }

@@ -11,10 +11,10 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::address::{Address, Node};
+use super::lendable::Lendable;
 use super::url::TlsOptions;
 use super::wire::Socket;
 use crate::model::LockError;
@@ -64,7 +64,7 @@ impl Tls {
     /// `host` is what was dialled to reach `node`.
     pub async fn secure(
         &self,
-        stream: TcpStream,
+        stream: Lendable,
         host: &str,
         node: &Node,
     ) -> io::Result<Box<dyn Socket>> {

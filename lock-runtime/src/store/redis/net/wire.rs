@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, ReadHalf, WriteHalf};
 
 use super::address::Address;
 use super::fault;
+use super::lendable::Lendable;
 use super::silence::Activity;
 use crate::store::Fault;
 
@@ -34,6 +35,8 @@ pub(crate) struct Wire {
     pub address: Address,
     pub peer: Option<SocketAddr>,
     pub activity: Arc<Activity>,
+    /// The TCP socket at the bottom.
+    pub lendable: Option<Lendable>,
     values: BoxStream<'static, RedisResult<Value>>,
     writer: WriteHalf<Box<dyn Socket>>,
     /// Emptied once it has all been written and flushed.
@@ -45,7 +48,7 @@ impl Wire {
     pub(super) fn new(
         socket: Box<dyn Socket>,
         address: Address,
-        peer: Option<SocketAddr>,
+        tcp: Option<(Lendable, SocketAddr)>,
         activity: Arc<Activity>,
     ) -> Self {
         let (half, writer) = tokio::io::split(socket);
@@ -54,8 +57,8 @@ impl Wire {
             let value = redis::parse_redis_value_async(&mut decoder, &mut reader).await;
             Some((value, (decoder, reader)))
         });
-        let values = values.boxed();
-        Self { address, peer, activity, values, writer, output: Vec::new(), written: 0 }
+        let (values, (lendable, peer)) = (values.boxed(), tcp.unzip());
+        Self { address, peer, activity, lendable, values, writer, output: Vec::new(), written: 0 }
     }
 
     /// The command goes out at the next poll.

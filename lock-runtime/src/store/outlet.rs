@@ -26,7 +26,7 @@ pub(crate) enum Message {
     Push(Push),
 }
 
-/// The service's side of a [`Host`].
+/// The service's side of an [`Outlet`].
 pub(crate) trait Inbox: Send + Sync {
     fn deliver(&self, messages: Vec<Message>);
 
@@ -36,12 +36,12 @@ pub(crate) trait Inbox: Send + Sync {
 }
 
 #[derive(Clone)]
-pub(crate) struct Host {
+pub(crate) struct Outlet {
     inbox: Weak<dyn Inbox>,
     runtime: runtime::Handle,
 }
 
-impl Host {
+impl Outlet {
     pub fn new(inbox: Weak<dyn Inbox>, runtime: runtime::Handle) -> Self {
         Self { inbox, runtime }
     }

@@ -1,0 +1,100 @@
+//! How other threads reach a link: through its task, or straight to its idle connection.
+
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::{Poll, Waker};
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use super::connection::Connection;
+use super::context::Context;
+use super::handshake::Route;
+use super::health::Health;
+use super::task::Task;
+use crate::store::redis::job::Job;
+use crate::store::{Contact, Loan, Message};
+
+/// The link closes when this drops.
+pub(in crate::store::redis) struct Link {
+    pub route: Route,
+    jobs: mpsc::UnboundedSender<Job>,
+    failing: Arc<AtomicBool>,
+    task: Weak<Slot>,
+}
+
+impl Link {
+    pub fn spawn(context: &Arc<Context>, route: Route, health: Arc<Health>) -> Self {
+        let (sender, jobs) = mpsc::unbounded_channel();
+        health.tell(Contact::Answering);
+        let slot = Arc::default();
+        let link = Self {
+            route: route.clone(),
+            jobs: sender,
+            failing: Arc::default(),
+            task: Arc::downgrade(&slot),
+        };
+        let (shared, failing) = (context.clone(), link.failing.clone());
+        context.outlet.spawn(async move {
+            let task = Task::start(shared, route, health, failing, jobs);
+            let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+            *slot.lock() = Some((task, waker));
+            poll_fn(|cx| slot.lock().as_mut().map_or(Poll::Ready(()), |(task, _)| task.poll(cx)))
+                .await;
+        });
+        link
+    }
+
+    /// Whether the server could not be used when that was last tried, however long ago.
+    pub fn is_failing(&self) -> bool {
+        self.failing.load(Ordering::Relaxed)
+    }
+
+    /// The task ends early only with the whole service, and then nobody waits for the job.
+    pub fn submit(&self, job: Job) {
+        drop(self.jobs.send(job));
+    }
+
+    /// Writes a job from this thread if the connection is idle, which saves waking the task's.
+    pub fn submit_alone(&self, job: Job, reader: Reader) -> Option<Weak<dyn Loan>> {
+        let slot = self.task.upgrade();
+        let mut slot = slot.as_ref().and_then(|slot| slot.try_lock());
+        let reached = slot.as_deref_mut().and_then(connection_of);
+        let Some((connection, task)) = reached.filter(|(connection, _)| connection.is_idle())
+        else {
+            self.submit(job);
+            return None;
+        };
+        match reader {
+            Reader::Service => connection.send_now(job, task),
+            Reader::Caller if connection.send_on_loan(job, task) => return Some(self.task.clone()),
+            Reader::Caller => {}
+        }
+        None
+    }
+}
+
+/// Who should read a job's reply.
+#[derive(Clone, Copy)]
+pub(in crate::store::redis) enum Reader {
+    Service,
+    Caller,
+}
+
+/// A task and its waker, where a caller's thread can reach them.
+type Slot = Mutex<Option<(Task, Waker)>>;
+
+impl Loan for Slot {
+    fn fetch(&self) -> Vec<Message> {
+        // Whoever else has the task will read the reply, or wake the task to.
+        let mut slot = self.try_lock();
+        let reached = slot.as_deref_mut().and_then(connection_of);
+        reached.map(|(connection, task)| connection.fetch(task)).unwrap_or_default()
+    }
+}
+
+fn connection_of(slot: &mut Option<(Task, Waker)>) -> Option<(&mut Connection, &Waker)> {
+    let (task, waker) = slot.as_mut()?;
+    Some((task.settled_connection()?, waker))
+}
