@@ -16,6 +16,9 @@ use crate::core::{Core, ReceiptId, ReleaseOutcome};
 /// Releases go out in order, so a thread need remember only its latest.
 const REMEMBERED: usize = 64;
 
+/// But one that lingers can be overtaken, for well under this long.
+const OVERTAKEN_FOR: Duration = Duration::from_millis(10);
+
 thread_local! {
     static UNAWAITED: RefCell<Unawaited> = RefCell::default();
 }
@@ -73,7 +76,8 @@ impl Drop for Releasing {
             return;
         }
         for receipt in receipts.drain(..) {
-            let release = Unfinished { driver: Arc::downgrade(driver), receipt };
+            let release =
+                Unfinished { driver: Arc::downgrade(driver), receipt, began: Instant::now() };
             // A panic may be about to end the process, and so may a thread whose locals are gone.
             if std::thread::panicking() || UNAWAITED.try_with(|_| ()).is_err() {
                 release.wait();
@@ -90,10 +94,14 @@ impl Drop for Releasing {
 struct Unawaited(VecDeque<Unfinished>);
 
 impl Unawaited {
-    /// Returns the one that it forgets to make room.
-    fn remember(&mut self, release: Unfinished) -> Option<Unfinished> {
+    /// Returns those that it forgets to make room: up to two, so that a burst drains away.
+    fn remember(&mut self, release: Unfinished) -> [Option<Unfinished>; 2] {
+        let now = release.began;
         self.0.push_front(release);
-        (self.0.len() > REMEMBERED).then(|| self.0.pop_back())?
+        [(); 2].map(|()| {
+            let is_full = self.0.len() > REMEMBERED;
+            self.0.pop_back_if(|oldest| is_full && now - oldest.began > OVERTAKEN_FOR)
+        })
     }
 }
 
@@ -107,6 +115,7 @@ impl Drop for Unawaited {
 struct Unfinished {
     driver: Weak<Driver>,
     receipt: ReceiptId,
+    began: Instant,
 }
 
 impl Unfinished {

@@ -116,9 +116,11 @@ impl Core {
     /// it can share the round trip.
     pub fn linger(&mut self, id: ReceiptId, now: Time) {
         let Some(ticket) = self.receipts.awaited_ticket(id) else { return };
-        let lane = self.tickets[ticket].lane();
-        let unwanted = self.lanes[lane].line().is_none() && !self.lanes[lane].is_contended();
-        if unwanted && self.settings.saves_round_trips {
+        let lane = &self.lanes[self.tickets[ticket].lane()];
+        // A newcomer takes only the lane's last ticket along.
+        let is_last = lane.last_ticket().is_some_and(|(_, last)| last == ticket);
+        let unwanted = lane.line().is_none() && !lane.is_contended();
+        if is_last && unwanted && self.settings.saves_round_trips {
             self.tickets[ticket].release_at(now + LINGER);
             self.plan_ticket(ticket, now);
         }

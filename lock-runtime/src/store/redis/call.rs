@@ -209,8 +209,9 @@ pub(super) struct QuickReply {
 }
 
 impl QuickReply {
-    pub fn read(value: &Value) -> Option<Self> {
-        if let Value::Int(token) = *value {
+    pub fn read(script: Script, value: &Value) -> Option<Self> {
+        if script != Script::Quick {
+            let token = int(value)?;
             let left = if token < 0 { vec![1] } else { Vec::new() };
             return Some(Self { token: format::read_token(token), left });
         }

@@ -77,7 +77,7 @@ impl Pair {
     fn compare_batch(&mut self, client: u64, batch: &[Request]) -> usize {
         let encode = |cmd: &mut _| encoder(client).quick(batch.iter(), cmd);
         let value = self.redis.eval(Script::Quick.source(), encode);
-        let (quick, mut done) = (QuickReply::read(&value).unwrap(), 0);
+        let (quick, mut done) = (QuickReply::read(Script::Quick, &value).unwrap(), 0);
         for (index, request) in batch.iter().enumerate() {
             let reply = quick.reply(index, request).inspect(|_| done += 1);
             let reply = reply.unwrap_or_else(|| self.redis.ask(client, request));

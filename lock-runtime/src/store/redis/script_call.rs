@@ -91,7 +91,7 @@ impl ScriptCall {
             each(Outcome::Answered(self.jobs.remove(0), reply));
             return Ok(());
         }
-        let Some(quick) = QuickReply::read(value) else { return Err(self) };
+        let Some(quick) = QuickReply::read(self.script, value) else { return Err(self) };
         for (index, job) in self.jobs.into_iter().enumerate() {
             each(match quick.reply(index, &job.request) {
                 Some(reply) => Outcome::Answered(job, reply),

@@ -7,7 +7,7 @@ local call = redis.call
 local stored = call('MGET', KEYS[2], KEYS[3])
 if stored[1] then return -1 end
 local time = call('TIME')
-local now = #time[2] == 6 and time[1] .. time[2] or time[1] .. string.sub('00000' .. time[2], -6)
+local now = time[1] .. string.sub('00000' .. time[2], -6)
 if not call('SET', KEYS[1], 'bl1 ' .. now .. ARGV[1], 'NX', 'PX', ARGV[2]) then return -1 end
 local token, last = time[1] * 1000000 + time[2], tonumber(stored[2]) or 0
 if token <= last then token, now = last + 1, string.format('%.0f', last + 1) end

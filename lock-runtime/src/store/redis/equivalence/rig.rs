@@ -80,7 +80,7 @@ impl Rig {
                 Script::Quick => encoder.quick([request].into_iter(), cmd),
                 _ => encoder.alone(request, cmd),
             };
-            QuickReply::read(&self.eval(script.source(), encode)).unwrap().reply(0, request)
+            QuickReply::read(script, &self.eval(script.source(), encode)).unwrap().reply(0, request)
         });
         quick.unwrap_or_else(|| {
             let value = self.eval(settle, |cmd| encoder.settle(request, reach, cmd));
