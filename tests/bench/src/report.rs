@@ -40,32 +40,35 @@ pub fn print(workload: &Workload, results: &[Series]) {
         );
     }
 
-    let rslock = |of: fn(&Turn) -> f64| {
-        results
-            .iter()
-            .filter(|series| series.contender.is_rslock())
-            .map(move |series| series.median(of))
-    };
     let series_of = |contender| results.iter().find(|series| series.contender == contender);
-    if let Some((ours, released)) = series_of(Contender::Ours).zip(series_of(Contender::Released)) {
-        let ratio = |of: fn(&Turn) -> f64| figure(ours.median(of) / released.median(of));
-        println!(
-            "\nAgainst the release: {}x the calls, at {}x the client's CPU and {}x Redis's for each.",
-            ratio(|turn| turn.per_second),
-            ratio(|turn| turn.client_micros),
-            ratio(|turn| turn.redis_micros),
-        );
+    let best_rslock = |merit: fn(&Turn) -> f64| {
+        let rslocks = results.iter().filter(|series| series.contender.is_rslock());
+        rslocks.max_by(|a, b| a.median(merit).total_cmp(&b.median(merit)))
+    };
+    let Some(ours) = series_of(Contender::Ours) else { return };
+    if let Some(released) = series_of(Contender::Released) {
+        println!("\nAgainst the release: {}.", compare(ours, released));
     }
-    if let Some(ours) = series_of(Contender::Ours)
-        && let Some(throughput) = rslock(|turn| turn.per_second).reduce(f64::max)
-        && let Some(p99) = rslock(|turn| turn.p99).reduce(f64::min)
+    if let Some((fastest, promptest)) =
+        best_rslock(|turn| turn.per_second).zip(best_rslock(|turn| -turn.p99))
     {
-        let (faster, lower) =
-            (ours.median(|turn| turn.per_second) / throughput, p99 / ours.median(|turn| turn.p99));
+        let p99 = figure(promptest.ratio_to(ours, |turn| turn.p99));
         println!(
-            "\nAgainst rslock at its best: {}x the calls; its p99 wait is {}x ours.",
-            figure(faster),
-            figure(lower)
+            "\nAgainst rslock at its best: {}; its p99 wait is {p99}x ours.",
+            compare(ours, fastest)
         );
+        if let Some(background) = series_of(Contender::Background) {
+            println!("\nWith the release in the background: {}.", compare(background, fastest));
+        }
     }
+}
+
+fn compare(ours: &Series, other: &Series) -> String {
+    let ratio = |of: fn(&Turn) -> f64| figure(ours.ratio_to(other, of));
+    format!(
+        "{}x the calls, at {}x the client's CPU and {}x Redis's for each",
+        ratio(|turn| turn.per_second),
+        ratio(|turn| turn.client_micros),
+        ratio(|turn| turn.redis_micros),
+    )
 }

@@ -39,14 +39,24 @@ pub struct Series {
 impl Series {
     /// The least, the median and the greatest.
     pub fn spread(&self, figure: impl Fn(&Turn) -> f64) -> [f64; 3] {
-        let mut values: Vec<_> = self.turns.iter().map(figure).collect();
-        values.sort_by(f64::total_cmp);
-        [0, values.len() / 2, values.len() - 1].map(|index| values[index])
+        spread(self.turns.iter().map(figure))
     }
 
     pub fn median(&self, figure: impl Fn(&Turn) -> f64) -> f64 {
         self.spread(figure)[1]
     }
+
+    /// The median over neighbouring turns, since a machine's speed drifts during a run.
+    pub fn ratio_to(&self, other: &Self, figure: impl Fn(&Turn) -> f64) -> f64 {
+        let pairs = self.turns.iter().zip(&other.turns);
+        spread(pairs.map(|(ours, theirs)| figure(ours) / figure(theirs)))[1]
+    }
+}
+
+fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    [0, values.len() / 2, values.len() - 1].map(|index| values[index])
 }
 
 /// Holds the hot key from this process, for as long as the guard lives.
