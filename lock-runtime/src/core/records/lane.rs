@@ -157,9 +157,13 @@ impl Lane {
         self.contended = contended;
     }
 
-    /// Whether the key may have other holders or waiters than one claim.
-    pub fn is_contended(&self) -> bool {
-        self.contended || self.grouped || self.holders.len() + self.line().map_or(0, Line::len) > 1
+    /// Whether the store may have other holders or waiters for the key than one ticket.
+    pub fn has_rivals(&self) -> bool {
+        self.contended || self.grouped
+    }
+
+    pub fn claims(&self) -> usize {
+        self.holders.len() + self.line().map_or(0, Line::len)
     }
 
     /// False if it is in the outbox already, and at least as far ahead.

@@ -119,7 +119,7 @@ impl Core {
         let lane = &self.lanes[self.tickets[ticket].lane()];
         // A newcomer takes only the lane's last ticket along.
         let is_last = lane.last_ticket().is_some_and(|(_, last)| last == ticket);
-        let unwanted = lane.line().is_none() && !lane.is_contended();
+        let unwanted = lane.claims() == 0 && !lane.has_rivals();
         if is_last && unwanted && self.settings.saves_round_trips {
             self.tickets[ticket].release_at(now + LINGER);
             self.plan_ticket(ticket, now);

@@ -99,13 +99,11 @@ impl Core {
     ) -> bool {
         let lane = self.tickets[id].lane();
         let sent = self.lanes[lane].last_sent();
-        let cutoff =
-            |rival_wait: Duration| (sent + SAME_INSTANT - rival_wait, !rival_wait.is_zero());
+        // A store leaves the snapshot out only when nobody waits.
+        let rival_wait = snapshot.map_or(Some(Duration::ZERO), |key| key.rival_wait);
+        let cutoff = rival_wait.map(|waited| (sent + SAME_INSTANT - waited, !waited.is_zero()));
         match (step, answer, snapshot) {
             (&Step::Acquire { lease: length, .. }, Answer::Granted(token), _) => {
-                // A store leaves the snapshot out only when nobody waits.
-                let cutoff =
-                    snapshot.map_or(Some(Duration::ZERO), |key| key.rival_wait).map(cutoff);
                 let Some(claim) = self.tickets[id].claim() else {
                     self.accept(id, token, &Grant { sent, length, cutoff }, now);
                     // Its caller has gone, so the callers that shared its request must ask again.
@@ -122,7 +120,6 @@ impl Core {
             }
             (&Step::Renew { lease: length, .. }, Answer::Done | Answer::Granted(_), _) => {
                 let token = if let Answer::Granted(token) = answer { Some(token) } else { None };
-                let cutoff = snapshot.and_then(|key| key.rival_wait).map(cutoff);
                 self.on_renewed(id, token, &Grant { sent, length, cutoff }, now);
             }
             (Step::Renew { .. }, Answer::Gone, _) => self.on_gone(id, now),

@@ -61,6 +61,9 @@ impl Core {
     }
 
     pub(in crate::core) fn plan_request(&mut self, id: LaneId, now: Time) {
+        if self.is_passing_on(id, now) {
+            return;
+        }
         let (at, lane) = (self.next_send(id, now), &mut self.lanes[id]);
         if at > now {
             // With nothing to retry no success would clear it, and it would outlive the outage.
@@ -77,6 +80,19 @@ impl Core {
         if lane.enter_outbox(priority) {
             self.outbox.push(self.servers.server_of(&lane.key().name), priority, id, now);
         }
+    }
+
+    /// Whether a lane's one ticket is going from caller to caller, and its own timer will soon have
+    /// the lane reviewed. Until then the waiters need no request.
+    pub(in crate::core) fn is_passing_on(&self, id: LaneId, now: Time) -> bool {
+        let lane = &self.lanes[id];
+        let soon = |ticket| self.ticket_timers.fires_at(ticket) <= now + LAZY_WRITE;
+        lane.due_count() == 0
+            && lane.line().is_some_and(|line| !line.has_question())
+            && lane.last_ticket().is_some_and(|(_, ticket)| {
+                self.tickets[ticket].holding().is_some_and(|held| held.is_passed_on())
+                    && soon(ticket)
+            })
     }
 
     pub(in crate::core) fn next_send(&self, id: LaneId, now: Time) -> Time {
@@ -134,7 +150,7 @@ impl Core {
     }
 
     fn compose(&mut self, id: LaneId, now: Time) -> Request {
-        let mut steps = SmallVec::new();
+        let mut steps = SmallVec::<[Step; 1]>::new();
         let mut last_waiter = None;
         if self.lanes[id].line().is_some() {
             last_waiter = self.list_front(id, now);
@@ -152,7 +168,10 @@ impl Core {
             steps.push(ticket.send(ticket.claim().map(|id| &self.claims[id]), callers, now));
             lane.unmark_due(ticket.number());
         }
-        Request { key: lane.key().name.clone(), steps, contended: lane.is_contended() }
+        // Waiters that the store has not heard of are no reason to look at its queue.
+        let renews = matches!(steps[..], [Step::Renew { .. }]);
+        let contended = lane.has_rivals() || !renews && lane.claims() > 1;
+        Request { key: lane.key().name.clone(), steps, contended }
     }
 
     /// Lists the front's tickets that belong in this request. Returns the last one, and the number

@@ -9,7 +9,8 @@ use super::world::{ClientEvent, Event, HOP, Rarity, World};
 use crate::model::{Identity, Mode, Time};
 use crate::store::memory::Table;
 use crate::store::{
-    Answer, Contact, Fault, FaultKind, LaneId, Push, Reply, Request, ServerId, Servers, Step,
+    Answer, Contact, Fault, FaultKind, LaneId, Push, Reply, Request, ServerId, Servers, Snapshot,
+    Step,
 };
 
 const STORE_TIMEOUT: Duration = Duration::from_millis(450);
@@ -89,10 +90,11 @@ fn needs_no_snapshot(request: &Request, reply: &Reply) -> bool {
     let plain = matches!(
         (&request.steps[..], &reply.answers[..]),
         ([Step::Acquire { mode: Mode::Exclusive, .. }], [Answer::Granted(_)])
-            | ([Step::Renew { desc: None, .. }], [Answer::Done])
+            | ([Step::Renew { .. }], [Answer::Done | Answer::Granted(_)])
             | ([Step::Release { min_hold_left: Duration::ZERO, .. }], [Answer::Done])
     );
-    plain && !request.contended && reply.snapshot.as_ref().is_some_and(|key| key.waiters == 0)
+    let is_unwanted = |key: &Snapshot| key.waiters == 0 && key.rival_wait.is_some();
+    plain && !request.contended && reply.snapshot.as_deref().is_some_and(is_unwanted)
 }
 
 impl World {

@@ -61,7 +61,10 @@ impl Pair {
         }
         match &reply.snapshot {
             Some(snapshot) => self.seen.extend(snapshot.holders.first().cloned()),
-            None => expected.snapshot = None,
+            None => {
+                let waiters = expected.snapshot.take().map_or(0, |snapshot| snapshot.waiters);
+                assert_eq!(waiters, 0, "seed {}: {request:?} missed the queue", self.seed);
+            }
         }
         assert_eq!((&reply, &published), (&expected, &pushes), "seed {}: {request:?}", self.seed);
 

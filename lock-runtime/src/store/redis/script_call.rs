@@ -43,8 +43,11 @@ impl ScriptCall {
     pub fn plan(jobs: impl IntoIterator<Item = Job>, batched: bool) -> Vec<Self> {
         let (mut calls, mut open) = (Vec::<Self>::new(), None::<usize>);
         for job in jobs {
-            if job.reach != Reach::Whole || QuickStep::of(&job.request).is_none() {
+            let step = QuickStep::of(&job.request).filter(|_| job.reach == Reach::Whole);
+            if step.is_none() {
                 calls.push(Self::general(job));
+            } else if step == Some(QuickStep::PassOn) {
+                calls.push(Self { script: Script::PassOn, jobs: vec![job], misses: 0 });
             } else if let Some(index) = open.filter(|&index| calls[index].jobs.len() < MOST_JOBS) {
                 calls[index].jobs.push(job);
             } else {
@@ -76,7 +79,7 @@ impl ScriptCall {
         }
         match script {
             Script::Quick => encoder.quick(jobs.iter().map(|job| &job.request), &mut cmd),
-            Script::Take | Script::Release => encoder.alone(&jobs[0].request, &mut cmd),
+            script if script.is_quick() => encoder.alone(*script, &jobs[0].request, &mut cmd),
             _ => encoder.settle(&jobs[0].request, jobs[0].reach, &mut cmd),
         }
         cmd

@@ -35,6 +35,7 @@ const SOURCES: [&str; Script::COUNT] = [
     include_str!("../quick.lua"),
     include_str!("../take.lua"),
     include_str!("../release.lua"),
+    include_str!("../pass_on.lua"),
     SETTLE,
     include_str!("../check.lua"),
     MEMO,
@@ -46,6 +47,7 @@ pub(crate) enum Script {
     Quick,
     Take,
     Release,
+    PassOn,
     Settle,
     Check,
     Memo,
@@ -53,7 +55,7 @@ pub(crate) enum Script {
 }
 
 impl Script {
-    pub const COUNT: usize = 7;
+    pub const COUNT: usize = 8;
 
     /// The script for a request that goes by itself. It is never a quick one.
     pub fn of(request: &Request) -> Self {
@@ -67,7 +69,7 @@ impl Script {
 
     /// Whether it serves only locks that nobody else wants, and leaves the others untouched.
     pub fn is_quick(self) -> bool {
-        matches!(self, Self::Quick | Self::Take | Self::Release)
+        matches!(self, Self::Quick | Self::Take | Self::Release | Self::PassOn)
     }
 
     pub fn source(self) -> &'static str {

@@ -78,7 +78,7 @@ impl Rig {
             let script = step.script_alone();
             let encode = |cmd: &mut _| match script {
                 Script::Quick => encoder.quick([request].into_iter(), cmd),
-                _ => encoder.alone(request, cmd),
+                _ => encoder.alone(script, request, cmd),
             };
             QuickReply::read(script, &self.eval(script.source(), encode)).unwrap().reply(0, request)
         });
