@@ -10,7 +10,7 @@ use super::body::Section;
 use super::client::Client;
 use super::codec::Codec;
 use super::guard::OnDrop;
-use super::once::{Once, Turn, reserve_type};
+use super::once::{Once, Turn, check_sole_user};
 use super::{LockGuard, LockService, MutexElement};
 use crate::driver::block_on;
 use crate::model::LockError;
@@ -79,7 +79,7 @@ impl Call {
         on_drop: OnDrop,
     ) -> Result<Turn<LockGuard, R>, LockError> {
         let (client, timeout) = self.client()?;
-        reserve_type(&self.mutex.terms().type_name, function)?;
+        check_sole_user(&self.mutex.terms().type_name, function)?;
         Ok(match once.begin(client, &self.mutex, timeout, on_drop).await? {
             Turn::Run(guard, mut memo) => {
                 memo.guard = self.prepare(memo.guard);

@@ -90,7 +90,7 @@ async fn recall(client: &Client, key: &Arc<str>) -> Result<Option<Arc<[u8]>>, Lo
 }
 
 /// Refuses every function but the first that remembers under a type.
-pub(super) fn reserve_type(name: &str, function: &'static str) -> Result<(), LockError> {
+pub(super) fn check_sole_user(name: &str, function: &'static str) -> Result<(), LockError> {
     static USERS: RwLock<BTreeMap<String, &str>> = RwLock::new(BTreeMap::new());
     let known = USERS.read().unwrap_or_else(PoisonError::into_inner).get(name).copied();
     let first = known.unwrap_or_else(|| {

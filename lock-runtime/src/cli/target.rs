@@ -41,7 +41,7 @@ impl Target {
 
     /// What the Redis key of every lock of the type, or of any type, starts with.
     pub fn stem(&self, lock_type: Option<&LockType>) -> String {
-        let prefix = self.prefix.clone().or(lock_type.map(|it| format!("{}:", it.name())));
+        let prefix = lock_type.map(|it| it.key_prefix().concat()).or(self.prefix.clone());
         self.namespace.clone() + &prefix.unwrap_or_default()
     }
 

@@ -5,10 +5,10 @@
 //! goes on while the application's runtime is blocked, and `Drop` needs no runtime at all.
 
 mod engine;
-mod errands;
 mod fetch;
 mod fills;
 mod handle;
+mod insist;
 mod releasing;
 mod reporter;
 #[cfg(feature = "metrics")]

@@ -49,7 +49,7 @@ pub(crate) trait Store: Servers {
     }
 
     /// Finds every key that is held from the first page to the last. It is called after a request
-    /// has been answered, and polled on the thread that `submit` is called on.
+    /// has been answered, and polled on the service's thread unless the store answers at once.
     fn list(&self, search: KeySearch) -> KeyPages;
 }
 

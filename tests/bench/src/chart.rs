@@ -3,8 +3,10 @@
 use crate::contender::Contender;
 
 /// In the order of [`Contender::ALL`].
-const COLOURS: [&str; 7] =
-    ["#0072b2", "#cc79a7", "#d55e00", "#e69f00", "#009e73", "#56b4e9", "#777777"];
+const COLOURS: [&str; Contender::ALL.len()] = [
+    "#0072b2", "#332288", "#cc79a7", "#d55e00", "#e69f00", "#009e73", "#56b4e9", "#777777",
+    "#000000",
+];
 
 const PANEL_HEIGHT: usize = 340;
 const LEFT: f64 = 80.0;

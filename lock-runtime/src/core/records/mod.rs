@@ -1,5 +1,5 @@
-//! The core's state. Each record keeps its fields to itself, changes only by named transitions,
-//! and knows nothing of the core.
+//! The core's state. Each record keeps nearly all its fields to itself, changes by named
+//! transitions, and knows nothing of the core.
 
 mod claim;
 mod effects;

@@ -28,9 +28,7 @@ impl Core {
             Some(outer) => self.reentry_mode(outer, wish.key, wish.terms, now)?,
             None => wish.terms.mode,
         };
-        let key = LaneKey { name: wish.key.clone(), within: wish.outer };
-        let new_lane = |key: &LaneKey| self.lanes.insert(Lane::new(key.clone()));
-        let lane = *self.lane_of.entry(key).or_insert_with_key(new_lane);
+        let lane = self.lane_for(LaneKey { name: wish.key.clone(), within: wish.outer });
 
         let waits = wish.terms.may_wait(wish.wait.deadline, now);
         let blocked = self.is_blocked(lane, mode, waits);
@@ -68,6 +66,12 @@ impl Core {
         self.plan_claim(id);
         self.review(lane, now);
         Ok(id)
+    }
+
+    /// A key's lane, which is made if it has none.
+    pub(super) fn lane_for(&mut self, key: LaneKey) -> LaneId {
+        let new_lane = |key: &LaneKey| self.lanes.insert(Lane::new(key.clone()));
+        *self.lane_of.entry(key).or_insert_with_key(new_lane)
     }
 
     fn refusal(

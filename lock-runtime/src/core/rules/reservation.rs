@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use crate::core::records::{Claim, Grant, Lane, LaneKey, Right, Wait};
+use crate::core::records::{Claim, Grant, LaneKey, Right, Wait};
 use crate::core::{ClaimId, Core, Standing};
 use crate::model::{BusyReason, LockError, Mode, Purpose, Terms, TicketNumber, Time};
 use crate::store::Token;
@@ -20,9 +20,7 @@ impl Core {
         if self.shutting_down {
             return Err(LockError::ShutDown);
         }
-        let new_lane = |key: &LaneKey| self.lanes.insert(Lane::new(key.clone()));
-        let lane_key = LaneKey { name: key.clone(), within: None };
-        let lane = *self.lane_of.entry(lane_key).or_insert_with_key(new_lane);
+        let lane = self.lane_for(LaneKey { name: key.clone(), within: None });
         if !self.lanes[lane].holders.has_room(Mode::Exclusive) {
             return Err(self.busy(lane, BusyReason::Held, now));
         }

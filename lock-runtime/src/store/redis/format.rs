@@ -220,7 +220,7 @@ pub(super) fn read_push(message: &[u8]) -> Option<Push> {
     Some(Push { key: fields.next()?.into(), ticket, news })
 }
 
-/// Lua counts exactly up to 2^53, and a token below that leaves room in a fence for its places.
+/// Lua counts exactly up to 2^53, and a token below that leaves room in a fence for its passes.
 pub(super) fn read_token(token: i64) -> Option<Token> {
     (1..1 << 53).contains(&token).then_some(Token(token))
 }

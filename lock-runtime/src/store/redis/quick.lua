@@ -1,5 +1,5 @@
 -- Takes, releases and renews many exclusive locks that nobody else wants. Whatever it cannot do
--- it leaves untouched for settle.lua.
+-- it leaves untouched for the settle script.
 --
 -- KEYS  the locks to take, to release and to renew; and if there is anything to take,
 --       the queues of those locks and the token counter.

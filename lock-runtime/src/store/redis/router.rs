@@ -114,7 +114,7 @@ impl RedisStore {
         let is_alone = jobs.len() == 1;
         let State { routes, parked, refusal } = &mut *self.state();
         for job in jobs {
-            match routes.server_of(&job.request.key).and_then(|id| routes.link(id)) {
+            match routes.link_of(&job.request.key) {
                 Some(link) if is_alone => drop(link.submit_alone(job, Reader::Service)),
                 Some(link) => link.submit(job),
                 None if routes.is_empty() => match refusal {
@@ -198,9 +198,7 @@ impl Store for RedisStore {
 
     fn submit_awaited(&self, job: store::Job, now: Time) -> (Vec<Message>, Option<Weak<dyn Loan>>) {
         let state = self.state();
-        if let Some(link) =
-            state.routes.server_of(&job.request.key).and_then(|id| state.routes.link(id))
-        {
+        if let Some(link) = state.routes.link_of(&job.request.key) {
             return (Vec::new(), link.submit_alone(Job::new(job), Reader::Caller));
         }
         drop(state);

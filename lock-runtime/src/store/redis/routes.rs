@@ -47,7 +47,11 @@ impl Routes {
         slots.contains(&slot).then_some(*id)
     }
 
-    pub fn link(&self, id: ServerId) -> Option<&Link> {
+    pub fn link_of(&self, key: &str) -> Option<&Link> {
+        self.link(self.server_of(key)?)
+    }
+
+    fn link(&self, id: ServerId) -> Option<&Link> {
         self.servers.get(id.0)?.link.as_ref()
     }
 
@@ -65,7 +69,7 @@ impl Routes {
         let Address::Tcp { host, port } = &target else { return None };
         let has_port =
             |known: &&Address| matches!(known, Address::Tcp { port: p, .. } if p == port);
-        let owner = self.link(self.server_of(key)?)?.route.node.address();
+        let owner = self.link_of(key)?.route.node.address();
         let others: Vec<_> = self.ids.keys().filter(has_port).filter(|it| *it != owner).collect();
         Some(match (&**host, &others[..]) {
             ("" | "?", [only]) => (*only).clone(),

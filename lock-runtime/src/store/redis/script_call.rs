@@ -1,4 +1,4 @@
-//! Jobs as script calls. This is all that the connection knows of the stored format.
+//! Jobs as script calls, and their replies as results.
 
 use std::sync::Arc;
 

@@ -57,7 +57,7 @@ pub(crate) enum Script {
 impl Script {
     pub const COUNT: usize = 8;
 
-    /// The script for a request that goes by itself. It is never a quick one.
+    /// The script that can do whatever a request needs. It is never a quick one.
     pub fn of(request: &Request) -> Self {
         match request.steps[..] {
             [Step::Check] => Self::Check,

@@ -120,13 +120,13 @@ async fn answer_doubts(
     let mut nodes = candidates(connector, &shards);
     report(primaries(shards));
     let (mut idle, mut asked) = (VecDeque::<Witness>::new(), FuturesUnordered::new());
-    let (mut turn, mut in_doubt, mut next_question) =
+    let (mut turn, mut must_ask, mut next_question) =
         (fastrand::usize(..1024), false, Instant::now());
     let (mut answered_at, mut refusals) = (Instant::now(), 0_u32);
     loop {
         tokio::select! {
-            () = doubt.notified(), if !in_doubt => in_doubt = true,
-            () = sleep_until(next_question), if in_doubt && asked.len() < WITNESSES => {
+            () = doubt.notified(), if !must_ask => must_ask = true,
+            () = sleep_until(next_question), if must_ask && asked.len() < WITNESSES => {
                 let mut witness = match idle.len() + asked.len() {
                     WITNESSES.. => idle.pop_front(),
                     _ => None,
@@ -139,7 +139,7 @@ async fn answer_doubts(
                     let answer = witness.ask().await;
                     (witness, answer)
                 });
-                (in_doubt, next_question) = (false, Instant::now() + LONG_PAUSE.after(refusals));
+                (must_ask, next_question) = (false, Instant::now() + LONG_PAUSE.after(refusals));
             }
             Some((witness, answer)) = asked.next() => match answer {
                 Ok(shards) => {
@@ -150,7 +150,7 @@ async fn answer_doubts(
                     idle.extend(Some(witness).filter(|witness| witness.questions < TERM));
                 }
                 Err(fault) => {
-                    in_doubt = true;
+                    must_ask = true;
                     refusals = refusals.saturating_add((fault.kind != FaultKind::Outage).into());
                 }
             },

@@ -43,7 +43,7 @@ impl Fleet {
             true => (FORMAT_1, old_ticket(turns)),
             false => (Script::Settle.source(), TicketNumber(turns)),
         };
-        // A client that has just come knows of no contention, and so tries `quick.lua`.
+        // A client that has just come knows of no contention, and so tries a quick script.
         let is_new = matches!(state, State::Waiting { since, .. } if since == self.rig.millis);
         let request = Request { contended: !is_new, ..request([step(ticket)]) };
         let answer = self.rig.ask_with(script, id as u64, &request, Reach::Whole).answers[0];

@@ -13,7 +13,7 @@ use crate::store::{Push, Reply, Request, Snapshot, Step};
 
 pub const KEY: &str = "T:a key";
 
-/// The settle script of the first release, as it was. `quick.lua` has not changed since.
+/// The settle script of the first release, as it was. `quick.lua` does what it did then.
 pub const FORMAT_1: &str = include_str!("format_1.lua");
 
 pub struct Rig {

@@ -28,7 +28,7 @@ const MOST_RESULTS: usize = 512;
 
 const MOST_REDIRECTIONS: u8 = 5;
 
-pub(super) enum News {
+pub(super) enum Finding {
     Heard,
     Tick(Tick),
     /// The connection must be closed.
@@ -160,14 +160,14 @@ impl Connection {
         matches!(self.owed.front(), Some(Owed::Wait))
     }
 
-    pub fn poll(&mut self, cx: &mut task::Context) -> Poll<News> {
+    pub fn poll(&mut self, cx: &mut task::Context) -> Poll<Finding> {
         self.lending.take_back();
         match self.broken.take().map_or_else(|| self.read_all(cx), Err) {
-            Err(fault) => Poll::Ready(News::Broken(fault)),
-            Ok(true) => Poll::Ready(News::Heard),
+            Err(fault) => Poll::Ready(Finding::Broken(fault)),
+            Ok(true) => Poll::Ready(Finding::Heard),
             Ok(false) if self.owed.is_empty() => Poll::Pending,
             Ok(false) => {
-                self.silence.poll_tick(cx, || self.wire.activity.take_progress()).map(News::Tick)
+                self.silence.poll_tick(cx, || self.wire.activity.take_progress()).map(Finding::Tick)
             }
         }
     }
@@ -372,8 +372,9 @@ impl Connection {
             Value::ServerError(error) => (false, Err(fault::of_reply(&error, server))),
             _ => return Err(self.out_of_step()),
         };
-        let leases = self.replicas.end_wait(lagging).into_iter();
-        self.results.extend(leases.map(|(job, reply)| job.finish(result.clone().map(|()| reply))));
+        let held_back = self.replicas.end_wait(lagging).into_iter();
+        self.results
+            .extend(held_back.map(|(job, reply)| job.finish(result.clone().map(|()| reply))));
         Ok(())
     }
 }

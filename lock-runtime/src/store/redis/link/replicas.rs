@@ -54,16 +54,16 @@ impl Replicas {
         Some(redis::cmd("WAIT").arg(self.wanted).arg(millis).take())
     }
 
-    /// Gives the leases that the `WAIT` was for. `lagging` is whether too few acknowledged.
+    /// Gives the replies that the `WAIT` was for. `lagging` is whether too few acknowledged.
     pub fn end_wait(&mut self, lagging: bool) -> Vec<(Job, Reply)> {
-        let leases = self.awaited.take().unwrap_or_default();
+        let held_back = self.awaited.take().unwrap_or_default();
         let now = Instant::now();
         self.watched_until = match self.watched_until {
             _ if !lagging => None,
-            _ if !leases.is_empty() => Some(now + WATCH_FOR),
+            _ if !held_back.is_empty() => Some(now + WATCH_FOR),
             until => until.filter(|until| now < *until),
         };
-        leases
+        held_back
     }
 
     pub fn are_lagging(&self) -> bool {

@@ -11,7 +11,7 @@ use futures_util::{FutureExt, TryFutureExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior, Sleep};
 
-use super::connection::{Connection, News};
+use super::connection::{Connection, Finding};
 use super::context::Context;
 use super::handshake::{Ready, Route, handshake};
 use super::health::Health;
@@ -33,7 +33,7 @@ const SLOW_SERVER_PAUSE: Duration = Duration::from_secs(5);
 enum Event {
     Jobs,
     Closed,
-    Connection(News),
+    Connection(Finding),
     Opening(Progress<Box<Ready>>),
     TimeToConnect,
     TimeToLookAfter,
@@ -116,7 +116,7 @@ impl Task {
             match ready!(self.next_event(cx)) {
                 Event::Closed => break,
                 Event::Jobs => self.on_jobs(),
-                Event::Connection(news) => self.on_news(news),
+                Event::Connection(finding) => self.on_finding(finding),
                 Event::Opening(Progress::Done(Ok(ready))) => self.on_connected(*ready),
                 Event::Opening(Progress::Done(Err(fault))) => self.on_failed_attempt(fault),
                 Event::Opening(Progress::Tick(tick)) => self.on_opening_tick(tick),
@@ -170,12 +170,12 @@ impl Task {
         }
     }
 
-    fn on_news(&mut self, news: News) {
+    fn on_finding(&mut self, finding: Finding) {
         let Some(connection) = &mut self.connection else { return };
         let (lagging, limit) =
             (connection.replicas_are_lagging(), self.context.connector.timeouts.silence);
-        match news {
-            News::Heard => {
+        match finding {
+            Finding::Heard => {
                 let results = std::mem::take(&mut connection.results);
                 self.has_refused_second = false;
                 if matches!(self.opening, Some((_, Some(Replacing::Silent)))) {
@@ -185,15 +185,15 @@ impl Task {
                 self.health.tell(if lagging { Contact::Down } else { Contact::Answering });
                 self.context.outlet.deliver(results);
             }
-            News::Tick(Tick::Late) => {}
-            News::Tick(Tick::Silent(length)) => {
+            Finding::Tick(Tick::Late) => {}
+            Finding::Tick(Tick::Silent(length)) => {
                 let is_odd = length >= limit / 2 && !connection.is_in_wait();
                 self.health.tell(if lagging { Contact::Down } else { Contact::Silent(length) });
                 if is_odd && self.opening.is_none() && Instant::now() >= self.thought_slow_until {
                     self.open(Some(Replacing::Silent));
                 }
             }
-            News::Tick(Tick::Overdue) => {
+            Finding::Tick(Tick::Overdue) => {
                 let next = self.opening.as_ref().map(|(opening, _)| opening.silence());
                 let is_lively = |silence: Option<_>| silence.is_none_or(|it| it < limit / 3);
                 if next.is_some_and(is_lively) || self.has_refused_second {
@@ -202,7 +202,7 @@ impl Task {
                     self.lose_connection(fault::silence(&self.route.node));
                 }
             }
-            News::Broken(fault) => self.lose_connection(fault),
+            Finding::Broken(fault) => self.lose_connection(fault),
         }
     }
 
@@ -235,12 +235,13 @@ impl Task {
         let (context, timeouts) = (self.context.clone(), self.context.connector.timeouts);
         // After a pause or a freeze, the last failure says nothing of the present.
         self.in_outage &= self.health.contact() == Contact::Down;
-        let in_doubt = self.failing.load(Ordering::Relaxed) || replacing == Some(Replacing::Silent);
+        let is_suspect =
+            self.failing.load(Ordering::Relaxed) || replacing == Some(Replacing::Silent);
         let route = self.route.clone();
         let start =
             move |activity| handshake(context.clone(), route.clone(), activity).map_ok(Box::new);
         self.opening =
-            Some((Opening::new(self.route.node.clone(), timeouts, in_doubt, start), replacing));
+            Some((Opening::new(self.route.node.clone(), timeouts, is_suspect, start), replacing));
         self.last_attempt = Instant::now();
     }
 

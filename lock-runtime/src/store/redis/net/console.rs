@@ -1,5 +1,5 @@
-//! A connection for one question at a time, to a sentinel, a Cluster node or, from `lockctl`, a
-//! primary. It connects when it has to, and stays connected.
+//! A connection for one question at a time, to a sentinel, a Cluster node or, for `list` and
+//! `lockctl`, a primary. It connects when it has to, and stays connected.
 
 use std::future::poll_fn;
 use std::sync::Arc;

@@ -52,11 +52,11 @@ struct Attempt<T> {
 }
 
 impl<T> Opening<T> {
-    /// `in_doubt` says that the server has just been silent or unreachable.
+    /// `is_suspect` says that the server has just been silent or unreachable.
     pub fn new<F: Future<Output = Result<T, Fault>> + Send + 'static>(
         node: Node,
         timeouts: Timeouts,
-        in_doubt: bool,
+        is_suspect: bool,
         start: impl Fn(Arc<Activity>) -> F + Send + 'static,
     ) -> Self {
         let start: Start<T> = Box::new(move |activity| start(activity).boxed());
@@ -65,7 +65,7 @@ impl<T> Opening<T> {
             spare: None,
             spares: 0,
             spare_after: SPARE_AFTER.after(0),
-            lookup_is_silence: in_doubt,
+            lookup_is_silence: is_suspect,
             node,
             timeouts,
             start,

@@ -4,7 +4,7 @@ local granted = token > floor
 local requeued = front_key and is_wanted and new_front ~= stored[2]
 if back or overflow or requeued and not (changed or granted) then call('PEXPIRE', front_key, QUEUE_LIFE) end
 
--- An exclusive holder's line says whether anyone waits, so that quick.lua need not look.
+-- An exclusive holder's line says whether anyone waits, so that a quick script need not look.
 local flag = (is_wanted or not front_key) and ' 1 ' or ' 0 '
 local lines, first_end, last_end, all_new = {}, math.huge, now, true
 for n = 1, #holders do
@@ -42,7 +42,7 @@ elseif count > 0 then
   end
 end
 
--- While there is a back there is a front, if only an empty one: quick.lua looks no further.
+-- While there is a back there is a front, if only an empty one: a quick script looks no further.
 if requeued then call('SET', front_key, new_front, 'PX', QUEUE_LIFE) end
 if back or overflow then
   back = back or open_back()
