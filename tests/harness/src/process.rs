@@ -46,8 +46,11 @@ impl Process {
         self.lines.lock().unwrap().try_iter().collect()
     }
 
+    #[track_caller]
     pub fn say(&mut self, line: &str) {
-        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
+        if let Err(error) = writeln!(self.child.stdin.as_mut().unwrap(), "{line}") {
+            panic!("the process cannot be told {line:?} ({error}): {}", self.wait());
+        }
     }
 
     pub fn signal(&mut self, signal: Signal) {
