@@ -1,5 +1,7 @@
 use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use socket2::{Domain, Socket, Type};
 
@@ -17,14 +19,21 @@ impl Port {
         let directory = std::env::temp_dir().join("business-lock-test-ports");
         std::fs::create_dir_all(&directory).unwrap();
         loop {
-            // Below the range from which outgoing connections get their ports.
-            let number = fastrand::u16(12_000..13_000);
+            let number = next_number();
             let reservation = File::create(directory.join(number.to_string())).unwrap();
             if reservation.try_lock().is_ok() && is_free(number) && is_free(number + BUS_OFFSET) {
                 return Self { number, _reservation: reservation };
             }
         }
     }
+}
+
+/// Goes round all the ports before it repeats one. A finished test's service may still be retrying
+/// its releases, and must not find another test's server on its port.
+fn next_number() -> u16 {
+    static TURN: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(..1000).into());
+    // Below the range from which outgoing connections get their ports.
+    12_000 + TURN.fetch_add(1, Ordering::Relaxed) % 1000
 }
 
 /// Binds without listening. A child that another thread is starting keeps a copy of the socket
