@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use redis::{Cmd, PushKind, RedisResult, Value};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf, ReadHalf, WriteHalf};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf, ReadHalf, WriteHalf};
 
 use super::address::Address;
 use super::fault;
@@ -52,7 +52,9 @@ impl Wire {
         activity: Arc<Activity>,
     ) -> Self {
         let (half, writer) = tokio::io::split(socket);
-        let start = (Default::default(), Reader { half, activity: activity.clone() });
+        // The parser alone would ask the socket for a few dozen bytes at a time.
+        let reader = BufReader::new(Reader { half, activity: activity.clone() });
+        let start = (Default::default(), reader);
         let values = stream::unfold(start, |(mut decoder, mut reader)| async {
             let value = redis::parse_redis_value_async(&mut decoder, &mut reader).await;
             Some((value, (decoder, reader)))
