@@ -161,10 +161,12 @@ impl Driver {
         let mut job = None;
         let result = catch_unwind(AssertUnwindSafe(|| {
             let result = act(&mut state, now);
-            state.serve_at_once(now);
-            // Someone waits for this, and waking the service's thread takes time.
-            if matches!(thread, Thread::Callers) && state.core.has_lone_request() {
-                job = state.next_job(now);
+            if state.core.can_send() {
+                state.serve_at_once(now);
+                // Someone waits for this, and waking the service's thread takes time.
+                if matches!(thread, Thread::Callers) && state.core.has_lone_request() {
+                    job = state.next_job(now);
+                }
             }
             result
         }))

@@ -1,6 +1,7 @@
 use std::sync::{Arc, OnceLock};
 
 use tracing::Span;
+use tracing::level_filters::LevelFilter;
 
 /// The span of a call's wait or of its hold, to which every event about the call belongs.
 ///
@@ -16,6 +17,9 @@ pub(crate) struct CallSpan {
 impl CallSpan {
     /// `None` if neither `span` nor the caller's is enabled.
     pub fn new(span: Span, usual_outcome: &'static str) -> Option<Arc<Self>> {
+        if LevelFilter::current() == LevelFilter::OFF {
+            return None;
+        }
         let usual_outcome = (!span.is_disabled()).then_some(usual_outcome);
         let span = Some(span.or_current()).filter(|span| !span.is_disabled())?;
         Some(Arc::new(Self { span, usual_outcome, outcome: OnceLock::new() }))
