@@ -192,12 +192,11 @@ impl Acquisition {
     fn start(&mut self, core: &mut Core, now: Time) -> SmallVec<[HeldKey; 1]> {
         self.receipts.drain(..).for_each(|receipt| core.discard(receipt));
         let mut keys = SmallVec::new();
-        for leg in &self.legs {
+        for leg in self.legs.drain(..) {
             if let Some(claim) = leg.claim() {
-                keys.push(HeldKey { key: leg.key.clone(), claim, fence: core.start(claim, now) });
+                keys.push(HeldKey { key: leg.key, claim, fence: core.start(claim, now) });
             }
         }
-        self.legs.clear();
         keys
     }
 

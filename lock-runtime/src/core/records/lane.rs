@@ -101,7 +101,7 @@ impl Lane {
 
     /// Drops an empty line, and says whether nothing at all is left.
     pub fn tidy(&mut self) -> bool {
-        self.line.take_if(|line| line.len() == 0);
+        self.line.take_if(|line| line.is_empty());
         self.line.is_none() && self.holders.len() + self.tickets.len() == 0 && !self.is_in_flight()
     }
 
@@ -145,7 +145,7 @@ impl Lane {
     }
 
     pub fn take_offered(&mut self) -> Option<TicketId> {
-        let (number, _) = self.offered.iter().next()?;
+        let (number, _) = self.offered.first()?;
         self.offered.remove(number)
     }
 

@@ -89,6 +89,10 @@ impl Line {
         self.waiting.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.unasked.is_empty() && self.asked.is_empty()
+    }
+
     pub fn len(&self) -> usize {
         self.waiting.len() + self.unasked.len() + self.asked.len()
     }

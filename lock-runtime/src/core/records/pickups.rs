@@ -25,7 +25,7 @@ impl Pickups {
     /// About how long a caller that is woken now will take to come. A runtime that has
     /// fallen this far behind is still falling, so it is twice what has been seen.
     pub fn lag(&self, now: Time) -> Duration {
-        let oldest = (self.0.len() >= CROWD).then(|| self.0.iter().next()).flatten();
+        let oldest = self.0.first().filter(|_| self.0.len() >= CROWD);
         oldest.map_or(Duration::ZERO, |((offered, _), ())| (now - offered) * 2)
     }
 

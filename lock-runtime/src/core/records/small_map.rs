@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 pub struct SmallMap<K, V> {
-    /// Less than every key in `rest`.
+    /// The least entry. It is `None` only if `rest` is empty too.
     first: Option<(K, V)>,
     #[allow(clippy::box_collection, reason = "the box keeps every lane small")]
     rest: Option<Box<BTreeMap<K, V>>>,
@@ -18,11 +18,8 @@ impl<K, V> Default for SmallMap<K, V> {
 
 impl<K: Ord + Copy, V: Copy> SmallMap<K, V> {
     pub fn insert(&mut self, key: K, value: V) {
-        let least = self.iter().next().map(|(least, _)| least);
-        let spilled = match least {
-            Some(least) if least < key || least == key && self.first.is_none() => {
-                Some((key, value))
-            }
+        let spilled = match self.first {
+            Some((first, _)) if first < key => Some((key, value)),
             _ => self.first.replace((key, value)).filter(|(earlier, _)| *earlier != key),
         };
         if let Some((key, value)) = spilled {
@@ -31,8 +28,16 @@ impl<K: Ord + Copy, V: Copy> SmallMap<K, V> {
     }
 
     pub fn remove(&mut self, key: K) -> Option<V> {
-        let first = self.first.take_if(|(first, _)| *first == key);
-        first.map(|(_, value)| value).or_else(|| self.rest.as_mut()?.remove(&key))
+        let (first, value) = self.first?;
+        if first != key {
+            return self.rest.as_mut()?.remove(&key);
+        }
+        self.first = self.rest.as_mut().and_then(|rest| rest.pop_first());
+        Some(value)
+    }
+
+    pub fn first(&self) -> Option<(K, V)> {
+        self.first
     }
 
     pub fn get(&self, key: K) -> Option<V> {
@@ -60,7 +65,7 @@ impl<K: Ord + Copy, V: Copy> SmallMap<K, V> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.first.is_none()
     }
 }
 
@@ -81,6 +86,10 @@ mod tests {
                 assert_eq!(small.remove(key), tree.remove(&key));
             }
             assert_eq!((small.len(), small.get(1)), (tree.len(), tree.get(&1).copied()));
+            assert_eq!(
+                (small.first(), small.is_empty()),
+                (tree.clone().pop_first(), tree.is_empty())
+            );
             assert_eq!(small.last(), tree.clone().pop_last());
             assert!(small.iter().eq(tree.clone()));
         }

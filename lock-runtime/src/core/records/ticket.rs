@@ -410,10 +410,6 @@ impl Holding {
         self.valid_until
     }
 
-    pub fn is_passed_on(&self) -> bool {
-        self.passed_on
-    }
-
     pub fn is_full(&self) -> bool {
         self.full
     }

@@ -18,7 +18,8 @@ pub struct Wish<'a> {
 }
 
 impl Core {
-    /// Makes a claim, which its caller must [`close`](Self::close) whatever becomes of it.
+    /// Makes a claim. Its caller must poll it at once, which sets its timer, and
+    /// [`close`](Self::close) it whatever becomes of it.
     pub(in crate::core) fn new_claim(
         &mut self,
         wish: Wish<'_>,
@@ -63,7 +64,6 @@ impl Core {
             self.tickets[ticket].release_at(now);
             self.plan_ticket(ticket, now);
         }
-        self.plan_claim(id);
         self.review(lane, now);
         Ok(id)
     }

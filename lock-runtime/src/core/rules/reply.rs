@@ -77,7 +77,7 @@ impl Core {
         }
         self.admit(lane, now);
 
-        let Some(line) = self.lanes[lane].line().filter(|line| line.len() > 0) else { return };
+        let Some(line) = self.lanes[lane].line().filter(|line| !line.is_empty()) else { return };
         let hopeless = |id: &_| self.is_blocked(lane, self.claims[*id].mode(), false);
         for id in line.asked().chain(line.unasked().take_while(hopeless)).collect::<Vec<_>>() {
             self.turn_away(id, now);

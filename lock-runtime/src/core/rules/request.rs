@@ -61,9 +61,6 @@ impl Core {
     }
 
     pub(in crate::core) fn plan_request(&mut self, id: LaneId, now: Time) {
-        if self.is_passing_on(id, now) {
-            return;
-        }
         let (at, lane) = (self.next_send(id, now), &mut self.lanes[id]);
         if at > now {
             // With nothing to retry no success would clear it, and it would outlive the outage.
@@ -80,19 +77,6 @@ impl Core {
         if lane.enter_outbox(priority) {
             self.outbox.push(self.servers.server_of(&lane.key().name), priority, id, now);
         }
-    }
-
-    /// Whether a lane's one ticket is going from caller to caller, and its own timer will soon have
-    /// the lane reviewed. Until then the waiters need no request.
-    pub(in crate::core) fn is_passing_on(&self, id: LaneId, now: Time) -> bool {
-        let lane = &self.lanes[id];
-        let soon = |ticket| self.ticket_timers.fires_at(ticket) <= now + LAZY_WRITE;
-        lane.due_count() == 0
-            && lane.line().is_some_and(|line| !line.has_question())
-            && lane.last_ticket().is_some_and(|(_, ticket)| {
-                self.tickets[ticket].holding().is_some_and(|held| held.is_passed_on())
-                    && soon(ticket)
-            })
     }
 
     pub(in crate::core) fn next_send(&self, id: LaneId, now: Time) -> Time {
@@ -114,12 +98,14 @@ impl Core {
     /// The waiters that the store could admit before it hears from this lane again, and the
     /// first one that it could not.
     pub(super) fn front(&self, id: LaneId) -> impl Iterator<Item = ClaimId> {
-        let mut full = false;
-        self.lanes[id].waiting().take(FRONT).zip(1..).map_while(move |(id, count)| {
-            // Permits that are full for these waiters may not be for another service's.
+        let (mut waiting, mut count, mut full) = (self.lanes[id].waiting(), 0, false);
+        std::iter::from_fn(move || {
+            let id = if full { None } else { waiting.next() }?;
             let mode = self.claims[id].mode();
-            let last = mode == Mode::Exclusive || count > mode.capacity();
-            (!std::mem::replace(&mut full, last)).then_some(id)
+            count += 1;
+            // Permits that are full for these waiters may not be for another service's.
+            full = mode == Mode::Exclusive || count > mode.capacity() || count == FRONT;
+            Some(id)
         })
     }
 

@@ -77,7 +77,7 @@ impl Core {
             members += pending.unwrap_or(0) + lane.holders.len();
             if lane.is_in_outbox() {
                 assert!(self.outbox.lists(id), "the outbox has forgotten a lane");
-            } else if !self.is_passing_on(id, now) {
+            } else {
                 let send_at = self.next_send(id, now);
                 assert!(self.lane_timers.fires_at(id) <= send_at, "a lane would never send");
             }
