@@ -1,12 +1,18 @@
 //! A short fault run on each deployment, and the evidence that a run can fail.
 
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 
 use lock_harness::{Cluster, Flow, Proxy, Sentinels, Server, eventually};
 use lock_runtime::{LockError, LockService, LockType, MutexElement};
 
+/// Two runs at once can starve a small machine until round trips outlast the workers' `io_timeout`.
+/// Their services then keep reconnecting, which keeps it starved.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
 /// Whether it passed, and what it printed.
 fn fault_run(arguments: &str) -> (bool, String) {
+    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     let mut command = Command::new(env!("CARGO_BIN_EXE_fault-run"));
     let output = command.args(arguments.split(' ')).output().unwrap();
     let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
