@@ -151,6 +151,10 @@ impl Connection {
         }
     }
 
+    pub fn silence(&self) -> Duration {
+        self.silence.length()
+    }
+
     pub fn replicas_are_lagging(&self) -> bool {
         self.replicas.are_lagging()
     }

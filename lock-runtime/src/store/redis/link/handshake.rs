@@ -115,7 +115,9 @@ pub(super) async fn handshake(
 /// The inner fault is the server's refusal. After the outer one the wire is of no more use.
 async fn subscribe(context: &Context, wire: &mut Wire) -> Result<Result<(), Fault>, Fault> {
     let command = redis::cmd("SUBSCRIBE").arg(context.encoder.channel()).take();
-    let answer = tokio::time::timeout(context.connector.timeouts.silence, wire.ask(&command)).await;
+    // A server that was slow to greet is not taken for one that ignores the command.
+    let limit = context.connector.timeouts.silence.max(3 * wire.round_trip);
+    let answer = tokio::time::timeout(limit, wire.ask(&command)).await;
     let ignored = |_| fault::mistake(&wire.address, "it does not answer SUBSCRIBE");
     match answer.map_err(ignored)?? {
         Value::ServerError(error) => Ok(Err(fault::of_reply(&error, &wire.address))),

@@ -7,6 +7,7 @@ mod handshake;
 mod health;
 mod keyspace;
 mod lending;
+mod patience;
 mod replicas;
 mod task;
 

@@ -15,6 +15,7 @@ use super::connection::{Connection, Finding};
 use super::context::Context;
 use super::handshake::{Ready, Route, handshake};
 use super::health::Health;
+use super::patience::Patience;
 use crate::store::redis::job::{Job, fail_all};
 use crate::store::redis::net::{Backoff, LOOKUP_INTERVAL, Opening, Progress, Tick, fault};
 use crate::store::{Contact, Fault, FaultKind};
@@ -68,6 +69,7 @@ pub(super) struct Task {
     retry: Pin<Box<Sleep>>,
     /// Until then, silence does not start a second connection.
     thought_slow_until: Instant,
+    patience: Patience,
     upkeep: Interval,
     lookup: Option<BoxFuture<'static, bool>>,
 }
@@ -84,6 +86,7 @@ impl Task {
         let mut upkeep = tokio::time::interval_at(now + LOOKUP_INTERVAL, LOOKUP_INTERVAL);
         upkeep.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut task = Self {
+            patience: Patience::new(context.connector.timeouts.silence),
             context,
             route,
             health,
@@ -194,6 +197,10 @@ impl Task {
                 }
             }
             Finding::Tick(Tick::Overdue) => {
+                let length = connection.silence();
+                if self.patience.keeps(length, Instant::now()) {
+                    return self.on_finding(Finding::Tick(Tick::Silent(length)));
+                }
                 let next = self.opening.as_ref().map(|(opening, _)| opening.silence());
                 let is_lively = |silence: Option<_>| silence.is_none_or(|it| it < limit / 3);
                 if next.is_some_and(is_lively) || self.has_refused_second {
@@ -274,6 +281,7 @@ impl Task {
         (self.opening, self.in_outage) = (None, false);
         self.health.tell(Contact::Answering);
         self.close_connection(&self.passing("has a new connection"));
+        self.patience.on_connected(Instant::now());
         let (outlet, server) = (&self.context.outlet, self.route.node.to_string());
         if let Some(cause) = ready.manner.why_polling().filter(|_| !self.has_warned_of_polling) {
             let (server, cause) = (server.clone(), cause.reason);

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use redis::{Cmd, PushKind, RedisResult, Value};
@@ -37,6 +38,8 @@ pub(crate) struct Wire {
     pub activity: Arc<Activity>,
     /// The TCP socket at the bottom.
     pub lendable: Option<Lendable>,
+    /// How long the last [`ask`](Self::ask) took.
+    pub round_trip: Duration,
     values: BoxStream<'static, RedisResult<Value>>,
     writer: WriteHalf<Box<dyn Socket>>,
     /// Emptied once it has all been written and flushed.
@@ -60,7 +63,8 @@ impl Wire {
             Some((value, (decoder, reader)))
         });
         let (values, (lendable, peer)) = (values.boxed(), tcp.unzip());
-        Self { address, peer, activity, lendable, values, writer, output: Vec::new(), written: 0 }
+        let (round_trip, output, written) = Default::default();
+        Self { address, peer, activity, lendable, round_trip, values, writer, output, written }
     }
 
     /// The command goes out at the next poll.
@@ -95,8 +99,11 @@ impl Wire {
 
     /// For a wire that owes nothing.
     pub async fn ask(&mut self, command: &Cmd) -> Result<Value, Fault> {
+        let began = Instant::now();
         self.queue(command);
-        self.reply().await
+        let reply = self.reply().await;
+        self.round_trip = began.elapsed();
+        reply
     }
 
     pub fn poll_write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
