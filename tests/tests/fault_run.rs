@@ -6,8 +6,8 @@ use std::sync::{Mutex, PoisonError};
 use lock_harness::{Cluster, Flow, Proxy, Sentinels, Server, eventually};
 use lock_runtime::{LockError, LockService, LockType, MutexElement};
 
-/// Two runs at once can starve a small machine until round trips outlast the workers' `io_timeout`.
-/// Their services then keep reconnecting, which keeps it starved.
+/// Two runs at once can leave Redis so little of a small machine that round trips take most of the
+/// workers' short leases.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 /// Whether it passed, and what it printed.
