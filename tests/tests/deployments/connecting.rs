@@ -192,21 +192,3 @@ async fn a_dead_primary_brings_the_others_few_connections() {
     let made = connections() - before;
     assert!(made < SERVICES * began.elapsed().as_secs(), "{made}");
 }
-
-#[tokio::test]
-async fn a_server_that_is_slower_than_io_timeout_serves_waiters_and_keeps_its_connections() {
-    let server = Server::start();
-    let proxy = Proxy::to(server.port());
-    let builder = LockService::builder(proxy.url()).io_timeout(ms(100));
-    let locks = builder.connect().await.unwrap();
-    proxy.set(Flow::Delayed(ms(250)));
-    let guard = locks.lock(&key("a").ttl(ms(6000)), PATIENCE).await.unwrap();
-
-    let (before, began) = (proxy.connections(), Instant::now());
-    sleep(ms(7000)).await;
-    assert!(guard.is_held());
-    let made = (proxy.connections() - before) as u64;
-    assert!(made < began.elapsed().as_secs(), "{made}");
-    // The slow answer to SUBSCRIBE was not taken for none, which would leave waiters polling.
-    assert_eq!(server.call::<Vec<String>>(&["PUBSUB", "CHANNELS"]).len(), 1);
-}

@@ -8,6 +8,7 @@ mod errors;
 mod proxies;
 mod replication;
 mod sentinel;
+mod slow_server;
 mod tls;
 mod urls;
 

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use redis::Value;
+use tokio::time::sleep;
 
 use super::context::Context;
 use super::keyspace::{Keyspace, Trial};
-use crate::store::redis::net::{Activity, Dialect, Node, Purpose, Wire, fault};
+use crate::store::redis::net::{Activity, Dialect, Node, Purpose, Stage, Wire, fault};
 use crate::store::redis::script_call::check_command;
 use crate::store::{Fault, FaultKind};
 
@@ -115,11 +116,22 @@ pub(super) async fn handshake(
 /// The inner fault is the server's refusal. After the outer one the wire is of no more use.
 async fn subscribe(context: &Context, wire: &mut Wire) -> Result<Result<(), Fault>, Fault> {
     let command = redis::cmd("SUBSCRIBE").arg(context.encoder.channel()).take();
-    // A server that was slow to greet is not taken for one that ignores the command.
-    let limit = context.connector.timeouts.silence.max(3 * wire.round_trip);
-    let answer = tokio::time::timeout(limit, wire.ask(&command)).await;
-    let ignored = |_| fault::mistake(&wire.address, "it does not answer SUBSCRIBE");
-    match answer.map_err(ignored)?? {
+    let (silence, round_trip) = (context.connector.timeouts.silence, wire.round_trip);
+    let (activity, address) = (wire.activity.clone(), wire.address.clone());
+    // A server that was slow to greet gets longer, before it is taken for one that ignores this.
+    let ignored = async {
+        sleep(silence).await;
+        activity.enter(Stage::Subscription);
+        sleep((3 * round_trip).saturating_sub(silence)).await;
+        Err(fault::mistake(&address, "it does not answer SUBSCRIBE"))
+    };
+    let answer = tokio::select! {
+        biased;
+        answer = wire.ask(&command) => answer,
+        ignored = ignored => ignored,
+    };
+    activity.enter(Stage::Server);
+    match answer? {
         Value::ServerError(error) => Ok(Err(fault::of_reply(&error, &wire.address))),
         _ => Ok(Ok(())),
     }

@@ -67,7 +67,7 @@ pub(super) struct Task {
     failures: u32,
     last_attempt: Instant,
     retry: Pin<Box<Sleep>>,
-    /// Until then, silence does not start a second connection.
+    /// Until then, only silence that is overdue starts a second connection.
     thought_slow_until: Instant,
     patience: Patience,
     upkeep: Interval,
@@ -197,9 +197,12 @@ impl Task {
                 }
             }
             Finding::Tick(Tick::Overdue) => {
-                let length = connection.silence();
-                if self.patience.keeps(length, Instant::now()) {
-                    return self.on_finding(Finding::Tick(Tick::Silent(length)));
+                let (length, opening) = (connection.silence(), self.opening.as_ref());
+                let is_overtaken =
+                    self.has_refused_second || opening.is_some_and(|(next, _)| next.has_heard());
+                if !is_overtaken && self.patience.keeps(length, Instant::now()) {
+                    self.health.tell(if lagging { Contact::Down } else { Contact::Silent(length) });
+                    return self.doubt_kept_connection();
                 }
                 let next = self.opening.as_ref().map(|(opening, _)| opening.silence());
                 let is_lively = |silence: Option<_>| silence.is_none_or(|it| it < limit / 3);
@@ -210,6 +213,15 @@ impl Task {
                 }
             }
             Finding::Broken(fault) => self.lose_connection(fault),
+        }
+    }
+
+    /// The server may not be slow after all: it may have been replaced, or the connection be dead.
+    fn doubt_kept_connection(&mut self) {
+        self.context.doubt.notify_one();
+        let pause = self.context.connector.timeouts.silence;
+        if self.opening.is_none() && self.last_attempt.elapsed() >= pause {
+            self.open(Some(Replacing::Silent));
         }
     }
 

@@ -33,6 +33,6 @@ pub(super) use login::{Dialect, Purpose};
 pub(super) use lookup::LOOKUP_INTERVAL;
 pub(crate) use lookup::Lookup;
 pub(super) use opening::{Opening, Progress};
-pub(super) use silence::{Activity, PRESENT, Silence, Tick};
+pub(super) use silence::{Activity, PRESENT, Silence, Stage, Tick};
 pub(crate) use url::{Deployment, Endpoint};
 pub(super) use wire::{Incoming, Wire};

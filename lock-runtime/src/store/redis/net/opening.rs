@@ -77,6 +77,10 @@ impl<T> Opening<T> {
         self.first.awaits_server(self.lookup_is_silence).then(|| self.first.silence.length())
     }
 
+    pub fn has_heard(&self) -> bool {
+        self.first.reported_reads > 0
+    }
+
     pub fn poll(&mut self, cx: &mut Context) -> Poll<Progress<T>> {
         let ended = match (self.first.future.poll_unpin(cx), &mut self.spare) {
             (Poll::Pending, Some(spare)) => spare.future.poll_unpin(cx),
@@ -130,7 +134,7 @@ impl<T> Opening<T> {
             Stage::AddressMap => fault::mistake(&self.node, format!("map_address {TOO_LONG}")),
             Stage::Credentials => callbacks::no_credentials(TOO_LONG),
             Stage::Lookup => outage(format!("the name lookup {TOO_LONG}")),
-            Stage::Server => outage(format!("connecting {TOO_LONG}")),
+            Stage::Server | Stage::Subscription => outage(format!("connecting {TOO_LONG}")),
         }
     }
 }
@@ -146,7 +150,7 @@ impl<T> Attempt<T> {
         match self.activity.stage() {
             Stage::Server => true,
             Stage::Lookup => lookup_is_silence,
-            Stage::AddressMap | Stage::Credentials => false,
+            Stage::AddressMap | Stage::Credentials | Stage::Subscription => false,
         }
     }
 

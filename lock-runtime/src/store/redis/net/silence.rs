@@ -24,6 +24,8 @@ pub(crate) enum Stage {
     AddressMap,
     Lookup,
     Credentials,
+    /// An answer that some endpoints never give.
+    Subscription,
     #[default]
     Server,
 }
