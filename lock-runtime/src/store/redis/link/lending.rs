@@ -130,11 +130,12 @@ mod tests {
             };
             poll_fn(lend).await;
             lending.on_asked();
-            server.write_all(b"+").unwrap();
             let taken_back = Instant::now();
             lending.take_back();
             assert!(lending.paused_until >= taken_back + PAUSE);
-            socket.read_u8().await.unwrap()
+            // The reply comes once the read waits, so only a watched socket can end that.
+            let reply = async { server.write_all(b"+").unwrap() };
+            futures_util::future::join(socket.read_u8(), reply).await.0.unwrap()
         });
         assert_eq!(tokio::time::timeout(PATIENCE, task).await.unwrap().unwrap(), b'+');
     }
