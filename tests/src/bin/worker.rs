@@ -33,10 +33,16 @@ enum Job {
         #[arg(long)]
         permits: Option<usize>,
     },
-    /// Ends the process by a panic under the lock.
+    /// When told to, ends the process by a panic under the lock.
     Panic,
-    /// Ends the process by returning, with a guard that was only dropped.
+    /// When told to, ends the process by returning, with a guard that was only dropped.
     Return,
+}
+
+/// Goes on at the next line of stdin, or at its end.
+fn say_and_wait(line: &str) {
+    println!("{line}");
+    std::io::stdin().lines().next();
 }
 
 async fn add_one(file: &Path) {
@@ -53,7 +59,7 @@ async fn add_one_locked(file: &Path) -> Result<(), LockError> {
 
 #[business_lock(type = "T", key = "a")]
 async fn panic_locked() -> Result<(), LockError> {
-    println!("held");
+    say_and_wait("held");
     std::panic::resume_unwind(Box::new("on purpose"))
 }
 
@@ -64,8 +70,7 @@ async fn main() -> Result<(), LockError> {
     locks.install()?;
     match job {
         Job::Count { file, times, unlocked } => {
-            println!("ready");
-            std::io::stdin().lines().next();
+            say_and_wait("ready");
             for _ in 0..times {
                 if unlocked { add_one(&file).await } else { add_one_locked(&file).await? }
             }
@@ -87,7 +92,7 @@ async fn main() -> Result<(), LockError> {
         Job::Panic => panic_locked().await?,
         Job::Return => {
             let _guard = locks.lock(&key("a"), NOW).await?;
-            println!("held");
+            say_and_wait("held");
         }
     }
     Ok(())

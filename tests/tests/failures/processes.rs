@@ -113,7 +113,11 @@ async fn a_process_that_ends_releases_first() {
     for job in ["panic", "return"].repeat(5) {
         let (mut process, began) = (worker(&rig.proxy.url(), &[job]), Instant::now());
         assert_eq!(process.line(), "held");
+        let told = Instant::now();
+        process.say("end");
         assert_eq!(process.wait().success(), job == "return");
+        // A lone release is written at once, so it would arrive even if nobody waited for it.
+        assert!(told.elapsed() >= ms(50), "it did not wait for the reply");
         assert!(!rig.has_lock() && began.elapsed() < PROMPTLY);
     }
 }
