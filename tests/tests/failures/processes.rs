@@ -108,8 +108,8 @@ async fn min_hold_outlasts_a_crash_also_after_a_hand_over() {
 
 #[tokio::test]
 async fn a_process_that_ends_releases_first() {
-    let rig = Rig::start().await;
-    rig.proxy.set(Flow::Delayed(ms(50)));
+    let (rig, delay) = (Rig::start().await, ms(50));
+    rig.proxy.set(Flow::Delayed(delay));
     for job in ["panic", "return"].repeat(5) {
         let (mut process, began) = (worker(&rig.proxy.url(), &[job]), Instant::now());
         assert_eq!(process.line(), "held");
@@ -117,7 +117,7 @@ async fn a_process_that_ends_releases_first() {
         process.say("end");
         assert_eq!(process.wait().success(), job == "return");
         // A lone release is written at once, so it would arrive even if nobody waited for it.
-        assert!(told.elapsed() >= ms(50), "it did not wait for the reply");
+        assert!(told.elapsed() >= delay, "it did not wait for the reply");
         assert!(!rig.has_lock() && began.elapsed() < PROMPTLY);
     }
 }
