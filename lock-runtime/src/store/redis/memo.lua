@@ -36,7 +36,7 @@ else
 end
 
 if not back_key or call('PTTL', back_key) == -2 then return { DONE, '', 0 } end
-local back = open_roster(back_key)
+local back = open_roster(back_key, now)
 local lines, last = back.lines(PAGE, after)
 for n = 1, #lines do tell(lines[n]) end
 return { DONE, '', lines[PAGE] and select(2, back.find(last)) or 0 }

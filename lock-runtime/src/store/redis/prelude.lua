@@ -1,4 +1,4 @@
--- What the settle, memo and reserve scripts start with.
+-- What the settle, memo and reserve scripts share.
 local DONE, BLOCKED, GONE, LATER = 0, -1, -2, -3
 local call, format, match, max, tonumber = redis.call, string.format, string.match, math.max, tonumber
 

@@ -6,7 +6,8 @@
 --   total    ~bl2
 --   place    <owner>
 --   place    <owner> <line>     which sorts straight after <owner>
-local function open_roster(key)
+local function open_roster(key, now)
+  local call, format, match = redis.call, string.format, string.match
   local MARKER, FIRST_PLACE, PRUNED = '~bl2', '1e14', '128'
   local roster, minus_now = {}, format('%.0f', -now)
   local function at_rank(rank)

@@ -10,9 +10,10 @@ pub(crate) const SCRIPT_COMMANDS: [&str; 13] = [
     "zscore", "zcount",
 ];
 
+// The roster comes before the locals, since each one that it captured would cost every call.
 const SETTLE: &str = concat!(
-    include_str!("../prelude.lua"),
     include_str!("../roster.lua"),
+    include_str!("../prelude.lua"),
     include_str!("../settle/start.lua"),
     include_str!("../settle/read_holders.lua"),
     include_str!("../settle/read_queue.lua"),
@@ -24,8 +25,8 @@ const SETTLE: &str = concat!(
 );
 
 const MEMO: &str = concat!(
-    include_str!("../prelude.lua"),
     include_str!("../roster.lua"),
+    include_str!("../prelude.lua"),
     include_str!("../memo.lua")
 );
 const RESERVE: &str = concat!(include_str!("../prelude.lua"), include_str!("../reserve.lua"));

@@ -1,21 +1,22 @@
 -- Tell the new holders, and answer the caller. The back's first entry counts as everyone's rival,
 -- since to find a client's true one could take a long search.
-local function rival_arrival(whose)
-  local rival, hidden = first and (first.whose ~= whose and first or second), back and back.first()
-  local arrived = rival and rival.arrived or now_us
-  return hidden and math.min(hidden.arrived, arrived) or arrived
+local first_client, hidden = first and first.whose, back and back.first()
+local first_came, second_came = first and first.arrived or now_us, second and second.arrived or now_us
+if hidden then
+  first_came, second_came = math.min(hidden.arrived, first_came), math.min(hidden.arrived, second_came)
 end
 
 for n = 1, #messages do
   local message = messages[n]
-  local offer = message.token
-    and format(' %.0f %.0f ', message.token, max(rival_arrival(message.whose) - message.arrived, 0))
-  redis.pcall('PUBLISH', ARGV[1] .. message.whose, message.ticket .. (offer or ' 0 0 ') .. lock)
+  local rival_came = message.whose == first_client and second_came or first_came
+  local lead = message.token and max(rival_came - message.arrived, 0) or 0
+  local offered = message.token == now_us and now_text or format('%.0f', message.token or 0)
+  redis.pcall('PUBLISH', ARGV[1] .. message.whose, message.ticket .. ' ' .. offered .. format(' %.0f ', lead) .. lock)
 end
 
 -- Without the counter, nothing can be said of which grants are earlier.
 reply[1] = counter_key and token or 2 ^ 53
-reply[2] = front_key and max(now_us - rival_arrival(client), 0) or -1
+reply[2] = front_key and max(now_us - (client == first_client and second_came or first_came), 0) or -1
 -- When to ask again: at once if work is left, and not for an expiry that others are ahead for.
 if unfinished or back and back.untidy then
   reply[3] = 0

@@ -23,7 +23,7 @@ for index = 4, #ARGV do
         end
         queue[place] = entry
       end
-      entry.ends, entry.waiters, entry.slot, answer = now + QUEUE_LIFE, tonumber(waiters), slot, BLOCKED
+      entry.ends, entry.waiters, entry.slot, answer = now + QUEUE_LIFE, waiters + 0, slot, BLOCKED
       entry.line = format('%.0f %.0f ', entry.arrived, entry.ends) .. mode .. ' ' .. lease .. ' ' .. waiters
         .. ' ' .. owner .. ' ' .. process .. desc
     end
@@ -43,7 +43,7 @@ for index = 4, #ARGV do
     local lease, renamed, desc = match(rest, '^(%d+)( ?)(.*)')
     holder.ends, changed = max(holder.ends, now + lease), true
     if renamed ~= '' then
-      holder.card, holder.since = process .. desc, format('%.0f', now_us)
+      holder.card, holder.since = process .. desc, now_text
       if counter_key then token, answer = token + 1, token + 1 end
     end
   elseif verb == 'release' then

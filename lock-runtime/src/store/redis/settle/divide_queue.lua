@@ -1,6 +1,6 @@
 -- Divide those who still wait. The front has every entry of format 1, whose scripts know no back,
 -- and the first few of format 2. The first rival of a client is `first`, or else `second`.
-local front, overflow, waiting, first, second = {}, nil, 0, nil, nil
+local front, overflow, waiting, first, second = { nil, nil, nil, nil }, nil, 0, nil, nil
 local room, asks_in_front, asks_in_back = FRONT, false, false
 while true do
   if back and room > 0 then back.pull(head) end

@@ -28,7 +28,7 @@ while not foreign and (count == 0 or kind ~= 'x') do
       ends = math.min(entry.ends, ends)
       messages[#messages + 1] = { whose = entry.whose, ticket = entry.ticket, token = token, arrived = entry.arrived }
     end
-    holders[#holders + 1] = { since = format('%.0f', now_us), ends = ends, mode = mode, owner = owner, card = card,
+    holders[#holders + 1] = { since = now_text, ends = ends, mode = mode, owner = owner, card = card,
       place = token }
   end
   head = head + 1

@@ -5,17 +5,17 @@ local holders, holder_of, foreign = {}, {}, left ~= -2
 -- `kind` is the mode of any one holder, and `unread` counts those that stay in the group's roster.
 local group, kind, unread = nil, nil, 0
 
-if value and match(value, '^bl1 %d+ %d+ %S+ %S+ ') then
+if value and string.find(value, '^bl1 %d+ %d+ %S+ %S+ ') then
   foreign = false
   for since, ends, mode, owner, card in string.gmatch(value, HOLDER) do
-    ends = mode == 'x' and now + (left < 0 and FOREVER or left) or tonumber(ends)
+    ends = mode == 'x' and now + (left < 0 and FOREVER or left) or ends + 0
     if ends > now then
       local holder = { since = since, ends = ends, mode = mode, owner = owner, card = card }
       holders[#holders + 1], holder_of[owner], kind = holder, holder, mode
     end
   end
 elseif foreign and not value then
-  local roster = open_roster(lock)
+  local roster = open_roster(lock, now)
   if roster.total() then
     roster.prune()
     group, foreign, unread = roster, false, roster.count_living()

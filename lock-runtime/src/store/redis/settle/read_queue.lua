@@ -1,11 +1,11 @@
 -- Read the queue: all of its front, and of its back only what a step names or what comes next.
 -- An entry's `slot` is where its answer goes, if a step of this call asks for it.
 local ENTRY = '((%d+) (%d+) %S+ %d+ (%d+) (%x+)%.(%d+)[^\n]*)'
-local queue, entry_of = {}, {}
+local queue, entry_of = { nil, nil, nil, nil }, {}
 
 local function new_entry(line, arrived, ends, waiters, whose, ticket)
-  return { line = line, arrived = tonumber(arrived), ends = tonumber(ends), waiters = tonumber(waiters),
-    whose = whose, ticket = ticket, slot = false }
+  return { line = line, arrived = arrived + 0, ends = ends + 0, waiters = waiters + 0, whose = whose,
+    ticket = ticket, slot = false }
 end
 
 local function is_ahead(entry, other)
@@ -23,8 +23,11 @@ if stored[2] then
   end
 end
 
-local function open_back()
-  local roster = open_roster(back_key)
+-- Each step adds at most one entry, so without a crowd `open_back` is never needed.
+local has_back = back_key and call('PTTL', back_key) ~= -2
+local may_overflow = #queue + #ARGV - 3 > FRONT
+local open_back = (has_back or may_overflow) and function()
+  local roster = open_roster(back_key, now)
   local total, dead, untidy = roster.total() or 0, roster.prune()
   local back, first = { waiters = total, untidy = untidy, lines = roster.lines }, nil
   for n = 1, #dead do back.waiters = back.waiters - select(4, match(dead[n], ENTRY)) end
@@ -73,4 +76,4 @@ local function open_back()
   return back
 end
 
-local back = back_key and call('PTTL', back_key) ~= -2 and open_back()
+local back = has_back and open_back()

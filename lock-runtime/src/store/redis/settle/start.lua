@@ -9,6 +9,7 @@
 --
 -- Every hand-over runs this, and Lua's time goes on making strings, tables and closures. So a
 -- line is taken apart only as far as is needed, and what serves a crowd is made only for one.
+-- `digits + 0` spares a call of tonumber, and `{ nil, nil }` a table's growth.
 local QUEUE_LIFE, FOREVER, FIELDS = '2000', 2 ^ 40, 8
 -- The most entries of format 2 in the front, and the most holders in a string.
 local FRONT, SMALL_GROUP = 8, 16
@@ -23,4 +24,4 @@ local client, process = ARGV[2], ARGV[3]
 local stored = call('MGET', unpack(KEYS, 1, front_key and 3 or 1))
 local value, left = stored[1], call('PTTL', lock)
 local floor = max(tonumber(stored[3]) or 0, now_us - 1)
-local token = floor
+local token, now_text = floor, format('%s%06d', time[1], time[2])

@@ -15,14 +15,15 @@ for n = 1, #holders do
     .. holder.mode .. ' ' .. holder.owner .. ' ' .. holder.card
 end
 
-if changed and count > 0 then call('PEXPIRE', lock, format('%.0f', max(last_end - now, group and left or 0))) end
-if granted then call('SET', counter_key, format('%.0f', token)) end
+local lease = count > 0 and format('%.0f', max(last_end - now, group and left or 0))
+if changed and lease then call('PEXPIRE', lock, lease) end
+if granted then call('SET', counter_key, token == now_us and now_text or format('%.0f', token)) end
 
 -- Before a holder is taken out of Redis to be put back, a ZADD shows that the ACL allows it.
 if not group and count > SMALL_GROUP and all_new and absent_key and (changed or granted) then
   call('ZADD', absent_key, 'XX', '0', '')
   call('DEL', lock)
-  group = open_roster(lock)
+  group = open_roster(lock, now)
   group.taken = {}
 end
 if group then
@@ -38,7 +39,7 @@ if group then
 elseif count > 0 then
   local new_value = count == 1 and lines[1] or table.concat(lines, '\n')
   if granted or new_value ~= value and (changed or is_wanted) then
-    call('SET', lock, new_value, 'PX', format('%.0f', last_end - now))
+    call('SET', lock, new_value, 'PX', lease)
   end
 end
 
