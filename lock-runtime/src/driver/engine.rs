@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::task::{Poll, Waker};
 use std::time::{Duration, SystemTime};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 
 use super::fetch::Fetch;
@@ -104,9 +104,8 @@ impl Driver {
         if self.is_forked() {
             return Poll::Ready(Err(Broken::Forked));
         }
-        let fetched =
-            fetch.take().and_then(|loan| self.in_store(|| loan.fetch())).unwrap_or_default();
-        self.tell_fills(&fetched);
+        let fetched = fetch.take().and_then(|loan| self.in_store(|| loan.fetch()));
+        let fetched = fetched.inspect(|messages| self.tell_fills(messages));
         let act = |state: &mut State, now| state.poll(fetched, now, waker, poll);
         let polled = self.run(Thread::Callers, act, |it| it.is_pending().then_some(&mut *fetch))?;
         if polled.is_pending() {
@@ -147,6 +146,17 @@ impl Driver {
         act: impl FnOnce(&mut State, Time) -> R,
         waiter: impl FnOnce(&R) -> Option<&'a mut Fetch>,
     ) -> Result<R, Broken> {
+        let (mut state, now) = self.enter()?;
+        let result = catch_unwind(AssertUnwindSafe(|| act(&mut state, now))).ok();
+        state.failed |= result.is_none();
+        if state.has_follow_up() {
+            self.follow_up(state, now, thread, result.as_ref().and_then(waiter))?;
+        }
+        result.ok_or(Broken::Failed)
+    }
+
+    #[inline]
+    fn enter(&self) -> Result<(MutexGuard<'_, State>, Time), Broken> {
         // Before the mutex, which a thread that the child lacks may have been holding.
         if self.is_forked() {
             return Err(Broken::Forked);
@@ -158,27 +168,36 @@ impl Driver {
         // Read under the mutex, so that the core never sees time go back.
         let now = state.epoch + self.started.elapsed();
         state.core.reports_waiting = telemetry::wants_debug();
-        let mut job = None;
-        let result = catch_unwind(AssertUnwindSafe(|| {
-            let result = act(&mut state, now);
-            if state.core.can_send() {
+        Ok((state, now))
+    }
+
+    /// Unlocks the core, and sees to whatever has been set in motion.
+    fn follow_up(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        now: Time,
+        thread: Thread,
+        waiter: Option<&mut Fetch>,
+    ) -> Result<(), Broken> {
+        let (mut job, mut needed_at) = (None, state.core.next_tick());
+        if !state.failed && state.core.can_send() {
+            let sent = catch_unwind(AssertUnwindSafe(|| {
                 state.serve_at_once(now);
                 // Someone waits for this, and waking the service's thread takes time.
                 if matches!(thread, Thread::Callers) && state.core.has_lone_request() {
                     job = state.next_job(now);
                 }
-            }
-            result
-        }))
-        .map_err(|_| Broken::Failed);
-        if result.is_err() || state.failed {
-            state.failed = true;
+                needed_at = state.needed_at(now);
+            }));
+            state.failed = sent.is_err();
+        }
+        let failed = state.failed;
+        if failed {
             let wakers: Vec<_> = state.core.take_wakers().collect();
             state.core.effects.wakers.extend(wakers);
         }
 
-        let needed_at = state.needed_at(now);
-        let ring = needed_at < state.alarm || state.failed;
+        let ring = needed_at < state.alarm || failed;
         state.alarm = state.alarm.min(needed_at);
         let effects = &mut state.core.effects;
         let effects = (!effects.is_empty()).then(|| std::mem::take(effects));
@@ -188,10 +207,12 @@ impl Driver {
             self.bell.notify_one();
         }
         if let Some(job) = job {
-            self.in_store(|| self.submit_alone(job, result.as_ref().ok().and_then(waiter), now));
+            self.in_store(|| self.submit_alone(job, waiter, now));
         }
-        effects.into_iter().for_each(|effects| self.carry_out(effects, thread));
-        result
+        if let Some(effects) = effects {
+            self.carry_out(effects, thread);
+        }
+        if failed { Err(Broken::Failed) } else { Ok(()) }
     }
 
     fn submit_alone(&self, job: Job, waiter: Option<&mut Fetch>, now: Time) {

@@ -33,6 +33,12 @@ impl State {
         self.core.send_at(now).min(self.core.next_tick())
     }
 
+    /// Whether anything has been set in motion that the thread's alarm does not cover.
+    pub fn has_follow_up(&self) -> bool {
+        let core = &self.core;
+        self.failed || core.can_send() || !core.effects.is_empty() || core.next_tick() < self.alarm
+    }
+
     pub fn next_job(&mut self, now: Time) -> Option<Job> {
         let (lane, request) = self.core.next_request(now)?;
         Some(Job { request, reply_to: ReplyTo::Lane(lane) })
@@ -52,12 +58,12 @@ impl State {
     /// Polls for a caller that has fetched `messages`. A store that answers at once is asked too.
     pub fn poll<R>(
         &mut self,
-        messages: Vec<Message>,
+        messages: Option<Vec<Message>>,
         now: Time,
         waker: &Waker,
         mut poll: impl FnMut(&mut Core, Time, &Waker) -> Poll<R>,
     ) -> Poll<R> {
-        if !messages.is_empty() {
+        if let Some(messages) = messages.filter(|messages| !messages.is_empty()) {
             // This takes the caller's waker back. A task that wakes itself rouses another thread.
             let polled = poll(&mut self.core, now, Waker::noop());
             self.receive(messages, now);
