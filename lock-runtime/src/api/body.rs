@@ -38,7 +38,7 @@ pin_project_lite::pin_project! {
     pub struct Guarded<F: Future> {
         #[pin]
         stage: Stage<F, F::Output>,
-        watch: Watch,
+        watch: Option<Watch>,
         guard: LockGuard,
         on_lost: OnLost,
     }
@@ -65,7 +65,7 @@ pin_project_lite::pin_project! {
 
 impl<F: Future> Guarded<F> {
     pub fn new(guard: LockGuard, on_lost: OnLost, body: F) -> Self {
-        Self { stage: Stage::Running { body }, watch: Watch::new(guard.lease()), guard, on_lost }
+        Self { stage: Stage::Running { body }, watch: None, guard, on_lost }
     }
 
     /// What `make` does before it returns its future is part of the body too.
@@ -84,13 +84,17 @@ impl<F: Future> Future for Guarded<F> {
         if let StageMut::Running { body } = this.stage.as_mut().project() {
             let inside = reentry::enter(&this.guard.0);
             let aborts = *this.on_lost == OnLost::Abort;
-            let result =
-                match if aborts { this.watch.check() } else { Ok(()) }.map(|()| body.poll(cx)) {
-                    Ok(Poll::Ready(output)) => Ok(output),
-                    Ok(Poll::Pending) if aborts => Err(ready!(this.watch.poll_loss(cx.waker()))),
-                    Ok(Poll::Pending) => return Poll::Pending,
-                    Err(lost) => Err(lost),
-                };
+            let result = match if aborts { this.guard.check() } else { Ok(()) }
+                .map(|()| body.poll(cx))
+            {
+                Ok(Poll::Ready(output)) => Ok(output),
+                Ok(Poll::Pending) if aborts => {
+                    let watch = this.watch.get_or_insert_with(|| Watch::new(this.guard.lease()));
+                    Err(ready!(watch.poll_loss(cx.waker())))
+                }
+                Ok(Poll::Pending) => return Poll::Pending,
+                Err(lost) => Err(lost),
+            };
             this.stage.set(Stage::Empty);
             drop(inside);
             this.stage

@@ -9,6 +9,7 @@ use super::client::Client;
 use super::parts::append_part;
 use crate::model::{LockError, Mode, Purpose, Terms, Text};
 
+const USUAL_KEY_BYTES: usize = 40;
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_KEYS: usize = 1000;
 const MAX_DESC_BYTES: usize = 1024;
@@ -170,7 +171,7 @@ impl MutexElement {
     }
 
     fn render(&mut self, key: &dyn Display) -> String {
-        let mut text = String::new();
+        let mut text = String::with_capacity(USUAL_KEY_BYTES);
         if write!(text, "{key}").is_err() {
             self.note(LockError::invalid_key("the key's `Display` failed"));
         }

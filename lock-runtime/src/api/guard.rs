@@ -93,10 +93,7 @@ impl LockGuard {
         if !self.in_background {
             return self.release(Hurry::Awaited);
         }
-        let mut unlocking = self.release(Hurry::Background);
-        let driver = self.lease.0.client.driver();
-        unlocking.releasing = Releasing::new(driver, SmallVec::new(), Fetch::Nothing);
-        unlocking
+        Unlocking { awaited: None, ..self.release(Hurry::Background) }
     }
 
     /// A view of this lock that can be cloned and sent elsewhere.
@@ -147,12 +144,9 @@ impl LockGuard {
             closed.unwrap_or_else(|broken| (hold.broken(broken).err(), SmallVec::new()));
         let span = self.span.take();
         span.iter().filter(|_| owns && lost.is_some()).for_each(|span| span.end_as("lost"));
-        Unlocking {
-            span,
-            releasing: Releasing::new(driver, receipts, fetch),
-            lease: self.lease.clone(),
-            lost: lost.map(Box::new),
-        }
+        let awaited = (!receipts.is_empty())
+            .then(|| (Releasing::new(driver, receipts, fetch), self.lease.clone()));
+        Unlocking { awaited, lost: lost.map(Box::new), span }
     }
 }
 
@@ -206,8 +200,8 @@ impl fmt::Debug for LockGuard {
 
 /// A release that is under way.
 pub(super) struct Unlocking {
-    releasing: Releasing,
-    lease: Lease,
+    /// `None` if the store need not hear of it, or nobody waits for that.
+    awaited: Option<(Releasing, Lease)>,
     lost: Option<Box<LockError>>,
     span: Option<Arc<CallSpan>>,
 }
@@ -216,12 +210,15 @@ impl Future for Unlocking {
     type Output = Result<(), LockError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let outcome = ready!(Pin::new(&mut self.releasing).poll(cx));
-        let span = self.span.take();
-        if let Some(lost) = self.lost.take() {
-            return Poll::Ready(Err(*lost));
-        }
-        let Hold { type_name, keys, .. } = &*self.lease.0;
+        let Self { awaited, lost, span } = &mut *self;
+        let ended = match awaited {
+            Some((releasing, lease)) => Some((ready!(Pin::new(releasing).poll(cx)), &*lease.0)),
+            None => None,
+        };
+        let span = span.take();
+        let (Some((outcome, Hold { type_name, keys, .. })), None) = (ended, &lost) else {
+            return Poll::Ready(lost.take().map_or(Ok(()), |lost| Err(*lost)));
+        };
         let (event, HeldKey { key, .. }) = match (outcome, keys.first()) {
             (ReleaseOutcome::Gone, Some(first)) => (Event::Lost(Loss::Removed), first),
             (ReleaseOutcome::Unconfirmed, Some(first)) => (Event::ReleaseUnconfirmed, first),

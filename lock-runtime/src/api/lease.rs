@@ -88,6 +88,11 @@ impl Lease {
         self.any_key(|standing| standing == Standing::Degraded)
     }
 
+    pub(super) fn check(&self) -> Result<(), LockError> {
+        let checked = self.0.client.driver().with(|core, now| self.0.check(core, now));
+        checked.unwrap_or_else(|broken| self.0.broken(broken))
+    }
+
     fn any_key(&self, test: impl Fn(Standing) -> bool) -> bool {
         let Hold { client, keys, .. } = &*self.0;
         client
@@ -157,14 +162,6 @@ pub(super) struct Watch {
 impl Watch {
     pub fn new(lease: Lease) -> Self {
         Self { lease, id: None }
-    }
-
-    pub fn check(&self) -> Result<(), LockError> {
-        let hold = &*self.lease.0;
-        hold.client
-            .driver()
-            .with(|core, now| hold.check(core, now))
-            .unwrap_or_else(|broken| hold.broken(broken))
     }
 
     pub fn poll_loss(&mut self, waker: &Waker) -> Poll<LockError> {

@@ -51,7 +51,7 @@ struct Leg {
     key: Arc<str>,
     /// The caller's own holds on the key, the innermost first. Any may end before this one starts.
     outers: Vec<ClaimId>,
-    claim: Option<Result<ClaimId, Box<LockError>>>,
+    claim: Option<Result<ClaimId, Arc<LockError>>>,
     /// Until when a holder that an earlier claim met may have its lease.
     taken_until: Time,
 }
@@ -87,7 +87,7 @@ impl Acquisition {
         let deadline = self.deadline(core, now);
         let give_up = deadline + core.settings.grace;
         if core.shutting_down && !self.inside_body {
-            return self.fail(core, LockError::ShutDown, give_up, now);
+            return self.fail(core, LockError::ShutDown.into(), give_up, now);
         }
         loop {
             let obstacle = self.first_obstacle(core, deadline, now, waker).or_else(|| {
@@ -107,7 +107,7 @@ impl Acquisition {
                     let curable =
                         matches!(*error, LockError::Busy { .. } | LockError::Unavailable { .. });
                     if index == self.waits_for || now >= deadline || !curable || self.last_key {
-                        return self.fail(core, *error, give_up, now);
+                        return self.fail(core, error, give_up, now);
                     }
                     self.retreat(core, index, now);
                 }
@@ -123,7 +123,7 @@ impl Acquisition {
                     let error = LockError::unavailable(
                         "the call was not polled in time; its runtime may be overloaded",
                     );
-                    return self.fail(core, error, give_up, now);
+                    return self.fail(core, error.into(), give_up, now);
                 }
             }
         }
@@ -166,7 +166,7 @@ impl Acquisition {
                     wait: Wait::new(deadline, give_up, self.last_key, self.inside_body, now),
                     taken_until: leg.taken_until,
                 };
-                core.new_claim(wish, now).map_err(Box::new)
+                core.new_claim(wish, now).map_err(Arc::new)
             });
             let progress = match claim {
                 Ok(claim) => core.poll_claim(*claim, now, waker),
@@ -203,13 +203,13 @@ impl Acquisition {
     fn fail(
         &mut self,
         core: &mut Core,
-        error: LockError,
+        error: Arc<LockError>,
         give_up: Time,
         now: Time,
     ) -> Poll<Outcome> {
         self.retreat(core, 0, now);
         self.receipts.iter().for_each(|id| core.hasten(*id, give_up, now));
-        Poll::Ready(Err(error))
+        Poll::Ready(Err(Arc::unwrap_or_clone(error)))
     }
 
     /// Gives back every key from leg `waits_for` on, and waits for that one next.

@@ -1,7 +1,7 @@
 //! One caller's wish for one key, and then its hold on it.
 
 use std::fmt;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -36,6 +36,8 @@ pub struct Claim {
     pub waker: Option<Waker>,
 }
 
+// A plain tag is quicker to match than one that is packed into a field.
+#[repr(u8)]
 pub enum State {
     /// Only the front of a line has tickets.
     Waiting(Wait, Option<TicketId>),
@@ -113,7 +115,7 @@ pub enum Status {
 
 #[derive(Clone)]
 pub enum Ending {
-    Refused(Box<LockError>),
+    Refused(Arc<LockError>),
     /// What its offer rested on has gone. The caller may queue again.
     Lapsed,
     /// It was not polled when its turn came. The caller may queue again.

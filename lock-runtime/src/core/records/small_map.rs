@@ -46,9 +46,14 @@ impl<K: Ord + Copy, V: Copy> SmallMap<K, V> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (K, V)> {
-        let (mut first, mut rest) = (self.first, self.rest.as_ref().map(|rest| rest.iter()));
-        let mut from_rest = move || rest.as_mut()?.next().map(|(key, value)| (*key, *value));
-        std::iter::from_fn(move || first.take().or_else(&mut from_rest))
+        // Most readers stop at the first entry, and need not open the tree.
+        let (mut first, mut rest) = (self.first, None);
+        std::iter::from_fn(move || {
+            first.take().or_else(|| {
+                let tree = self.rest.as_ref()?;
+                rest.get_or_insert_with(|| tree.iter()).next().map(|(key, value)| (*key, *value))
+            })
+        })
     }
 
     pub fn last(&self) -> Option<(K, V)> {

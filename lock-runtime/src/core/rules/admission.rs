@@ -63,7 +63,7 @@ impl Core {
         self.claims[id].offer(right, fence.unwrap_or(0), now);
         self.pickups.expect(&self.claims[id]);
         self.effects.wake(self.claims[id].nudge(now));
-        if self.awaits_full_lease(id) {
+        if self.awaits_full_lease(&self.claims[id]) {
             self.send_by(id, now, now);
         }
         self.plan_claim(id);
@@ -83,7 +83,7 @@ impl Core {
     fn heir(&self, id: ClaimId, now: Time) -> Option<(ClaimId, TicketId, Time)> {
         let (holder, lane) = (&self.claims[id], &self.lanes[self.claims[id].lane()]);
         let heir_id = lane.waiting().next().filter(|_| self.settings.saves_round_trips)?;
-        let (heir, holding) = (&self.claims[heir_id], self.holding(id)?);
+        let (heir, holding) = (&self.claims[heir_id], self.holding(holder)?);
         let (wait, confirmed) = (heir.wait()?, holding.confirmed()?);
         let plain =
             |claim: &Claim| claim.mode() == Mode::Exclusive && claim.terms().min_hold.is_zero();
@@ -102,7 +102,7 @@ impl Core {
             && now - confirmed <= CONFIRMED_WITHIN
             && holding.valid_until() - now > heir.short_lease() / 3
             // A grant of its own means that the store no longer agrees with this one.
-            && self.holding(heir_id).is_none();
+            && self.holding(heir).is_none();
         let update_by = match holding.is_running_out(wait.arrived + LOOKAHEAD) {
             _ if lane.is_in_flight() => now + LAZY_WRITE,
             // Renewing just in time spares the line a stall.
@@ -113,16 +113,15 @@ impl Core {
     }
 
     /// Whether a newcomer is known, without asking, to be unable to enter now.
-    pub(super) fn is_blocked(&self, id: LaneId, mode: Mode, waits: bool) -> bool {
-        let lane = &self.lanes[id];
+    pub(super) fn is_blocked(&self, lane: LaneId, mode: Mode, waits: bool) -> bool {
+        let lane = &self.lanes[lane];
         // A queued reader may just have been let in, so a reader that only tries has to ask.
-        let queued_ahead = |id: ClaimId| {
-            let claim = &self.claims[id];
+        let queued_ahead = |(_, claim): (_, &Claim)| {
             claim.ticket().is_some_and(|ticket| self.tickets[ticket].queued_callers().is_some())
                 && (waits || !claim.mode().mixes_with(mode))
         };
         !lane.holders.has_room(mode)
             || lane.is_nested() && lane.waiters() > 0
-            || lane.trouble().is_none() && self.front(id).any(queued_ahead)
+            || lane.trouble().is_none() && self.front(lane).any(queued_ahead)
     }
 }

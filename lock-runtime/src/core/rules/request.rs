@@ -5,7 +5,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::tickets::LAZY_WRITE;
-use crate::core::records::{Priority, TicketId};
+use crate::core::records::{Claim, Lane, Priority, TicketId, Wait};
 use crate::core::{ClaimId, Core};
 use crate::model::{Mode, Time};
 use crate::store::{LaneId, Request, Step};
@@ -87,9 +87,9 @@ impl Core {
             None => Time::NEVER,
             Some(line) if line.has_question() => now,
             Some(line) => {
-                let recount = !line.is_count_reported() && self.asking(id).next().is_some();
+                let recount = !line.is_count_reported() && self.asking(lane).next().is_some();
                 let recount_at = if recount { lane.last_sent() + COUNT_DELAY } else { Time::NEVER };
-                recount_at.min(self.front_due(id))
+                recount_at.min(self.front_due(lane))
             }
         };
         lane.after_backoff(wanted)
@@ -97,34 +97,33 @@ impl Core {
 
     /// The waiters that the store could admit before it hears from this lane again, and the
     /// first one that it could not.
-    pub(super) fn front(&self, id: LaneId) -> impl Iterator<Item = ClaimId> {
-        let (mut waiting, mut count, mut full) = (self.lanes[id].waiting(), 0, false);
+    pub(super) fn front(&self, lane: &Lane) -> impl Iterator<Item = (ClaimId, &Claim)> {
+        let (mut waiting, mut count, mut full) = (lane.waiting(), 0, false);
         std::iter::from_fn(move || {
             let id = if full { None } else { waiting.next() }?;
-            let mode = self.claims[id].mode();
+            let (claim, mode) = (&self.claims[id], self.claims[id].mode());
             count += 1;
             // Permits that are full for these waiters may not be for another service's.
             full = mode == Mode::Exclusive || count > mode.capacity() || count == FRONT;
-            Some(id)
+            Some((id, claim))
         })
     }
 
     /// The front's tickets that do not hold.
-    fn asking(&self, id: LaneId) -> impl Iterator<Item = TicketId> {
-        let tickets = self.front(id).filter_map(|id| self.claims[id].ticket());
+    fn asking(&self, lane: &Lane) -> impl Iterator<Item = TicketId> {
+        let tickets = self.front(lane).filter_map(|(_, claim)| claim.ticket());
         tickets.filter(|id| self.tickets[*id].holding().is_none())
     }
 
     /// When the front should all have tickets.
-    fn front_due(&self, id: LaneId) -> Time {
-        let without_ticket = self.front(id).find(|id| self.claims[*id].ticket().is_none());
-        let Some(arrived) = without_ticket.and_then(|id| Some(self.claims[id].wait()?.arrived))
-        else {
+    fn front_due(&self, lane: &Lane) -> Time {
+        let without_ticket = self.front(lane).find(|(_, claim)| claim.ticket().is_none());
+        let Some(&Wait { arrived, .. }) = without_ticket.and_then(|(_, claim)| claim.wait()) else {
             return Time::NEVER;
         };
         // Nobody can overtake while this service holds the key alone, and a quick holder will
         // pass its ticket on or send the waiter's along with its release.
-        let holder = self.lanes[id].holders.live().next().map(|id| &self.claims[id]);
+        let holder = lane.holders.live().next().map(|id| &self.claims[id]);
         let holder =
             holder.filter(|claim| claim.mode() == Mode::Exclusive && claim.ticket().is_some());
         match holder.map(|claim| (claim.run(), claim.wait())) {
@@ -163,12 +162,12 @@ impl Core {
     /// Lists the front's tickets that belong in this request. Returns the last one, and the number
     /// of callers that it stands for: its own, and all those that have no ticket.
     fn list_front(&mut self, id: LaneId, now: Time) -> Option<(TicketId, usize)> {
-        if self.front_due(id) <= now {
-            for claim in gather(self.front(id)) {
+        if self.front_due(&self.lanes[id]) <= now {
+            for claim in gather(self.front(&self.lanes[id]).map(|(id, _)| id)) {
                 self.issue_ticket(claim);
             }
         }
-        let asking = gather(self.asking(id));
+        let asking = gather(self.asking(&self.lanes[id]));
         let (&last, lane) = (asking.last()?, &mut self.lanes[id]);
         let last_count = 1 + lane.waiters() - asking.len();
         // Heartbeats go together, and a release may let the first waiters in on the spot.

@@ -30,11 +30,11 @@ impl Core {
             }
         } else if let Status::Degraded = run.status {
             self.notify(id, Event::Degraded);
-        } else if self.holding(id).is_some_and(|held| !held.is_full()) {
+        } else if self.has_short_lease(&self.claims[id]) {
             self.send_by(id, now + LAZY_WRITE, now);
         }
         self.claim_timers.cancel(id);
-        self.plan_claim(id);
+        self.claim_timers.fire_by(id, self.claims[id].max_hold_ends());
         self.review(lane, now);
         run.fence
     }
@@ -59,14 +59,16 @@ impl Core {
 
     /// How a running claim stands at this very moment, even if no timer has fired yet.
     pub fn standing(&mut self, id: ClaimId, now: Time) -> Standing {
-        if !self.is_running(id) {
+        let Some(mut claim) = self.claims.get(id).filter(|claim| claim.run().is_some()) else {
             return Standing::Lost(Loss::Released);
-        }
-        if self.good_until(id) <= now {
+        };
+        let lease_ends = self.holding(claim).map_or(Time::NEVER, |held| held.valid_until());
+        if lease_ends.min(claim.max_hold_ends()) <= now {
+            let lane = claim.lane();
             self.expire(id, now);
-            self.review(self.claims[id].lane(), now);
+            self.review(lane, now);
+            claim = &self.claims[id];
         }
-        let claim = &self.claims[id];
         let fail_open = claim.terms().fail_open;
         match (claim.run().map(|run| run.status), claim.outer()) {
             (Some(Status::Lost(loss, _)), _) => Standing::Lost(loss),
@@ -77,12 +79,6 @@ impl Core {
                 standing => standing,
             },
         }
-    }
-
-    /// When a running claim's standing changes unless its lease is renewed.
-    fn good_until(&self, id: ClaimId) -> Time {
-        let lease_ends = self.holding(id).map_or(Time::NEVER, |held| held.valid_until());
-        lease_ends.min(self.claims[id].max_hold_ends())
     }
 
     /// A running claim has outlived its lease or its `max_hold`.

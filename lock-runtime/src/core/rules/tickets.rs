@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::core::records::{Ending, Holding, Ticket, TicketId};
+use crate::core::records::{Claim, Ending, Holding, Ticket, TicketId};
 use crate::core::{ClaimId, Core, Event, Loss, ReleaseOutcome};
 use crate::model::{Purpose, TicketNumber, Time};
 
@@ -29,8 +29,12 @@ impl Core {
         self.ticket_number = self.ticket_number.max(TicketNumber(used.0 + 1));
     }
 
-    pub(super) fn holding(&self, claim: ClaimId) -> Option<&Holding> {
-        self.tickets[self.claims[claim].ticket()?].holding()
+    pub(super) fn holding(&self, claim: &Claim) -> Option<&Holding> {
+        self.tickets[claim.ticket()?].holding()
+    }
+
+    pub(super) fn has_short_lease(&self, claim: &Claim) -> bool {
+        self.holding(claim).is_some_and(|held| !held.is_full())
     }
 
     /// Makes the store hear of a claim's ticket by `at`.

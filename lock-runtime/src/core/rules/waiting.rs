@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::arrival::overloaded;
 use super::fail_open::Moment;
-use crate::core::records::{Ending, Right, State};
+use crate::core::records::{Claim, Ending, Right, State};
 use crate::core::{ClaimId, Core};
 use crate::model::{BusyReason, Holder, HolderFacts, LockError, Owner, TicketNumber, Time};
 use crate::store::{FaultKind, LaneId};
@@ -25,18 +25,17 @@ impl Core {
         waker: &Waker,
     ) -> Progress {
         // The timers may be behind, and a caller that is late gets its answer now.
-        while self.claims[id].wait().is_some_and(|wait| wait.give_up <= now)
-            && self.is_undecided(id)
-        {
+        while self.is_overdue(&self.claims[id], now) {
             self.on_claim_timer(id, now);
         }
         if let Some(ending) = self.recheck_offer(id, now) {
             self.end(id, ending, now);
             self.review(self.claims[id].lane(), now);
         }
-        let progress = match self.claims[id].state() {
+        let claim = &self.claims[id];
+        let progress = match claim.state() {
             State::Ended { ending, .. } => return Progress::Ended(ending.clone()),
-            State::Offered { .. } if !self.awaits_full_lease(id) => Progress::Offered,
+            State::Offered { .. } if !self.awaits_full_lease(claim) => Progress::Offered,
             _ => Progress::Pending,
         };
         let claim = &mut self.claims[id];
@@ -63,26 +62,27 @@ impl Core {
                 let (key, terms) =
                     (self.lanes[claim.lane()].key().name.clone(), claim.terms().clone());
                 let refusal = self.reentry_mode(outer, &key, &terms, now).err();
-                refusal.map(|error| Ending::Refused(Box::new(error)))
+                refusal.map(|error| Ending::Refused(error.into()))
             }
             (State::Offered { .. }, Some(_)) => Some(Ending::Lapsed),
             _ => None,
         }
     }
 
-    fn is_undecided(&self, id: ClaimId) -> bool {
-        self.claims[id].is_pending() || self.awaits_full_lease(id)
+    fn is_overdue(&self, claim: &Claim, now: Time) -> bool {
+        claim.wait().is_some_and(|wait| wait.give_up <= now)
+            && (claim.is_pending() || self.awaits_full_lease(claim))
     }
 
-    pub(super) fn awaits_full_lease(&self, id: ClaimId) -> bool {
-        self.claims[id].needs_full_lease() && self.holding(id).is_some_and(|held| !held.is_full())
+    pub(super) fn awaits_full_lease(&self, claim: &Claim) -> bool {
+        claim.needs_full_lease() && self.has_short_lease(claim)
     }
 
     /// The caller has been offered all its keys, so this one's `min_hold` can be written.
     pub(in crate::core) fn make_last_key(&mut self, id: ClaimId, give_up: Time, now: Time) {
         self.claims[id].become_last_key(give_up);
         self.plan_claim(id);
-        if self.awaits_full_lease(id) {
+        if self.awaits_full_lease(&self.claims[id]) {
             self.send_by(id, now, now);
             self.review(self.claims[id].lane(), now);
         }
@@ -101,14 +101,16 @@ impl Core {
 
     /// The next of a claim's deadlines.
     pub(in crate::core) fn claim_deadline(&self, id: ClaimId) -> Time {
-        match self.claims[id].state() {
+        let claim = &self.claims[id];
+        match claim.state() {
             State::Waiting(wait, _) => wait.deadline.min(wait.nudge_at()),
             State::Trying(wait, _) => wait.give_up,
             State::Offered { wait, .. } => {
-                let give_up = if self.awaits_full_lease(id) { wait.give_up } else { Time::NEVER };
+                let give_up =
+                    if self.awaits_full_lease(claim) { wait.give_up } else { Time::NEVER };
                 give_up.min(wait.nudge_at()).min(wait.ignored_at())
             }
-            State::Running(_) => self.claims[id].max_hold_ends(),
+            State::Running(_) => claim.max_hold_ends(),
             State::Cooling { until } => *until,
             State::Ended { .. } => Time::NEVER,
         }
@@ -119,15 +121,15 @@ impl Core {
     }
 
     pub(in crate::core) fn on_claim_timer(&mut self, id: ClaimId, now: Time) {
-        let lane = self.claims[id].lane();
-        match *self.claims[id].state() {
+        let (claim, lane) = (&self.claims[id], self.claims[id].lane());
+        match *claim.state() {
             _ if self.claim_deadline(id) > now => return self.plan_claim(id),
             State::Waiting(wait, _) if wait.deadline <= now => self.on_deadline(id, now),
             State::Trying(..) => self.give_up(id, now),
             State::Offered { wait, .. } if wait.ignored_at() <= now => {
                 self.end(id, Ending::Ignored, now)
             }
-            State::Offered { wait, .. } if wait.give_up <= now && self.awaits_full_lease(id) => {
+            State::Offered { wait, .. } if wait.give_up <= now && self.awaits_full_lease(claim) => {
                 self.give_up(id, now);
             }
             State::Waiting(..) | State::Offered { .. } | State::Ended { .. } => {
@@ -204,7 +206,7 @@ impl Core {
     }
 
     pub(super) fn refuse(&mut self, id: ClaimId, error: LockError, now: Time) {
-        self.end(id, Ending::Refused(Box::new(error)), now);
+        self.end(id, Ending::Refused(error.into()), now);
     }
 
     /// Takes a claim that never started out of its lane, and tells its caller.
@@ -231,7 +233,7 @@ impl Core {
             }
             _ => (
                 claim.ticket().map_or(Owner::Unknown, owner),
-                self.holding(id).map(|held| held.valid_until()),
+                self.holding(claim).map(|held| held.valid_until()),
             ),
         };
         Holder::new(HolderFacts {
