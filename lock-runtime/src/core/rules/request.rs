@@ -187,17 +187,24 @@ impl Core {
 
     /// One answer serves all the exclusive callers that only try: at most one of them can win.
     fn list_tries(&mut self, lane: LaneId) {
-        let mut represented = false;
-        while self.lanes[lane].due_count() < STEPS {
-            let Some(id) = self.lanes[lane].line_mut().unasked().next() else { return };
+        let room = STEPS.saturating_sub(self.lanes[lane].due_count());
+        let (mut askers, mut count, mut represented) = (SmallVec::<[_; 4]>::new(), 0, false);
+        for id in self.lanes[lane].line_mut().unasked() {
+            if askers.len() == room {
+                break;
+            }
             let claim = &self.claims[id];
-            self.lanes[lane].line_mut().mark_asked(claim.serial());
             let shares =
                 claim.mode() == Mode::Exclusive && std::mem::replace(&mut represented, true);
             if !shares || claim.ticket().is_some() {
-                let ticket = self.issue_ticket(id);
-                self.lanes[lane].mark_due(self.tickets[ticket].number(), ticket);
+                askers.push(id);
             }
+            count += 1;
+        }
+        self.lanes[lane].line_mut().mark_asked(count);
+        for id in askers {
+            let ticket = self.issue_ticket(id);
+            self.lanes[lane].mark_due(self.tickets[ticket].number(), ticket);
         }
     }
 }
