@@ -48,8 +48,11 @@ impl Line {
         self.waiting.remove(serial).into_iter().for_each(|id| self.unasked.insert(serial, id));
     }
 
-    /// The first `count` unasked tries go with a request.
-    pub fn mark_asked(&mut self, count: usize) {
+    pub fn mark_asked(&mut self, serial: Serial) {
+        self.unasked.remove(serial).into_iter().for_each(|id| self.asked.insert(serial, id));
+    }
+
+    pub fn mark_first_asked(&mut self, count: usize) {
         if count == self.unasked.len() && self.asked.is_empty() {
             return std::mem::swap(&mut self.asked, &mut self.unasked);
         }

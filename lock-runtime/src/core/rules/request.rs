@@ -150,8 +150,13 @@ impl Core {
             let Some(id) = lane.due().next() else { break };
             let ticket = &mut self.tickets[id];
             let callers = last_waiter.filter(|(last, _)| *last == id).map_or(1, |(_, count)| count);
-            steps.push(ticket.send(ticket.claim().map(|id| &self.claims[id]), callers, now));
+            let claim = ticket.claim().map(|id| &self.claims[id]);
+            steps.push(ticket.send(claim, callers, now));
             lane.unmark_due(ticket.number());
+            // After a fault, tries may fill the request before `list_tries` has counted any.
+            if let Some(claim) = claim.filter(|claim| claim.is_pending()) {
+                lane.line_mut().mark_asked(claim.serial());
+            }
         }
         // Waiters that the store has not heard of are no reason to look at its queue.
         let renews = matches!(steps[..], [Step::Renew { .. }]);
@@ -201,7 +206,7 @@ impl Core {
             }
             count += 1;
         }
-        self.lanes[lane].line_mut().mark_asked(count);
+        self.lanes[lane].line_mut().mark_first_asked(count);
         for id in askers {
             let ticket = self.issue_ticket(id);
             self.lanes[lane].mark_due(self.tickets[ticket].number(), ticket);

@@ -5,6 +5,7 @@
 mod call;
 mod callers;
 mod checks;
+mod crowds;
 mod invariants;
 mod network;
 mod world;

@@ -1,0 +1,69 @@
+//! More callers than one request has room for, which the seeded histories never have.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use super::network::Link;
+use super::world::{GRACE, HOP};
+use crate::core::{Acquisition, Core, Settings, WantedKey};
+use crate::model::{Identity, LockError, Mode, Terms, Text, Time};
+use crate::store::memory::Table;
+use crate::store::{Fault, FaultKind};
+
+/// Lets callers of these modes try a key that is taken, while the first request fails. Expects
+/// each to get `Busy`, and returns the number of requests that the store answered.
+fn requests_to_refuse(modes: impl Iterator<Item = Mode>) -> usize {
+    let identity = Identity { client: 1, host: "host".into(), pid: 1 };
+    let settings = Settings {
+        identity: identity.clone(),
+        grace: GRACE,
+        confirm_offers: false,
+        saves_round_trips: true,
+    };
+    let mut core = Core::new(settings, Arc::<Link>::default());
+    let (key, mut now) = (Arc::<str>::from("key"), Time::ZERO + Duration::from_secs(1));
+    let mut store = Table::default();
+    store.write_foreign(now, &key, "taken", Time::NEVER);
+
+    let call = |mode| {
+        let terms = Terms { mode, ..Terms::new(Text::Static("TYPE"), Duration::from_secs(30)) };
+        let wanted = WantedKey { key: key.clone(), outer: None };
+        Acquisition::new([wanted].into_iter(), terms, Duration::ZERO, false)
+    };
+    let mut calls: Vec<_> = modes.map(call).collect();
+    let mut fault = Some(Fault::new(FaultKind::Passing, "closed").unsent());
+    let mut answered = 0;
+    while !calls.is_empty() {
+        calls.retain_mut(|call| match call.poll(&mut core, now, Waker::noop()) {
+            Poll::Pending => true,
+            Poll::Ready(Err(LockError::Busy { .. })) => false,
+            Poll::Ready(other) => panic!("{:?} after {answered} answers", other.err()),
+        });
+        while core.tick(now) {}
+        let sent = core.next_request(now);
+        now = now + HOP;
+        if let Some((lane, request)) = sent {
+            let result = match fault.take() {
+                Some(fault) => Err(fault),
+                None => Ok(store.apply(now, &identity, &request, &mut Vec::new())),
+            };
+            answered += usize::from(result.is_ok());
+            core.on_reply(lane, &request, result, now);
+        }
+    }
+    answered
+}
+
+#[test]
+fn a_crowd_of_tries_is_asked_for_once_after_a_fault() {
+    for crowd in [1, 200, 256, 257, 3000] {
+        let requests = usize::div_ceil(crowd, 256);
+        for mode in [Mode::Shared, Mode::Permits(5)] {
+            assert_eq!(requests_to_refuse((0..crowd).map(|_| mode)), requests, "{crowd} {mode:?}");
+        }
+        assert_eq!(requests_to_refuse((0..crowd).map(|_| Mode::Exclusive)), 1, "{crowd}");
+        let mixed = [Mode::Exclusive, Mode::Shared].into_iter().cycle().take(crowd);
+        assert!(requests_to_refuse(mixed) <= requests + 1, "{crowd} mixed");
+    }
+}
