@@ -210,15 +210,16 @@ impl Future for Unlocking {
     type Output = Result<(), LockError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self { awaited, lost, span } = &mut *self;
-        let ended = match awaited {
-            Some((releasing, lease)) => Some((ready!(Pin::new(releasing).poll(cx)), &*lease.0)),
-            None => None,
+        let outcome = match &mut self.awaited {
+            Some((releasing, _)) => ready!(Pin::new(releasing).poll(cx)),
+            None => ReleaseOutcome::Done,
         };
-        let span = span.take();
-        let (Some((outcome, Hold { type_name, keys, .. })), None) = (ended, &lost) else {
-            return Poll::Ready(lost.take().map_or(Ok(()), |lost| Err(*lost)));
-        };
+        let span = self.span.take();
+        if let Some(lost) = self.lost.take() {
+            return Poll::Ready(Err(*lost));
+        }
+        let Some((_, lease)) = &self.awaited else { return Poll::Ready(Ok(())) };
+        let Hold { type_name, keys, .. } = &*lease.0;
         let (event, HeldKey { key, .. }) = match (outcome, keys.first()) {
             (ReleaseOutcome::Gone, Some(first)) => (Event::Lost(Loss::Removed), first),
             (ReleaseOutcome::Unconfirmed, Some(first)) => (Event::ReleaseUnconfirmed, first),

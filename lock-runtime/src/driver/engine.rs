@@ -179,7 +179,7 @@ impl Driver {
         thread: Thread,
         waiter: Option<&mut Fetch>,
     ) -> Result<(), Broken> {
-        let (mut job, mut needed_at) = (None, state.core.next_tick());
+        let mut job = None;
         if !state.failed && state.core.can_send() {
             let sent = catch_unwind(AssertUnwindSafe(|| {
                 state.serve_at_once(now);
@@ -187,7 +187,6 @@ impl Driver {
                 if matches!(thread, Thread::Callers) && state.core.has_lone_request() {
                     job = state.next_job(now);
                 }
-                needed_at = state.needed_at(now);
             }));
             state.failed = sent.is_err();
         }
@@ -197,6 +196,7 @@ impl Driver {
             state.core.effects.wakers.extend(wakers);
         }
 
+        let needed_at = state.needed_at(now);
         let ring = needed_at < state.alarm || failed;
         state.alarm = state.alarm.min(needed_at);
         let effects = &mut state.core.effects;

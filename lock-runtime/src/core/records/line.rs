@@ -56,8 +56,9 @@ impl Line {
         if count == self.unasked.len() && self.asked.is_empty() {
             return std::mem::swap(&mut self.asked, &mut self.unasked);
         }
-        for (serial, id) in std::iter::from_fn(|| self.unasked.pop_first()).take(count) {
-            self.asked.insert(serial, id);
+        for _ in 0..count {
+            let Some((serial, _)) = self.unasked.first() else { return };
+            self.mark_asked(serial);
         }
     }
 

@@ -28,15 +28,12 @@ impl<K: Ord + Copy, V: Copy> SmallMap<K, V> {
     }
 
     pub fn remove(&mut self, key: K) -> Option<V> {
-        if self.first?.0 != key {
+        let (first, value) = self.first?;
+        if first != key {
             return self.rest.as_mut()?.remove(&key);
         }
-        self.pop_first().map(|(_, value)| value)
-    }
-
-    pub fn pop_first(&mut self) -> Option<(K, V)> {
-        let second = self.rest.as_mut().and_then(|rest| rest.pop_first());
-        std::mem::replace(&mut self.first, second)
+        self.first = self.rest.as_mut().and_then(|rest| rest.pop_first());
+        Some(value)
     }
 
     pub fn first(&self) -> Option<(K, V)> {

@@ -34,7 +34,7 @@ impl Core {
             self.send_by(id, now + LAZY_WRITE, now);
         }
         self.claim_timers.cancel(id);
-        self.claim_timers.fire_by(id, self.claims[id].max_hold_ends());
+        self.plan_claim(id);
         self.review(lane, now);
         run.fence
     }
