@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use pollster::block_on;
+
 use super::client::Client;
 use super::guard::OnDrop;
 use super::lease::{Hold, Lease};
 use super::{LockGuard, MutexElement, reentry};
 use crate::core::{Acquisition, WantedKey};
-use crate::driver::{Fetch, Releasing, block_on};
+use crate::driver::Releasing;
 use crate::model::{LockError, Terms};
 use crate::telemetry::Wait;
 
@@ -44,12 +46,8 @@ pub(super) async fn acquire_as(
             let result = std::future::poll_fn(|cx| attempt.poll(cx)).await;
             // All or none: the keys that it did get are free again before the caller hears.
             if !attempt.acquisition.receipts.is_empty() {
-                Releasing::new(
-                    client.driver(),
-                    std::mem::take(&mut attempt.acquisition.receipts),
-                    std::mem::take(&mut attempt.fetch),
-                )
-                .await;
+                Releasing::new(client.driver(), std::mem::take(&mut attempt.acquisition.receipts))
+                    .await;
             }
             result
         }
@@ -66,7 +64,6 @@ struct Attempt<'a> {
     client: &'a Arc<Client>,
     mutex: &'a MutexElement,
     acquisition: Acquisition,
-    fetch: Fetch,
     decided: bool,
 }
 
@@ -85,23 +82,25 @@ impl<'a> Attempt<'a> {
         let keys = mutex.redis_keys(&client.namespace)?.map(wanted);
         let terms = Terms { span: wait.span(), ..mutex.terms_under(client) };
         let acquisition = Acquisition::new(keys, terms, timeout, inside_body);
-        Ok(Box::new(Self { client, mutex, acquisition, fetch: Fetch::Nothing, decided: false }))
+        Ok(Box::new(Self { client, mutex, acquisition, decided: false }))
     }
 
     fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<Lease, LockError>> {
         let Self { client, mutex, .. } = *self;
-        let result =
-            ready!(client.driver().poll(&mut self.fetch, cx.waker(), |core, now, waker| {
-                self.acquisition.poll(core, now, waker)
-            }));
+        let result = ready!(
+            client.driver().poll(|core, now| { self.acquisition.poll(core, now, cx.waker()) })
+        );
         self.decided = true;
         let (keys, prefix_len) = (result??, mutex.prefix_len(&client.namespace));
         let first = keys.iter().find(|held| Some(&held.key[prefix_len..]) == mutex.first_key());
         let fence = first.map_or(0, |held| held.fence);
-        let (client, type_name) = (client.clone(), mutex.terms().type_name.clone());
+        let (client, Terms { type_name, mode, ttl, .. }) =
+            (client.clone(), mutex.terms_under(client));
         Poll::Ready(Ok(Lease(Arc::new(Hold {
             client,
             type_name,
+            mode,
+            ttl,
             prefix_len,
             fence,
             keys,
@@ -115,11 +114,7 @@ impl Drop for Attempt<'_> {
         if !self.decided {
             let driver = self.client.driver();
             let _ = driver.with(|core, now| self.acquisition.retreat(core, 0, now));
-            drop(Releasing::new(
-                driver,
-                std::mem::take(&mut self.acquisition.receipts),
-                Fetch::Nothing,
-            ));
+            drop(Releasing::new(driver, std::mem::take(&mut self.acquisition.receipts)));
         }
     }
 }

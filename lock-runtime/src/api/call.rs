@@ -5,6 +5,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use pollster::block_on;
+
 use super::acquire::{acquire, acquire_blocking};
 use super::body::Section;
 use super::client::Client;
@@ -12,7 +14,6 @@ use super::codec::Codec;
 use super::guard::OnDrop;
 use super::once::{Once, Turn, check_sole_user};
 use super::{LockGuard, LockService, MutexElement};
-use crate::driver::block_on;
 use crate::model::LockError;
 
 /// A call's arguments, owned, so that nothing that was borrowed to make them crosses an await.

@@ -124,6 +124,8 @@ impl LockService {
         let hold = |fence| Hold {
             client: client.clone(),
             type_name: type_name.clone(),
+            mode: crate::model::Mode::Exclusive,
+            ttl: facts.ttl,
             keys: smallvec![HeldKey { key: key.clone(), claim, fence }],
             prefix_len: client.namespace.len() + facts.prefix_len,
             fence,

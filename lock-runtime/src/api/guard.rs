@@ -4,11 +4,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use pollster::block_on;
 use smallvec::SmallVec;
 
 use super::lease::{Hold, Lease};
 use crate::core::{Core, Event, HeldKey, Loss, Notice, ReleaseOutcome, Standing};
-use crate::driver::{Fetch, Releasing, block_on};
+use crate::driver::Releasing;
 use crate::model::{CallSpan, LockError};
 use crate::telemetry;
 
@@ -136,16 +137,14 @@ impl LockGuard {
             }
             (lost, receipts)
         };
-        let (driver, mut fetch) = (hold.client.driver(), Fetch::Nothing);
-        let closed = driver.begin(close, |(_, receipts)| {
-            (hurry == Hurry::Awaited && !receipts.is_empty()).then_some(&mut fetch)
-        });
-        let (lost, receipts) =
-            closed.unwrap_or_else(|broken| (hold.broken(broken).err(), SmallVec::new()));
+        let driver = hold.client.driver();
+        let (lost, receipts) = driver
+            .with(close)
+            .unwrap_or_else(|broken| (hold.broken(broken).err(), SmallVec::new()));
         let span = self.span.take();
         span.iter().filter(|_| owns && lost.is_some()).for_each(|span| span.end_as("lost"));
-        let awaited = (!receipts.is_empty())
-            .then(|| (Releasing::new(driver, receipts, fetch), self.lease.clone()));
+        let awaited =
+            (!receipts.is_empty()).then(|| (Releasing::new(driver, receipts), self.lease.clone()));
         Unlocking { awaited, lost: lost.map(Box::new), span }
     }
 }

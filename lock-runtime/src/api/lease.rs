@@ -9,13 +9,15 @@ use super::Reservation;
 use super::client::Client;
 use crate::core::{Core, HeldKey, Standing, WatchId};
 use crate::driver::Broken;
-use crate::model::{LockError, Text, Time};
+use crate::model::{LockError, Mode, Text, Time};
 use crate::store::{Answer, Request, Step};
 
 /// The keys that one call was granted.
 pub(super) struct Hold {
     pub client: Arc<Client>,
     pub type_name: Text,
+    pub mode: Mode,
+    pub ttl: Duration,
     /// Sorted by key.
     pub keys: SmallVec<[HeldKey; 1]>,
     /// How many bytes of each key are the namespace and the prefix.

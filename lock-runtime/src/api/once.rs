@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
+use pollster::block_on;
+
 use super::acquire::acquire_as;
 use super::client::Client;
 use super::codec::Codec;
@@ -13,7 +15,6 @@ use super::element::check_span;
 use super::guard::OnDrop;
 use super::{LockGuard, LockService, MutexElement, reentry};
 use crate::core::Standing;
-use crate::driver::block_on;
 use crate::model::{LockError, Mode, Plain};
 use crate::store::{Answer, MemoStep, Reply, Request, Step};
 use crate::telemetry::throttled;

@@ -6,8 +6,6 @@ use super::acquire::{acquire, acquire_blocking};
 use super::body::{Guarded, OnLost, Section};
 use super::client::Client;
 use super::{Lease, LockGuard, MutexElement};
-use crate::core::Core;
-use crate::driver::Fetch;
 use crate::model::LockError;
 
 static INSTALLED: Slot = Slot(OnceLock::new());
@@ -186,10 +184,9 @@ impl LockService {
     /// Once it is polled the service stays shut down, and it can be awaited again.
     pub async fn shutdown(&self) {
         self.0.driver().stopping.send_replace(true);
-        let mut fetch = Fetch::Nothing;
         // A broken service has nothing left to wait for.
         let _ = std::future::poll_fn(|cx| {
-            self.0.driver().poll(&mut fetch, cx.waker(), Core::poll_shutdown)
+            self.0.driver().poll(|core, now| core.poll_shutdown(now, cx.waker()))
         })
         .await;
     }

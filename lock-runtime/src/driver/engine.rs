@@ -3,20 +3,19 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::task::{Poll, Waker};
+use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 
-use super::fetch::Fetch;
 use super::fills::Fills;
 use super::reporter::Reporter;
 use super::state::{Broken, State};
 use super::wakers::Wakers;
 use crate::core::{Core, Effects, Settings};
 use crate::model::{Identity, Time};
-use crate::store::{Inbox, Job, Message, News, Push, Store};
+use crate::store::{Inbox, Message, News, Push, Store};
 use crate::telemetry;
 
 pub(crate) struct Driver {
@@ -83,40 +82,20 @@ impl Driver {
         self.with_state(Thread::Callers, |state, now| act(&mut state.core, now))
     }
 
-    /// As [`with`](Self::with). If the caller will go on to [`poll`](Self::poll) for the store's
-    /// answer, `waiter` gives its [`Fetch`].
-    pub fn begin<'a, R>(
-        &self,
-        act: impl FnOnce(&mut Core, Time) -> R,
-        waiter: impl FnOnce(&R) -> Option<&'a mut Fetch>,
-    ) -> Result<R, Broken> {
-        self.run(Thread::Callers, |state, now| act(&mut state.core, now), waiter)
-    }
-
     /// Polls for something that may need the store's answer. In memory, that comes at once.
     pub fn poll<R>(
         &self,
-        fetch: &mut Fetch,
-        waker: &Waker,
-        poll: impl FnMut(&mut Core, Time, &Waker) -> Poll<R>,
+        mut poll: impl FnMut(&mut Core, Time) -> Poll<R>,
     ) -> Poll<Result<R, Broken>> {
-        // The connection is the parent's.
-        if self.is_forked() {
-            return Poll::Ready(Err(Broken::Forked));
-        }
-        let fetched = fetch.take().and_then(|loan| self.in_store(|| loan.fetch()));
-        let fetched = fetched.inspect(|messages| self.tell_fills(messages));
-        let act = |state: &mut State, now| state.poll(fetched, now, waker, poll);
-        let polled = self.run(Thread::Callers, act, |it| it.is_pending().then_some(&mut *fetch))?;
-        if polled.is_pending() {
-            fetch.come_back(waker);
-        }
-        polled.map(Ok)
-    }
-
-    /// If the store panics on a caller's thread, the service fails as it would on its own.
-    fn in_store<R>(&self, act: impl FnOnce() -> R) -> Option<R> {
-        catch_unwind(AssertUnwindSafe(act)).map_err(|_| self.on_panic()).ok()
+        let polled = self.with_state(Thread::Callers, |state, now| {
+            loop {
+                let polled = poll(&mut state.core, now);
+                if polled.is_ready() || !state.serve_at_once(now) {
+                    return polled;
+                }
+            }
+        });
+        polled?.map(Ok)
     }
 
     fn tell_fills(&self, messages: &[Message]) {
@@ -137,20 +116,11 @@ impl Driver {
         thread: Thread,
         act: impl FnOnce(&mut State, Time) -> R,
     ) -> Result<R, Broken> {
-        self.run(thread, act, |_| None)
-    }
-
-    fn run<'a, R>(
-        &self,
-        thread: Thread,
-        act: impl FnOnce(&mut State, Time) -> R,
-        waiter: impl FnOnce(&R) -> Option<&'a mut Fetch>,
-    ) -> Result<R, Broken> {
         let (mut state, now) = self.enter()?;
         let result = catch_unwind(AssertUnwindSafe(|| act(&mut state, now))).ok();
         state.failed |= result.is_none();
         if state.has_follow_up() {
-            self.follow_up(state, now, thread, result.as_ref().and_then(waiter))?;
+            self.follow_up(state, now, thread)?;
         }
         result.ok_or(Broken::Failed)
     }
@@ -177,7 +147,6 @@ impl Driver {
         mut state: MutexGuard<'_, State>,
         now: Time,
         thread: Thread,
-        waiter: Option<&mut Fetch>,
     ) -> Result<(), Broken> {
         let mut job = None;
         if !state.failed && state.core.can_send() {
@@ -207,19 +176,14 @@ impl Driver {
             self.bell.notify_one();
         }
         if let Some(job) = job {
-            self.in_store(|| self.submit_alone(job, waiter, now));
+            // If the store panics on a caller's thread, the service fails as it would on its own.
+            let submit = || self.deliver(self.store.submit(vec![job], now));
+            catch_unwind(AssertUnwindSafe(submit)).unwrap_or_else(|_| self.on_panic());
         }
         if let Some(effects) = effects {
             self.carry_out(effects, thread);
         }
         if failed { Err(Broken::Failed) } else { Ok(()) }
-    }
-
-    fn submit_alone(&self, job: Job, waiter: Option<&mut Fetch>, now: Time) {
-        let Some(fetch) = waiter else { return self.deliver(self.store.submit(vec![job], now)) };
-        let (messages, loan) = self.store.submit_awaited(job, now);
-        *fetch = loan.map_or(Fetch::Nothing, Fetch::Lent);
-        self.deliver(messages);
     }
 
     fn carry_out(&self, Effects { wakers, retired, notices }: Effects, thread: Thread) {

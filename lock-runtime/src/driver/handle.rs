@@ -174,7 +174,6 @@ mod tests {
 
     use super::*;
     use crate::core::{Acquisition, WantedKey};
-    use crate::driver::Fetch;
     use crate::model::{Terms, Text, Time};
     use crate::store::memory::MemoryStore;
     use crate::store::{Abilities, Contact, Message, ServerId, Servers, Step};
@@ -235,9 +234,8 @@ mod tests {
         let terms = Terms { fail_open: true, ..Terms::new(Text::Static("T"), HOUR) };
         let keys = [WantedKey { key: "a".into(), outer: None }].into_iter();
         let mut call = Acquisition::new(keys, terms, HOUR, false);
-        let mut fetch = Fetch::default();
         let poll = |cx: &mut std::task::Context<'_>| {
-            driver.poll(&mut fetch, cx.waker(), |core, now, waker| call.poll(core, now, waker))
+            driver.poll(|core, now| call.poll(core, now, cx.waker()))
         };
         Ok(std::future::poll_fn(poll).await??[0].claim)
     }
@@ -258,8 +256,8 @@ mod tests {
             let claim = lock(driver).await.unwrap();
             let watch = driver.with(|core, _| core.new_watch()).unwrap();
             let holder = std::future::poll_fn(|cx| {
-                driver.poll(&mut Fetch::default(), cx.waker(), |core, _, waker| {
-                    core.watch(claim, watch, waker);
+                driver.poll(|core, _| {
+                    core.watch(claim, watch, cx.waker());
                     Poll::<()>::Pending
                 })
             });

@@ -5,7 +5,6 @@
 //! goes on while the application's runtime is blocked, and `Drop` needs no runtime at all.
 
 mod engine;
-mod fetch;
 mod fills;
 mod handle;
 mod insist;
@@ -19,7 +18,6 @@ mod threads;
 mod wakers;
 
 pub(crate) use engine::Driver;
-pub(crate) use fetch::{Fetch, block_on};
 pub(crate) use handle::Handle;
 pub(crate) use releasing::Releasing;
 pub(crate) use state::Broken;

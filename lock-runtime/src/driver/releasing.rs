@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::engine::Driver;
-use super::fetch::Fetch;
 use crate::core::{Core, ReceiptId, ReleaseOutcome};
 
 /// Releases go out in order, so a thread need remember only its latest.
@@ -28,12 +27,11 @@ pub(crate) struct Releasing {
     driver: Arc<Driver>,
     receipts: SmallVec<[ReceiptId; 2]>,
     outcome: ReleaseOutcome,
-    fetch: Fetch,
 }
 
 impl Releasing {
-    pub fn new(driver: &Arc<Driver>, receipts: SmallVec<[ReceiptId; 2]>, fetch: Fetch) -> Self {
-        Self { driver: driver.clone(), receipts, outcome: ReleaseOutcome::Done, fetch }
+    pub fn new(driver: &Arc<Driver>, receipts: SmallVec<[ReceiptId; 2]>) -> Self {
+        Self { driver: driver.clone(), receipts, outcome: ReleaseOutcome::Done }
     }
 }
 
@@ -56,12 +54,11 @@ impl Future for Releasing {
     type Output = ReleaseOutcome;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<ReleaseOutcome> {
-        let Self { driver, receipts, outcome, fetch } = &mut *self;
+        let Self { driver, receipts, outcome } = &mut *self;
         if receipts.is_empty() {
             return Poll::Ready(*outcome);
         }
-        let polled =
-            driver.poll(fetch, cx.waker(), |core, _, waker| check(core, receipts, outcome, waker));
+        let polled = driver.poll(|core, _| check(core, receipts, outcome, cx.waker()));
         // Nothing more will come of a broken service's releases, and its keys expire.
         polled.map(|outcome| outcome.unwrap_or(ReleaseOutcome::Unconfirmed))
     }
@@ -69,7 +66,7 @@ impl Future for Releasing {
 
 impl Drop for Releasing {
     fn drop(&mut self) {
-        let Self { driver, receipts, outcome, .. } = self;
+        let Self { driver, receipts, outcome } = self;
         if receipts.is_empty()
             || driver.with(|core, _| check(core, receipts, outcome, Waker::noop())).is_err()
         {

@@ -1,7 +1,6 @@
 //! What the driver's mutex guards.
 
 use std::sync::Arc;
-use std::task::{Poll, Waker};
 
 use crate::core::{Core, Loss};
 use crate::model::{LockError, Time};
@@ -53,30 +52,6 @@ impl State {
             self.receive(store.submit(vec![job], now), now);
         }
         true
-    }
-
-    /// Polls for a caller that has fetched `messages`. A store that answers at once is asked too.
-    pub fn poll<R>(
-        &mut self,
-        messages: Option<Vec<Message>>,
-        now: Time,
-        waker: &Waker,
-        mut poll: impl FnMut(&mut Core, Time, &Waker) -> Poll<R>,
-    ) -> Poll<R> {
-        if let Some(messages) = messages.filter(|messages| !messages.is_empty()) {
-            // This takes the caller's waker back. A task that wakes itself rouses another thread.
-            let polled = poll(&mut self.core, now, Waker::noop());
-            self.receive(messages, now);
-            if polled.is_ready() {
-                return polled;
-            }
-        }
-        loop {
-            let polled = poll(&mut self.core, now, waker);
-            if polled.is_ready() || !self.serve_at_once(now) {
-                return polled;
-            }
-        }
     }
 
     pub fn receive(&mut self, messages: Vec<Message>, now: Time) {

@@ -31,8 +31,6 @@ pub(crate) use listing::{KeyPage, KeyPages, KeySearch};
 pub(crate) use outlet::{Inbox, Job, Message, Outlet, ReplyTo};
 pub(crate) use protocol::*;
 
-use std::sync::Weak;
-
 use crate::model::Time;
 
 pub(crate) trait Store: Servers {
@@ -42,22 +40,9 @@ pub(crate) trait Store: Servers {
     /// later. It never blocks. `now` is the service's clock, for a store that has none.
     fn submit(&self, jobs: Vec<Job>, now: Time) -> Vec<Message>;
 
-    /// As `submit`, for the only job in flight, on the thread of a caller that waits for it. With a
-    /// [`Loan`], the store expects that caller to fetch the reply.
-    fn submit_awaited(&self, job: Job, now: Time) -> (Vec<Message>, Option<Weak<dyn Loan>>) {
-        (self.submit(vec![job], now), None)
-    }
-
     /// Finds every key that is held from the first page to the last. It is called after a request
     /// has been answered, and polled on the service's thread unless the store answers at once.
     fn list(&self, search: KeySearch) -> KeyPages;
-}
-
-/// A store's connection, lent to a caller so that no other thread need wake for its reply.
-pub(crate) trait Loan: Send + Sync {
-    /// Blocks for a fraction of a millisecond at most. A reply that it does not return, or that
-    /// nobody fetches within a few milliseconds, goes to the [`Outlet`].
-    fn fetch(&self) -> Vec<Message>;
 }
 
 /// What the core may ask a store at any time. It asks under its mutex, so an answer must be

@@ -35,11 +35,6 @@ impl Request {
         let steps = smallvec::smallvec![step];
         Self { key, steps, contended: true }
     }
-
-    /// Whether it leaves a ticket in the queue if the key is taken.
-    pub fn queues(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step, Step::Acquire { waiters: 1.., .. }))
-    }
 }
 
 #[derive(Clone, Debug)]

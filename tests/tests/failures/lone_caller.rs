@@ -1,4 +1,4 @@
-//! A lone caller beside a near server reads its own replies, which must cost no promise.
+//! A lone caller writes its own requests, which must cost no promise.
 
 use std::pin::pin;
 
@@ -10,7 +10,6 @@ use lock_tests::*;
 
 use crate::{PROMPTLY, connect};
 
-/// Shows the service that its server is near.
 async fn call_alone(locks: &LockService) {
     for _ in 0..50 {
         locks.lock(&key("alone"), NOW).await.unwrap().unlock().await.unwrap();

@@ -90,7 +90,7 @@ fn needs_no_snapshot(request: &Request, reply: &Reply) -> bool {
     let plain = matches!(
         (&request.steps[..], &reply.answers[..]),
         ([Step::Acquire { mode: Mode::Exclusive, .. }], [Answer::Granted(_)])
-            | ([Step::Renew { .. }], [Answer::Done | Answer::Granted(_)])
+            | ([Step::Renew { desc: None, .. }], [Answer::Done])
             | ([Step::Release { min_hold_left: Duration::ZERO, .. }], [Answer::Done])
     );
     let is_unwanted = |key: &Snapshot| key.waiters == 0 && key.rival_wait.is_some();

@@ -1,6 +1,6 @@
 //! Sends each job to the server that has its key.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use tokio::sync::{mpsc, oneshot};
@@ -9,14 +9,14 @@ use super::discovery::cluster::{self, Primaries};
 use super::discovery::sentinel;
 use super::job::{Job, fail_all};
 use super::layout::{Layout, SLOTS};
-use super::link::{Context, Health, Link, Reader, Redirect};
+use super::link::{Context, Health, Link, Redirect};
 use super::net::{Connector, Console, Deployment, Node, Purpose, fault};
 use super::routes::Routes;
 use super::scan;
 use crate::model::{Identity, Time};
 use crate::store::{
-    self, Abilities, Contact, Fault, FaultKind, KeyPages, KeySearch, Loan, Message, Outlet,
-    ReplyTo, Request, ServerId, Servers, Step, Store,
+    self, Abilities, Contact, Fault, FaultKind, KeyPages, KeySearch, Message, Outlet, ReplyTo,
+    Request, ServerId, Servers, Step, Store,
 };
 
 pub(crate) struct RedisSettings {
@@ -115,7 +115,7 @@ impl RedisStore {
         let State { routes, parked, refusal } = &mut *self.state();
         for job in jobs {
             match routes.link_of(&job.request.key) {
-                Some(link) if is_alone => drop(link.submit_alone(job, Reader::Service)),
+                Some(link) if is_alone => link.submit_alone(job),
                 Some(link) => link.submit(job),
                 None if routes.is_empty() => match refusal {
                     Some(fault) => failed.push(job.finish(Err(fault.clone()))),
@@ -194,15 +194,6 @@ impl Store for RedisStore {
 
     fn submit(&self, jobs: Vec<store::Job>, _: Time) -> Vec<Message> {
         self.route(jobs.into_iter().map(Job::new))
-    }
-
-    fn submit_awaited(&self, job: store::Job, now: Time) -> (Vec<Message>, Option<Weak<dyn Loan>>) {
-        let state = self.state();
-        if let Some(link) = state.routes.link_of(&job.request.key) {
-            return (Vec::new(), link.submit_alone(Job::new(job), Reader::Caller));
-        }
-        drop(state);
-        (self.submit(vec![job], now), None)
     }
 
     fn list(&self, search: KeySearch) -> KeyPages {

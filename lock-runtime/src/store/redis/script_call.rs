@@ -46,8 +46,6 @@ impl ScriptCall {
             let step = QuickStep::of(&job.request).filter(|_| job.reach == Reach::Whole);
             if step.is_none() {
                 calls.push(Self::general(job));
-            } else if step == Some(QuickStep::PassOn) {
-                calls.push(Self { script: Script::PassOn, jobs: vec![job], misses: 0 });
             } else if let Some(index) = open.filter(|&index| calls[index].jobs.len() < MOST_JOBS) {
                 calls[index].jobs.push(job);
             } else {

@@ -36,7 +36,6 @@ const SOURCES: [&str; Script::COUNT] = [
     include_str!("../quick.lua"),
     include_str!("../take.lua"),
     include_str!("../release.lua"),
-    include_str!("../pass_on.lua"),
     SETTLE,
     include_str!("../check.lua"),
     MEMO,
@@ -48,7 +47,6 @@ pub(crate) enum Script {
     Quick,
     Take,
     Release,
-    PassOn,
     Settle,
     Check,
     Memo,
@@ -56,7 +54,7 @@ pub(crate) enum Script {
 }
 
 impl Script {
-    pub const COUNT: usize = 8;
+    pub const COUNT: usize = 7;
 
     /// The script that can do whatever a request needs. It is never a quick one.
     pub fn of(request: &Request) -> Self {
@@ -70,7 +68,7 @@ impl Script {
 
     /// Whether it serves only locks that nobody else wants, and leaves the others untouched.
     pub fn is_quick(self) -> bool {
-        matches!(self, Self::Quick | Self::Take | Self::Release | Self::PassOn)
+        matches!(self, Self::Quick | Self::Take | Self::Release)
     }
 
     pub fn source(self) -> &'static str {

@@ -10,7 +10,6 @@ use redis::{Cmd, ServerError, Value};
 use super::context::{Context, Redirect};
 use super::handshake::{Manner, Ready};
 use super::keyspace::{Keyspace, Trial};
-use super::lending::Lending;
 use super::replicas::Replicas;
 use crate::store::redis::call::{Reach, Script};
 use crate::store::redis::format::read_push;
@@ -18,7 +17,7 @@ use crate::store::redis::job::{Job, fail_all};
 use crate::store::redis::net::fault::{self, Meaning};
 use crate::store::redis::net::{Address, Incoming, Silence, Tick, Wire};
 use crate::store::redis::script_call::{Outcome, ScriptCall};
-use crate::store::{Answer, Fault, FaultKind, Message, Reply};
+use crate::store::{Fault, FaultKind, Message, Reply};
 
 /// How often waiters ask when they cannot be woken.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -55,9 +54,6 @@ pub(super) struct Connection {
     /// The scripts that the server is thought to have.
     loaded: Vec<Script>,
     replicas: Replicas,
-    lending: Lending,
-    /// What a caller met as it read its own reply.
-    broken: Option<Fault>,
     /// Calls to send once all that has come has been read.
     again: Vec<ScriptCall>,
     /// For the link to deliver.
@@ -70,8 +66,6 @@ impl Connection {
         Self {
             replicas: Replicas::new(context.replica_acks, limit / 2),
             silence: Silence::new(limit),
-            lending: Lending::new(wire.lendable.clone().filter(|_| context.replica_acks == 0)),
-            broken: None,
             owed: VecDeque::new(),
             loaded: Vec::new(),
             again: Vec::new(),
@@ -90,47 +84,17 @@ impl Connection {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.owed.is_empty() && self.broken.is_none()
+        self.owed.is_empty()
     }
 
     /// Writes a job from this thread. Its reply is for `task` to read.
     pub fn send_now(&mut self, job: Job, task: &Waker) {
-        // The task must watch the socket, and notice if no answer comes.
-        if !self.write(job, task) || self.lending.is_lent() || !self.silence.will_tick() {
-            task.wake_by_ref();
-        }
-    }
-
-    /// As [`send_now`](Self::send_now), but true if the reply is left for [`fetch`](Self::fetch).
-    pub fn send_on_loan(&mut self, job: Job, task: &Waker) -> bool {
-        if job.request.contended || !self.lending.lend(task) {
-            self.send_now(job, task);
-            return false;
-        }
-        let is_written = self.write(job, task);
-        if !is_written {
-            task.wake_by_ref();
-        }
-        is_written
-    }
-
-    /// Waits briefly for a reply on this thread, and leaves anything more to `task`.
-    pub fn fetch(&mut self, task: &Waker) -> Vec<Message> {
-        if !self.lending.is_lent() || self.broken.is_some() {
-            return Vec::new();
-        }
-        self.lending.wait();
-        self.broken = self.read_all(&mut task::Context::from_waker(task)).err();
-        if !self.is_idle() || self.lending.is_paused() {
-            task.wake_by_ref();
-        }
-        std::mem::take(&mut self.results)
-    }
-
-    /// Whether all of it has gone out.
-    fn write(&mut self, job: Job, task: &Waker) -> bool {
         self.send([job]);
-        matches!(self.wire.poll_write(&mut task::Context::from_waker(task)), Poll::Ready(Ok(())))
+        let written = self.wire.poll_write(&mut task::Context::from_waker(task));
+        // The task must write the rest, and notice if no answer comes.
+        if !matches!(written, Poll::Ready(Ok(()))) || !self.silence.will_tick() {
+            task.wake_by_ref();
+        }
     }
 
     /// Shows whether an idle connection still lives, and repeats what the handshake could not do.
@@ -165,8 +129,7 @@ impl Connection {
     }
 
     pub fn poll(&mut self, cx: &mut task::Context) -> Poll<Finding> {
-        self.lending.take_back();
-        match self.broken.take().map_or_else(|| self.read_all(cx), Err) {
+        match self.read_all(cx) {
             Err(fault) => Poll::Ready(Finding::Broken(fault)),
             Ok(true) => Poll::Ready(Finding::Heard),
             Ok(false) if self.owed.is_empty() => Poll::Pending,
@@ -210,7 +173,6 @@ impl Connection {
     fn owe(&mut self, owed: Owed) {
         if self.owed.is_empty() {
             self.silence.restart();
-            self.lending.on_asked();
         }
         self.owed.push_back(owed);
     }
@@ -243,7 +205,6 @@ impl Connection {
     fn on_heard(&mut self) {
         self.wire.activity.take_progress();
         self.silence.restart();
-        self.lending.on_heard();
         for call in std::mem::take(&mut self.again) {
             self.send_call(call);
         }
@@ -284,9 +245,6 @@ impl Connection {
                 if let (true, Reply { snapshot: Some(snapshot), .. }) = (polls, &mut reply) {
                     let next_expiry = snapshot.next_expiry.unwrap_or(POLL_INTERVAL);
                     snapshot.next_expiry = Some(next_expiry.min(POLL_INTERVAL));
-                }
-                if reply.answers.contains(&Answer::Blocked) && job.request.queues() {
-                    self.lending.pause();
                 }
                 let answered = self.replicas.hold_back(job, reply);
                 self.results.extend(answered.map(|(job, reply)| job.finish(Ok(reply))));

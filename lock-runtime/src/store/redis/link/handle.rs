@@ -8,13 +8,12 @@ use std::task::{Poll, Waker};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::connection::Connection;
 use super::context::Context;
 use super::handshake::Route;
 use super::health::Health;
 use super::task::Task;
+use crate::store::Contact;
 use crate::store::redis::job::Job;
-use crate::store::{Contact, Loan, Message};
 
 /// The link closes when this drops.
 pub(in crate::store::redis) struct Link {
@@ -57,44 +56,16 @@ impl Link {
     }
 
     /// Writes a job from this thread if the connection is idle, which saves waking the task's.
-    pub fn submit_alone(&self, job: Job, reader: Reader) -> Option<Weak<dyn Loan>> {
-        let slot = self.task.upgrade();
-        let mut slot = slot.as_ref().and_then(|slot| slot.try_lock());
-        let reached = slot.as_deref_mut().and_then(connection_of);
-        let Some((connection, task)) = reached.filter(|(connection, _)| connection.is_idle())
-        else {
-            self.submit(job);
-            return None;
-        };
-        match reader {
-            Reader::Service => connection.send_now(job, task),
-            Reader::Caller if connection.send_on_loan(job, task) => return Some(self.task.clone()),
-            Reader::Caller => {}
+    pub fn submit_alone(&self, job: Job) {
+        if let Some(slot) = self.task.upgrade()
+            && let Some((task, waker)) = slot.try_lock().as_deref_mut().and_then(Option::as_mut)
+            && let Some(connection) = task.settled_connection().filter(|it| it.is_idle())
+        {
+            return connection.send_now(job, waker);
         }
-        None
+        self.submit(job);
     }
-}
-
-/// Who should read a job's reply.
-#[derive(Clone, Copy)]
-pub(in crate::store::redis) enum Reader {
-    Service,
-    Caller,
 }
 
 /// A task and its waker, where a caller's thread can reach them.
 type Slot = Mutex<Option<(Task, Waker)>>;
-
-impl Loan for Slot {
-    fn fetch(&self) -> Vec<Message> {
-        // Whoever else has the task will read the reply, or wake the task to.
-        let mut slot = self.try_lock();
-        let reached = slot.as_deref_mut().and_then(connection_of);
-        reached.map(|(connection, task)| connection.fetch(task)).unwrap_or_default()
-    }
-}
-
-fn connection_of(slot: &mut Option<(Task, Waker)>) -> Option<(&mut Connection, &Waker)> {
-    let (task, waker) = slot.as_mut()?;
-    Some((task.settled_connection()?, waker))
-}

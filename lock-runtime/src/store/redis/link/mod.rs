@@ -6,13 +6,12 @@ mod handle;
 mod handshake;
 mod health;
 mod keyspace;
-mod lending;
 mod patience;
 mod replicas;
 mod task;
 
 pub(super) use context::{Context, Redirect};
-pub(super) use handle::{Link, Reader};
+pub(super) use handle::Link;
 #[cfg(feature = "cli")]
 pub(crate) use handshake::Manner;
 pub(super) use handshake::Route;

@@ -13,7 +13,6 @@ use tokio::net::TcpStream;
 use super::address::{Address, Node};
 use super::callbacks::{CallbackThread, Callbacks};
 use super::credentials::Credentials;
-use super::lendable::Lendable;
 use super::login::{Dialect, Login, Purpose};
 use super::lookup::Lookup;
 use super::silence::{Activity, Stage};
@@ -123,13 +122,12 @@ impl Connector {
         };
         // As an outage, it is not taken for a hang-up on HELLO.
         let failed = |error| fault::while_connecting(fault::of_io(&error, &address));
-        let (socket, tcp): (Box<dyn Socket>, _) = match &address {
+        let (socket, peer): (Box<dyn Socket>, _) = match &address {
             Address::Unix(path) => (dial_unix(path).await.map_err(failed)?, None),
             Address::Tcp { host, port } => {
                 let (stream, peer) = self.dial_tcp(host, *port, activity).await.map_err(failed)?;
-                let tcp = Some((stream.clone(), peer));
                 let Some(tls) = &self.tls else {
-                    return Ok(Wire::new(Box::new(stream), address, tcp, activity.clone()));
+                    return Ok(Wire::new(Box::new(stream), address, Some(peer), activity.clone()));
                 };
                 let secured = tokio::select! {
                     secured = tls.secure(stream, host, node) => secured.map_err(failed)?,
@@ -138,10 +136,10 @@ impl Connector {
                     }
                 };
                 activity.note_read();
-                (secured, tcp)
+                (secured, Some(peer))
             }
         };
-        Ok(Wire::new(socket, address, tcp, activity.clone()))
+        Ok(Wire::new(socket, address, peer, activity.clone()))
     }
 
     async fn dial_tcp(
@@ -149,13 +147,13 @@ impl Connector {
         host: &str,
         port: u16,
         activity: &Activity,
-    ) -> io::Result<(Lendable, SocketAddr)> {
+    ) -> io::Result<(TcpStream, SocketAddr)> {
         activity.enter(Stage::Lookup);
         let found = self.lookup.find(host, port).await?;
         activity.enter(Stage::Server);
         let dial = async |peer| {
             let stream = TcpStream::connect(peer).await?;
-            stream.set_nodelay(true).map(|()| (Lendable::new(stream), peer))
+            stream.set_nodelay(true).map(|()| (stream, peer))
         };
         let mut dials: FuturesUnordered<_> = found.into_iter().map(dial).collect();
         let mut failure = io::Error::from(io::ErrorKind::AddrNotAvailable);

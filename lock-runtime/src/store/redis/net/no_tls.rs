@@ -3,7 +3,6 @@
 use std::io;
 
 use super::address::{Address, Node};
-use super::lendable::Lendable;
 use super::url::TlsOptions;
 use super::wire::Socket;
 use crate::model::LockError;
@@ -15,7 +14,12 @@ impl Tls {
         Err(LockError::config("a rediss URL needs the `tls` feature of lock-runtime"))
     }
 
-    pub async fn secure(&self, _: Lendable, _: &str, _: &Node) -> io::Result<Box<dyn Socket>> {
+    pub async fn secure(
+        &self,
+        _: tokio::net::TcpStream,
+        _: &str,
+        _: &Node,
+    ) -> io::Result<Box<dyn Socket>> {
         match *self {}
     }
 }

@@ -14,7 +14,6 @@ use rustls::{
 use tokio_rustls::TlsConnector;
 
 use super::address::{Address, Node};
-use super::lendable::Lendable;
 use super::url::TlsOptions;
 use super::wire::Socket;
 use crate::model::LockError;
@@ -64,7 +63,7 @@ impl Tls {
     /// `host` is what was dialled to reach `node`.
     pub async fn secure(
         &self,
-        stream: Lendable,
+        stream: tokio::net::TcpStream,
         host: &str,
         node: &Node,
     ) -> io::Result<Box<dyn Socket>> {

@@ -1,5 +1,6 @@
 //! Commands out and replies in, on one socket. It has no task of its own: its owner polls it.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
@@ -14,7 +15,6 @@ use tokio::io::{AsyncRead, AsyncWrite, BufReader, ReadBuf, ReadHalf, WriteHalf};
 
 use super::address::Address;
 use super::fault;
-use super::lendable::Lendable;
 use super::silence::Activity;
 use crate::store::Fault;
 
@@ -36,22 +36,18 @@ pub(crate) struct Wire {
     pub address: Address,
     pub peer: Option<SocketAddr>,
     pub activity: Arc<Activity>,
-    /// The TCP socket at the bottom.
-    pub lendable: Option<Lendable>,
     /// How long the last [`ask`](Self::ask) took.
     pub round_trip: Duration,
     values: BoxStream<'static, RedisResult<Value>>,
     writer: WriteHalf<Box<dyn Socket>>,
-    /// Emptied once it has all been written and flushed.
-    output: Vec<u8>,
-    written: usize,
+    output: VecDeque<u8>,
 }
 
 impl Wire {
     pub(super) fn new(
         socket: Box<dyn Socket>,
         address: Address,
-        tcp: Option<(Lendable, SocketAddr)>,
+        peer: Option<SocketAddr>,
         activity: Arc<Activity>,
     ) -> Self {
         let (half, writer) = tokio::io::split(socket);
@@ -62,14 +58,13 @@ impl Wire {
             let value = redis::parse_redis_value_async(&mut decoder, &mut reader).await;
             Some((value, (decoder, reader)))
         });
-        let (values, (lendable, peer)) = (values.boxed(), tcp.unzip());
-        let (round_trip, output, written) = Default::default();
-        Self { address, peer, activity, lendable, round_trip, values, writer, output, written }
+        let (values, round_trip, output) = (values.boxed(), Duration::ZERO, VecDeque::new());
+        Self { address, peer, activity, round_trip, values, writer, output }
     }
 
     /// The command goes out at the next poll.
     pub fn queue(&mut self, command: &Cmd) {
-        command.write_packed_command(&mut self.output);
+        self.output.extend(&command.get_packed_command());
     }
 
     /// After an error the wire is of no more use.
@@ -107,24 +102,16 @@ impl Wire {
     }
 
     pub fn poll_write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        if self.output.is_empty() {
-            return Poll::Ready(Ok(()));
-        }
-        while self.written < self.output.len() {
-            match ready!(Pin::new(&mut self.writer).poll_write(cx, &self.output[self.written..]))? {
+        while !self.output.is_empty() {
+            match ready!(Pin::new(&mut self.writer).poll_write(cx, self.output.as_slices().0))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                count => self.written += count,
-            }
-            // A socket that is always a little behind never lets the buffer empty.
-            if self.written > KEPT_CAPACITY && self.written < self.output.len() {
-                self.output.drain(..std::mem::take(&mut self.written));
+                count => drop(self.output.drain(..count)),
             }
         }
-        ready!(Pin::new(&mut self.writer).poll_flush(cx))?;
+        // This also moves its start back, so that the next commands are in one piece.
         self.output.clear();
         self.output.shrink_to(KEPT_CAPACITY);
-        self.written = 0;
-        Poll::Ready(Ok(()))
+        Pin::new(&mut self.writer).poll_flush(cx)
     }
 }
 
