@@ -8,11 +8,16 @@
 --   place    <owner> <line>     which sorts straight after <owner>
 local function open_roster(key, now)
   local call, format, match = redis.call, string.format, string.match
-  local MARKER, FIRST_PLACE, PRUNED = '~bl2', '1e14', '128'
+  local MARKER, FIRST_PLACE, PRUNED = '~bl2', '1e14', 128
   local roster, minus_now = {}, format('%.0f', -now)
   local function at_rank(rank)
     rank = format('%.0f', rank)
     return unpack(call('ZRANGE', key, rank, rank, 'WITHSCORES'))
+  end
+
+  -- ZRANGE takes scores only from Redis 6.2 on, so ZCOUNT turns them into ranks.
+  local function from_rank(rank, count)
+    return call('ZRANGE', key, format('%.0f', rank), format('%.0f', rank + count - 1))
   end
 
   -- Nil if the key holds no roster.
@@ -45,7 +50,7 @@ local function open_roster(key, now)
 
   -- Up to `count` lines, dead or alive, and the owner of the last. `after` is a place.
   function roster.lines(count, after)
-    local members = call('ZRANGE', key, '(' .. (after or FIRST_PLACE), '+inf', 'BYSCORE', 'LIMIT', '0', 2 * count .. '')
+    local members = from_rank(call('ZCOUNT', key, '-inf', after or FIRST_PLACE), 2 * count)
     local lines = {}
     for n = 2, #members, 2 do lines[n / 2] = string.sub(members[n], #members[n - 1] + 2) end
     return lines, members[#members - 1]
@@ -63,13 +68,14 @@ local function open_roster(key, now)
 
   -- Removes some dead lines. Returns them, and whether there may be more.
   function roster.prune()
-    local dead = call('ZRANGE', key, minus_now, '(0', 'BYSCORE', 'LIMIT', '0', PRUNED)
+    local count = math.min(call('ZCOUNT', key, minus_now, '(0'), PRUNED)
+    local dead = count > 0 and from_rank(roster.count_living(), count) or {}
     for n = 1, #dead do
       local owner = string.sub(dead[n], 2)
       dead[n] = roster.find(owner)
       roster.remove(owner, dead[n])
     end
-    return dead, #dead == tonumber(PRUNED)
+    return dead, count == PRUNED
   end
 
   return roster
