@@ -2,6 +2,8 @@
 //! loopback, and stops when it is dropped.
 
 mod cluster;
+mod listener;
+mod multiplexer;
 mod port;
 mod process;
 mod proxy;
@@ -13,6 +15,7 @@ mod twemproxy;
 use std::time::{Duration, Instant};
 
 pub use cluster::{Cluster, Migration};
+pub use multiplexer::{Balance, Multiplexer};
 pub use port::Port;
 pub use process::Process;
 pub use proxy::{Flow, Proxy};

@@ -1,7 +1,8 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::listener::Listener;
 
 /// Marks a reply that the relay has made up.
 const MADE_UP: &str = "made up:";
@@ -38,10 +39,7 @@ type OnCommand = dyn Fn(&[String]) -> Action + Send + Sync;
 type OnReply = dyn Fn(Vec<u8>) -> Vec<u8> + Send + Sync;
 
 /// A proxy that reads the protocol, to behave as some hosted Redis does.
-pub struct Relay {
-    port: u16,
-    stopped: Arc<AtomicBool>,
-}
+pub struct Relay(Listener);
 
 impl Relay {
     /// `on_command` is given each command's words.
@@ -79,45 +77,34 @@ impl Relay {
     }
 
     fn start(target: u16, on_command: Arc<OnCommand>, on_reply: Arc<OnReply>) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let relay = Self { port: listener.local_addr().unwrap().port(), stopped: Arc::default() };
-        let stopped = relay.stopped.clone();
-        std::thread::spawn(move || {
-            let clients = listener.incoming().flatten();
-            for client in clients.take_while(|_| !stopped.load(Ordering::SeqCst)) {
-                let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else { continue };
-                let (on_command, on_reply) = (on_command.clone(), on_reply.clone());
-                pump(&client, &server, move |frame| forward(frame, &*on_command));
-                pump(&server, &client, move |frame| {
-                    Some(made_up(&frame).unwrap_or_else(|| on_reply(frame)))
-                });
-            }
-        });
-        relay
+        Self(Listener::start(move |client| {
+            let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else { return };
+            let (on_command, on_reply) = (on_command.clone(), on_reply.clone());
+            pump(&client, &server, move |frame| forward(frame, &*on_command));
+            pump(&server, &client, move |frame| {
+                Some(made_up(&frame).unwrap_or_else(|| on_reply(frame)))
+            });
+        }))
     }
 
     pub fn port(&self) -> u16 {
-        self.port
+        self.0.port
     }
 
     pub fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port)
+        format!("redis://127.0.0.1:{}", self.port())
     }
 }
 
-impl Drop for Relay {
-    fn drop(&mut self) {
-        self.stopped.store(true, Ordering::SeqCst);
-        let _ = TcpStream::connect(("127.0.0.1", self.port));
-    }
+pub(crate) fn words_of(command: &[u8]) -> Option<Vec<String>> {
+    let words: Vec<Vec<u8>> =
+        redis::from_redis_value(redis::parse_redis_value(command).ok()?).ok()?;
+    Some(words.iter().map(|word| String::from_utf8_lossy(word).into()).collect())
 }
 
 /// An answer goes round by the server, as a script that echoes it, so that it keeps its place.
 fn forward(command: Vec<u8>, on_command: &OnCommand) -> Option<Vec<u8>> {
-    let words: Vec<Vec<u8>> =
-        redis::from_redis_value(redis::parse_redis_value(&command).ok()?).ok()?;
-    let words: Vec<_> = words.iter().map(|word| String::from_utf8_lossy(word).into()).collect();
-    match on_command(&words) {
+    match on_command(&words_of(&command)?) {
         Action::Pass => Some(command),
         Action::Answer(answer) => {
             let echo = ["EVAL", "return ARGV[1]", "1", "any", &format!("{MADE_UP}{answer}")];
@@ -152,7 +139,7 @@ fn pump(
     });
 }
 
-fn read_frame(from: &mut BufReader<TcpStream>, frame: &mut Vec<u8>) -> io::Result<()> {
+pub(crate) fn read_frame(from: &mut impl BufRead, frame: &mut Vec<u8>) -> io::Result<()> {
     let start = frame.len();
     from.read_until(b'\n', frame)?;
     let (&kind, rest) = frame[start..].split_first().ok_or(io::ErrorKind::UnexpectedEof)?;

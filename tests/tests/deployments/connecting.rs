@@ -167,9 +167,10 @@ async fn a_silent_server_gets_few_connections_and_is_found_again() {
     let builder = LockService::builder(proxy.url()).connect_timeout(10 * PATIENCE);
     let locks = builder.connect().await.unwrap();
     proxy.set(Flow::BlackHole);
-    let began = Instant::now();
+    let (before, began) = (proxy.connections(), Instant::now());
     pester(&locks, "a", ms(3500)).await;
-    assert!(proxy.connections() as u64 <= 3 + began.elapsed().as_secs(), "{}", proxy.connections());
+    let made = (proxy.connections() - before) as u64;
+    assert!(made <= 2 + began.elapsed().as_secs(), "{made}");
 
     // The attempts that are under way will never be answered.
     proxy.open_new_connections();

@@ -3,10 +3,12 @@
 mod access;
 mod addresses;
 mod cluster;
+mod compatibles;
 mod connecting;
 mod errors;
 mod proxies;
 mod replication;
+mod routing;
 mod sentinel;
 mod slow_server;
 mod tls;

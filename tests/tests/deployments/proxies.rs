@@ -167,6 +167,8 @@ async fn messages_that_come_as_plain_arrays_are_not_taken_for_replies() {
     });
     let inside = [(); 3].map(|()| AtomicBool::new(false));
     let services = join_all((0..4).map(|_| async { connect(&relay.url()).await })).await;
+    let received = || server.info("total_connections_received").unwrap().parse::<u32>().unwrap();
+    let before = received();
     let contend = async |(locks, name): (&LockService, usize)| {
         for _ in 0..15 {
             let body = async |_| {
@@ -180,7 +182,7 @@ async fn messages_that_come_as_plain_arrays_are_not_taken_for_replies() {
     join_all(services.iter().flat_map(|locks| (0..3).map(move |name| (locks, name))).map(contend))
         .await;
     assert!(messages.load(SeqCst) > 20);
-    assert_eq!(server.info("total_connections_received").unwrap(), "6");
+    assert_eq!(received(), before + 1, "only the question itself connects");
 }
 
 #[tokio::test]

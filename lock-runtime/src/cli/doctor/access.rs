@@ -37,7 +37,7 @@ pub fn cannot_lock(target: &Target, error: &LockError) -> Finding {
             "the primary must accept writes: check its memory, disk and min-replicas-to-write"
                 .into()
         }
-        _ => "use a server that runs Lua scripts with Redis's commands".into(),
+        _ => "change what the error names, or connect to a Redis server itself".into(),
     };
     Verdict::Fail.because(error, fix)
 }

@@ -197,11 +197,11 @@ impl Store for RedisStore {
     }
 
     fn list(&self, search: KeySearch) -> KeyPages {
-        let Context { connector, encoder, .. } = &*self.context;
+        let Context { connector, .. } = &*self.context;
         let console =
             |link: &Link| Console::new(connector.clone(), link.route.node.clone(), Purpose::Locks);
         let primaries = self.state().routes.links().map(console).collect();
-        scan::pages(primaries, encoder.layout.clone(), search)
+        scan::pages(primaries, &self.context, search)
     }
 }
 

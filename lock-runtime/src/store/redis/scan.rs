@@ -6,9 +6,10 @@ use futures_util::stream::{self, StreamExt};
 use redis::Value;
 
 use super::layout::Layout;
+use super::link::Context;
 use super::net::Console;
 use super::net::fault::Meaning;
-use crate::store::{Fault, KeyPage, KeyPages, KeySearch};
+use crate::store::{Fault, FaultKind, KeyPage, KeyPages, KeySearch};
 
 const KEYS_PER_SCAN: u64 = 1000;
 
@@ -20,7 +21,13 @@ struct Scan {
     layout: Layout,
 }
 
-pub(super) fn pages(primaries: Vec<Console>, layout: Layout, search: KeySearch) -> KeyPages {
+pub(super) fn pages(primaries: Vec<Console>, context: &Context, search: KeySearch) -> KeyPages {
+    if context.findings.hides_servers() && !context.is_cluster() {
+        const REASON: &str = "cannot SCAN through a proxy over several servers, which may show the \
+                              keys of only one; list each server by its own URL";
+        return stream::iter([Err(Fault::new(FaultKind::Config, REASON))]).boxed();
+    }
+    let layout = context.encoder.layout.clone();
     let scan = Scan { primaries, cursor: "0".into(), search, layout };
     let pages = stream::try_unfold(scan, |mut scan| async {
         Ok(scan.next_page().await?.map(|page| (page, scan)))
@@ -72,7 +79,7 @@ async fn only_ours(primary: &mut Console, keys: Vec<Arc<str>>) -> Result<Vec<Arc
         let [start, mark] = [(); 2].map(|()| replies.next().unwrap_or_default());
         let is_ours = match (start, mark) {
             (Value::BulkString(start), _) => start == b"bl1 ",
-            (Value::ServerError(error), mark) if error.code() == "WRONGTYPE" => {
+            (Value::ServerError(error), mark) if Meaning::of(&error) == Meaning::WrongType => {
                 matches!(mark, Value::Double(_) | Value::BulkString(_))
             }
             // Its slot is moving. Looking at the lock itself follows it.

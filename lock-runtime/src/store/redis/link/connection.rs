@@ -220,7 +220,7 @@ impl Connection {
             (Some(Owed::Wait), value) => self.on_acknowledgements(value)?,
             (Some(Owed::Subscribe), Value::ServerError(_)) => {}
             (Some(Owed::Subscribe), _) => self.manner.unsubscribed = None,
-            (Some(Owed::Trial(mut trial)), value) => match trial.read(value) {
+            (Some(Owed::Trial(mut trial)), value) => match trial.read(value, &self.wire.address)? {
                 Some(keyspace) => self.manner.keyspace = keyspace,
                 None => self.owed.push_front(Owed::Trial(trial)),
             },
@@ -276,14 +276,17 @@ impl Connection {
                 return Ok(());
             }
             Meaning::Moved => fault::mistake(server, "it is a Cluster node; use redis+cluster://"),
-            // It has been given more shards since the trial.
-            Meaning::CrossSlot if !self.manner.is_by_slot() => {
+            // It may have been given more shards since the trial.
+            Meaning::CrossSlot
+                if !self.manner.is_by_slot() && self.context.findings.begin_retrial() =>
+            {
                 self.owed.push_front(Owed::Call(call));
                 return Err(Fault::new(FaultKind::Passing, fault::of_reply(error, server).reason));
             }
             Meaning::CrossSlot => fault::mistake(
                 server,
-                "it finds a key's slot in its own way; make the namespace a hash tag, as in `{shop}:`",
+                "it finds a key's slot in its own way; keep braces out of keys and prefixes, and \
+                 make the namespace a hash tag, as in `{shop}:`",
             ),
             _ => fault::of_reply(error, server),
         };

@@ -2,6 +2,7 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::sync::{Notify, mpsc};
 
+use super::findings::Findings;
 use crate::model::Identity;
 use crate::store::Outlet;
 use crate::store::redis::call::Encoder;
@@ -24,6 +25,7 @@ pub(in crate::store::redis) struct Context {
     pub redirects: mpsc::UnboundedSender<Redirect>,
     /// Rung when there is reason to doubt the map of primaries.
     pub doubt: Notify,
+    pub findings: Findings,
     /// For the layout of the URL's deployment.
     pub encoder: Encoder,
     identity: Identity,
@@ -45,6 +47,7 @@ impl Context {
             outlet: outlet.clone(),
             redirects,
             doubt: Notify::new(),
+            findings: Findings::default(),
             encoder: Encoder::new(layout, identity),
             identity: identity.clone(),
             encoder_by_slot: OnceLock::new(),

@@ -1,13 +1,15 @@
 //! Makes a connection ready for locks, and learns how they have to be run on it.
 
+use std::pin::pin;
 use std::sync::Arc;
 
+use futures_util::future::{Either, select};
 use redis::Value;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::context::Context;
-use super::keyspace::{Keyspace, Trial};
-use crate::store::redis::net::{Activity, Dialect, Node, Purpose, Stage, Wire, fault};
+use super::keyspace::{self, Keyspace, Trial};
+use crate::store::redis::net::{Activity, Deployment, Dialect, Node, Purpose, Stage, Wire, fault};
 use crate::store::redis::script_call::check_command;
 use crate::store::{Fault, FaultKind};
 
@@ -55,6 +57,14 @@ impl Manner {
             && self.unsubscribed.as_ref().is_some_and(|fault| fault.kind == FaultKind::Outage)
     }
 
+    /// A proxy that splits scripts between servers and has no pub/sub, such as Envoy, may send a
+    /// `SCAN` to only one of them.
+    pub(super) fn hides_servers(&self) -> bool {
+        let lacks_pub_sub =
+            self.unsubscribed.as_ref().is_some_and(|it| it.kind == FaultKind::Config);
+        self.keyspace == Keyspace::ByFirstKey || self.keyspace != Keyspace::One && lacks_pub_sub
+    }
+
     pub fn polls(&self) -> bool {
         self.unsubscribed.is_some() || self.keyspace == Keyspace::ByFirstKey
     }
@@ -69,16 +79,48 @@ pub(super) struct Ready {
 
 pub(super) async fn handshake(
     context: Arc<Context>,
-    Route { node, probe_key }: Route,
+    route: Route,
     activity: Arc<Activity>,
 ) -> Result<Ready, Fault> {
-    let open = || context.connector.open(&node, Purpose::Locks, &activity);
-    let (mut wire, mut dialect) = open().await?;
+    let opened = context.connector.open(&route.node, Purpose::Locks, &activity).await?;
+    let (prepared, balanced) =
+        (pin!(prepare(&context, &route, opened)), pin!(is_balanced(&context, &route.node)));
+    let (ready, is_balanced) = match select(prepared, balanced).await {
+        Either::Left((ready, balanced)) => {
+            // Locks need only the one connection, so they do not wait long for the others.
+            let patience = context.connector.timeouts.silence / 10;
+            (ready?, timeout(patience, balanced).await.unwrap_or(false))
+        }
+        Either::Right((is_balanced, prepared)) => (prepared.await?, is_balanced),
+    };
+    if is_balanced { Err(keyspace::scatters(&ready.wire.address)) } else { Ok(ready) }
+}
+
+/// Whether the URL's address is seen to give each connection a server of its own. That takes two
+/// more connections, so it is tried only until the service first connects.
+async fn is_balanced(context: &Context, node: &Node) -> bool {
+    let is_discovered = context.connector.endpoint.deployment != Deployment::Standalone;
+    if is_discovered || context.findings.has_connected() {
+        return false;
+    }
+    let (activity, stem) = (Arc::default(), context.encoder.layout.probe());
+    let open = || context.connector.open(node, Purpose::Locks, &activity);
+    let Ok(((mut one, _), (mut other, _))) = tokio::try_join!(open(), open()) else { return false };
+    keyspace::are_apart(&stem, &mut one, &mut other).await.unwrap_or(false)
+}
+
+async fn prepare(
+    context: &Context,
+    Route { node, probe_key }: &Route,
+    (mut wire, mut dialect): (Wire, Dialect),
+) -> Result<Ready, Fault> {
+    let activity = wire.activity.clone();
+    let open = || context.connector.open(node, Purpose::Locks, &activity);
     // One connection does both jobs if it can, and only trying shows that.
     let mut shared = None;
     if dialect == Dialect::Resp3 {
-        if let Ok(answer) = subscribe(&context, &mut wire).await {
-            match try_scripts(&context, &mut wire, probe_key.clone()).await {
+        if let Ok(answer) = subscribe(context, &mut wire).await {
+            match try_scripts(context, &mut wire, probe_key.clone()).await {
                 Err(fault) if fault.kind == FaultKind::Config => {}
                 tried => shared = Some((tried?, answer)),
             }
@@ -91,7 +133,7 @@ pub(super) async fn handshake(
         Some((keyspace, answer)) => (keyspace, Some(answer)),
         None => {
             const FIX: &str = "locks need a server that runs Lua scripts";
-            let tried = try_scripts(&context, &mut wire, probe_key).await;
+            let tried = try_scripts(context, &mut wire, probe_key.clone()).await;
             (tried.map_err(|fault| dialect.explain(fault, &wire, "EVAL", FIX))?, None)
         }
     };
@@ -104,7 +146,7 @@ pub(super) async fn handshake(
         None if keyspace == Keyspace::ByFirstKey => Ok(()),
         None => {
             let (mut second, _) = open().await?;
-            let answer = subscribe(&context, &mut second).await.flatten();
+            let answer = subscribe(context, &mut second).await.flatten();
             subscription = answer.is_ok().then_some(second);
             answer
         }
@@ -157,7 +199,7 @@ async fn try_scripts(
     }
     let mut trial = Trial::start(&context.encoder.layout.probe(), |command| wire.queue(command));
     loop {
-        if let Some(keyspace) = trial.read(wire.reply().await?) {
+        if let Some(keyspace) = trial.read(wire.reply().await?, &wire.address)? {
             return Ok(keyspace);
         }
     }
@@ -165,7 +207,8 @@ async fn try_scripts(
 
 async fn try_wait(wire: &mut Wire, dialect: Dialect) -> Result<(), Fault> {
     const FIX: &str = "replica_acks needs WAIT";
-    let answer = wire.ask(redis::cmd("WAIT").arg(0).arg(1)).await;
+    // Kvrocks refuses to wait for no replica.
+    let answer = wire.ask(redis::cmd("WAIT").arg(1).arg(1)).await;
     match answer.map_err(|fault| dialect.explain(fault, wire, "WAIT", FIX))? {
         Value::ServerError(error) => match fault::of_reply(&error, &wire.address) {
             fault if fault.is_refusal() => {
@@ -183,7 +226,7 @@ pub(in crate::store::redis) async fn try_manner(
     context: Arc<Context>,
     route: Route,
 ) -> Result<Manner, Fault> {
-    let (timeout, silence) = (context.connector.timeouts.connect, fault::silence(&route.node));
-    let ready = tokio::time::timeout(timeout, handshake(context, route, Arc::default())).await;
+    let (limit, silence) = (context.connector.timeouts.connect, fault::silence(&route.node));
+    let ready = timeout(limit, handshake(context, route, Arc::default())).await;
     Ok(ready.map_err(|_| silence)??.manner)
 }

@@ -1,20 +1,25 @@
-//! Finds out by trying whether one address stands for several servers.
+//! Finds out by trying where an endpoint sends a script, since one address may stand for several
+//! servers.
 //!
-//! A proxy that sends a script to the server of its first key would run a batch of locks on a
-//! server where most of them do not belong, and so grant them twice. The trial has one script
-//! leave a mark, and many with other first keys look for it.
+//! One script leaves a mark, and many look for it. If a look under the mark's own name misses it,
+//! one key reaches several servers, and no lock is safe there. If only looks under other first
+//! keys miss it, a script must not take a batch of locks, most of which belong elsewhere.
 
-use redis::{Cmd, Value};
+use std::fmt::Display;
 
-use crate::store::redis::net::fault::Meaning;
+use redis::{Cmd, ServerError, Value};
 
-/// A server with a tenth of the keys is missed once in a thousand trials, and one with half never.
+use crate::store::redis::net::Wire;
+use crate::store::redis::net::fault::{self, Meaning};
+use crate::store::{Fault, FaultKind};
+
+/// Of each kind. A server with a tenth of the scripts is missed once in a thousand trials.
 const LOOKS: usize = 64;
 
 /// A script whose first write is `DEL` may go on writing when memory is full.
-const MARK: &str = "redis.call('DEL',KEYS[2]) redis.call('SET',KEYS[2],'1','PX',10000) return 1";
-const LOOK: &str = "return redis.call('PTTL',KEYS[2])";
-const CLEAN: &str = "return redis.call('DEL',KEYS[2])";
+const MARK: &str = "redis.call('DEL',KEYS[1]) redis.call('SET',KEYS[1],'1','PX',10000) return 1";
+const LOOK: &str = "return redis.call('PTTL',KEYS[#KEYS])";
+const CLEAN: &str = "return redis.call('DEL',KEYS[1])";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Keyspace {
@@ -33,36 +38,86 @@ pub(super) struct Trial {
 }
 
 impl Trial {
-    /// The keys start with `stem`, and are random because some proxies hash similar keys alike.
     pub fn start(stem: &str, mut send: impl FnMut(&Cmd)) -> Self {
-        let random_key = || format!("{stem}:{:x}", fastrand::u64(..));
-        let (home, mark) = (random_key(), random_key());
-        let mut call = |script, first: &str| {
-            send(redis::cmd("EVAL").arg(script).arg(2).arg(first).arg(&mark));
-        };
-        call(MARK, &home);
-        (0..LOOKS).for_each(|_| call(LOOK, &random_key()));
-        call(CLEAN, &home);
+        let mark = random_key(stem);
+        send(&script(MARK, &[&mark]));
+        (0..LOOKS).for_each(|_| send(&script(LOOK, &[&mark])));
+        (0..LOOKS).for_each(|_| send(&script(LOOK, &[&random_key(stem), &mark])));
+        send(&script(CLEAN, &[&mark]));
         Self { replies: Vec::new() }
     }
 
     /// Takes the next reply, and gives the result with the last.
-    pub fn read(&mut self, reply: Value) -> Option<Keyspace> {
+    pub fn read(&mut self, reply: Value, server: &dyn Display) -> Result<Option<Keyspace>, Fault> {
         self.replies.push(reply);
-        (self.replies.len() == LOOKS + 2).then(|| self.result())
+        match &self.replies[..] {
+            [marked, looks @ .., _cleaned] if looks.len() == 2 * LOOKS => {
+                let (own, others) = looks.split_at(LOOKS);
+                check_one_server(marked, own, server)?;
+                Ok(Some(self.keyspace(others)))
+            }
+            _ => Ok(None),
+        }
     }
 
-    fn result(&self) -> Keyspace {
-        let is_cross_slot = |reply: &Value| matches!(reply, Value::ServerError(error) if Meaning::of(error) == Meaning::CrossSlot);
-        let looks = &self.replies[1..=LOOKS];
-        if self.replies.iter().any(is_cross_slot) {
+    fn keyspace(&self, looks: &[Value]) -> Keyspace {
+        if errors(looks).any(|error| Meaning::of(error) == Meaning::CrossSlot) {
             Keyspace::BySlot
         } else if !self.replies.iter().all(|reply| matches!(reply, Value::Int(_))) {
             Keyspace::Unknown
-        } else if looks.iter().all(|left| matches!(left, Value::Int(0..))) {
-            Keyspace::One
-        } else {
+        } else if looks.iter().any(is_miss) {
             Keyspace::ByFirstKey
+        } else {
+            Keyspace::One
         }
     }
+}
+
+/// `looks` all had the mark as their only key, so one server would have answered them alike.
+fn check_one_server(marked: &Value, looks: &[Value], server: &dyn Display) -> Result<(), Fault> {
+    match errors(looks).next() {
+        _ if *marked == Value::Int(1) && looks.iter().any(is_miss) => Err(scatters(server)),
+        // The server that failed may be a second one, which would be used once it is back.
+        Some(error) if errors(looks).count() < looks.len() => {
+            Err(Fault::new(FaultKind::Passing, fault::of_reply(error, server).reason))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether two connections meet different servers, as behind a balancer that knows no Redis.
+pub(super) async fn are_apart(stem: &str, one: &mut Wire, other: &mut Wire) -> Result<bool, Fault> {
+    let mark = random_key(stem);
+    let clean = script(CLEAN, &[&mark]);
+    // The last step shows that the mark was not lost in between.
+    Ok(one.ask(&script(MARK, &[&mark])).await? == Value::Int(1)
+        && other.ask(&clean).await? == Value::Int(0)
+        && one.ask(&clean).await? == Value::Int(1))
+}
+
+pub(super) fn scatters(server: &dyn Display) -> Fault {
+    const PROBLEM: &str = "it sends one key to several servers, which would each grant its lock; \
+                           connect to one server, or have the proxy choose the server by the key, \
+                           as Envoy does with lb_policy: RING_HASH";
+    fault::mistake(server, PROBLEM)
+}
+
+/// Random, because some proxies hash similar keys alike.
+fn random_key(stem: &str) -> String {
+    format!("{stem}:{:x}", fastrand::u64(..))
+}
+
+fn script(source: &str, keys: &[&str]) -> Cmd {
+    redis::cmd("EVAL").arg(source).arg(keys.len()).arg(keys).take()
+}
+
+fn is_miss(look: &Value) -> bool {
+    matches!(look, Value::Int(..0))
+}
+
+fn errors(replies: &[Value]) -> impl Iterator<Item = &ServerError> {
+    replies.iter().filter_map(|reply| match reply {
+        Value::ServerError(error) => Some(error),
+        _ => None,
+    })
 }

@@ -2,6 +2,7 @@
 
 mod connection;
 mod context;
+mod findings;
 mod handle;
 mod handshake;
 mod health;

@@ -294,6 +294,8 @@ impl Task {
         self.health.tell(Contact::Answering);
         self.close_connection(&self.passing("has a new connection"));
         self.patience.on_connected(Instant::now());
+        self.context.findings.on_connected();
+        self.context.findings.set_hides_servers(ready.manner.hides_servers());
         let (outlet, server) = (&self.context.outlet, self.route.node.to_string());
         if let Some(cause) = ready.manner.why_polling().filter(|_| !self.has_warned_of_polling) {
             let (server, cause) = (server.clone(), cause.reason);
@@ -343,6 +345,7 @@ impl Task {
     fn look_after(&mut self) {
         let Some(connection) = &mut self.connection else { return };
         connection.look_after();
+        self.context.findings.set_hides_servers(connection.manner.hides_servers());
         let (address, peer) = (connection.wire.address.clone(), connection.wire.peer);
         let connector = self.context.connector.clone();
         self.lookup.get_or_insert_with(|| {

@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use redis::Value;
 use tokio::net::TcpStream;
 
 use super::address::{Address, Node};
@@ -19,7 +18,7 @@ use super::silence::{Activity, Stage};
 use super::tls::Tls;
 use super::url::Endpoint;
 use super::wire::{Socket, Wire};
-use super::{fault, scheme_check};
+use super::{database, fault, scheme_check};
 use crate::model::LockError;
 use crate::store::{Fault, FaultKind};
 
@@ -67,26 +66,22 @@ impl Connector {
         activity.enter(Stage::Server);
 
         let login = Login { credentials, purpose, deployment: &self.endpoint.deployment };
-        let dialect = match login.with_hello(&mut wire).await {
+        let greeting = match login.with_hello(&mut wire).await {
             Err(fault) if fault::is_hang_up(&fault) => {
                 wire = self.dial(node, activity).await?;
                 if let Err(fault) = login.without_hello(&mut wire).await {
                     return Err(self.unless_it_wants_tls(fault, wire).await);
                 }
-                Dialect::HangsUp
+                Dialect::HangsUp.into()
             }
             result => result?,
         };
         self.scheme_is_proved.store(true, Ordering::Relaxed);
 
         if purpose == Purpose::Locks && self.endpoint.database != 0 {
-            let selected = wire.ask(redis::cmd("SELECT").arg(self.endpoint.database)).await;
-            let explain = |fault| dialect.explain(fault, &wire, "SELECT", "use database 0");
-            if let Value::ServerError(error) = selected.map_err(explain)? {
-                return Err(fault::of_reply(&error, &wire.address));
-            }
+            database::select(&mut wire, greeting, self.endpoint.database).await?;
         }
-        Ok((wire, dialect))
+        Ok((wire, greeting.dialect))
     }
 
     /// Where a name leads now. Nothing, for what is no name or cannot be looked up.

@@ -26,6 +26,8 @@ pub(crate) enum Meaning {
     TryAgain,
     /// The script's keys must all be in one slot.
     CrossSlot,
+    /// The key holds another type than the command takes.
+    WrongType,
     /// A mistake on this side, or a server that cannot hold locks.
     Mistake,
 }
@@ -53,6 +55,8 @@ const PHRASES: &[(&str, Meaning)] = &[
     ("no upstream host", Meaning::Unavailable),
     ("upstream failure", Meaning::Unavailable),
     ("upstream protocol error", Meaning::Unavailable),
+    // Kvrocks
+    ("Invalid argument: WRONGTYPE", Meaning::WrongType),
     // twemproxy passes on what the system said of its own connection.
     ("Connection refused", Meaning::Unavailable),
     ("Connection reset", Meaning::Unavailable),
@@ -62,6 +66,9 @@ const PHRASES: &[(&str, Meaning)] = &[
     ("Host is down", Meaning::Unavailable),
     ("No route to host", Meaning::Unavailable),
     ("Network is unreachable", Meaning::Unavailable),
+    // Upstash
+    ("max concurrent connections exceeded", Meaning::Unavailable),
+    ("DB capacity quota exceeded", Meaning::Unavailable),
     // Tair
     ("eval/evalsha command keys must in same slot", Meaning::CrossSlot),
     ("'EVAL' command keys must in same slot", Meaning::CrossSlot),
@@ -86,6 +93,7 @@ impl Meaning {
             "ASK" => Self::Ask,
             "TRYAGAIN" => Self::TryAgain,
             "CROSSSLOT" => Self::CrossSlot,
+            "WRONGTYPE" => Self::WrongType,
             "ERR" => Self::of_text(inside_script(detail).unwrap_or(detail)),
             // twemproxy, of a server that closed its connection.
             "unknown" if detail.is_empty() => Self::Unavailable,
@@ -106,7 +114,7 @@ impl Meaning {
             Self::Denied => FaultKind::Denied,
             Self::Unavailable | Self::ReadOnly => FaultKind::Outage,
             Self::NoScript | Self::Moved | Self::Ask | Self::TryAgain => FaultKind::Passing,
-            Self::CrossSlot | Self::Mistake => FaultKind::Config,
+            Self::CrossSlot | Self::WrongType | Self::Mistake => FaultKind::Config,
         }
     }
 }
@@ -253,7 +261,8 @@ mod tests {
             ("ERR Connection refused", Meaning::Unavailable),
             ("NOPERM User app has no permissions to access the 'ROOM:BUSY' key", Meaning::Denied),
             ("ERR unknown command 'ROOM', LOADING", Meaning::Mistake),
-            ("WRONGTYPE Operation against a key, OOM", Meaning::Mistake),
+            ("WRONGTYPE Operation against a key, OOM", Meaning::WrongType),
+            ("ERR max concurrent connections exceeded", Meaning::Unavailable),
             ("BUSYKEY Target key name already exists.", Meaning::Mistake),
             ("ERR DB index is out of range", Meaning::Mistake),
             ("ERR", Meaning::Mistake),

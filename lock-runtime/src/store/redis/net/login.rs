@@ -37,6 +37,19 @@ impl Dialect {
     }
 }
 
+/// What a server says of itself as we log in.
+#[derive(Clone, Copy)]
+pub(super) struct Greeting {
+    pub dialect: Dialect,
+    pub connection_id: Option<i64>,
+}
+
+impl From<Dialect> for Greeting {
+    fn from(dialect: Dialect) -> Self {
+        Self { dialect, connection_id: None }
+    }
+}
+
 pub(super) struct Login<'a> {
     pub credentials: Credentials,
     pub purpose: Purpose,
@@ -44,7 +57,7 @@ pub(super) struct Login<'a> {
 }
 
 impl Login<'_> {
-    pub async fn with_hello(&self, wire: &mut Wire) -> Result<Dialect, Fault> {
+    pub async fn with_hello(&self, wire: &mut Wire) -> Result<Greeting, Fault> {
         let mut hello = redis::cmd("HELLO");
         hello.arg(3);
         if !self.credentials.is_empty() {
@@ -55,13 +68,19 @@ impl Login<'_> {
             Value::ServerError(error)
                 if error.code() == "NOAUTH" || Meaning::of(&error) == Meaning::Mistake =>
             {
-                self.without_hello(wire).await.map(|()| Dialect::Resp2)
+                self.without_hello(wire).await.map(|()| Dialect::Resp2.into())
             }
             Value::ServerError(error) => Err(self.refusal(&error, wire)),
             greeting => {
                 let is_map = matches!(greeting, Value::Map(_));
-                self.check_role(&redis::from_redis_value(greeting).unwrap_or_default(), wire)?;
-                Ok(if is_map { Dialect::Resp3 } else { Dialect::Resp2 })
+                let fields = redis::from_redis_value(greeting).unwrap_or_default();
+                self.check_role(&fields, wire)?;
+                Ok(Greeting {
+                    dialect: if is_map { Dialect::Resp3 } else { Dialect::Resp2 },
+                    connection_id: fields
+                        .get("id")
+                        .and_then(|id| redis::from_redis_value_ref(id).ok()),
+                })
             }
         }
     }

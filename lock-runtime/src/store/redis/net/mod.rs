@@ -6,6 +6,7 @@ mod callbacks;
 mod connector;
 mod console;
 mod credentials;
+mod database;
 pub(super) mod fault;
 mod login;
 mod lookup;
