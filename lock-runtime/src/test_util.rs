@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::core::Loss;
 use crate::store::memory::MemoryStore;
-use crate::{BusyReason, LockError, LockService, MutexElement};
+use crate::{BusyReason, LockError, LockService, LockServiceBuilder, MutexElement};
 
 /// An [in-memory](LockService::in_memory) service with controls. It dereferences to the service.
 ///
@@ -34,8 +34,28 @@ pub struct TestService(LockService, Arc<MemoryStore>);
 impl TestService {
     /// A service of its own, which shares no lock with any other.
     pub fn new() -> Self {
-        let (service, store) = LockService::with_memory_store();
-        Self(service, store)
+        Self::with(|builder| builder)
+    }
+
+    /// As [`new`](Self::new), with the options that your real service has.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use lock_runtime::test_util::TestService;
+    /// let locks = TestService::with(|builder| {
+    ///     builder.namespace("shop:").default_timeout(Duration::from_secs(2))
+    /// });
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If an option is one that [`build`](LockServiceBuilder::build) refuses.
+    #[track_caller]
+    pub fn with(options: impl FnOnce(LockServiceBuilder) -> LockServiceBuilder) -> Self {
+        match options(LockService::builder("memory://")).build_in_memory() {
+            Ok((service, store)) => Self(service, store),
+            Err(error) => panic!("{error}"),
+        }
     }
 
     /// The service, for application state that owns one.

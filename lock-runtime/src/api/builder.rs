@@ -11,8 +11,7 @@ use super::LockService;
 use super::client::{Client, Defaults};
 use super::element::check_ttl;
 use crate::driver::Handle;
-use crate::model::{Identity, LockError};
-use crate::store::Outlet;
+use crate::model::LockError;
 use crate::store::memory::MemoryStore;
 use crate::store::redis::{
     Callbacks, Connector, Credentials, Deployment, Endpoint, Layout, Lookup, RedisSettings,
@@ -21,8 +20,9 @@ use crate::store::redis::{
 
 pub(super) const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(1);
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MEMORY_URL: &str = "memory://";
 
-/// Options for a [`LockService`] on Redis, from [`LockService::builder`].
+/// Options for a [`LockService`], from [`LockService::builder`].
 ///
 /// ```no_run
 /// # use std::time::Duration;
@@ -35,7 +35,7 @@ const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 #[must_use]
 #[derive(Clone)]
 pub struct LockServiceBuilder {
-    endpoint: Result<Endpoint, LockError>,
+    location: Result<Location, LockError>,
     callbacks: Callbacks,
     lookup: Lookup,
     namespace: String,
@@ -44,6 +44,27 @@ pub struct LockServiceBuilder {
     replica_acks: u32,
     fail_open: bool,
     defaults: Defaults,
+}
+
+/// Where a URL says that the locks are.
+#[derive(Clone)]
+enum Location {
+    Memory,
+    Redis(Box<Endpoint>),
+}
+
+impl Location {
+    fn parse(url: &str) -> Result<Self, LockError> {
+        match url.trim().split_at_checked(MEMORY_URL.len()) {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case(MEMORY_URL) => match rest {
+                "" => Ok(Self::Memory),
+                _ => Err(LockError::config(
+                    "nothing may follow memory://, since each service has a store of its own",
+                )),
+            },
+            _ => Endpoint::parse(url).map(Box::new).map(Self::Redis),
+        }
+    }
 }
 
 impl LockService {
@@ -55,6 +76,10 @@ impl LockService {
     /// | a unix socket | `unix:///run/redis.sock?db=0&user=app&pass=secret` |
     /// | Cluster | `redis+cluster://user:password@host:7000,host:7001` |
     /// | Sentinel | `redis+sentinel://user:password@host:26379,host:26380/master-name/0` |
+    /// | no server, for tests and development | `memory://` |
+    ///
+    /// `memory://` is [`in_memory`](Self::in_memory) with the builder's options. Those that are
+    /// about reaching Redis do nothing there.
     ///
     /// With the feature `tls` or `tls-aws-lc-rs`, `rediss` in place of `redis` turns on TLS.
     ///
@@ -68,7 +93,7 @@ impl LockService {
     /// Starts to configure a service. The URL is as for [`connect`](Self::connect).
     pub fn builder(url: impl AsRef<str>) -> LockServiceBuilder {
         LockServiceBuilder {
-            endpoint: Endpoint::parse(url.as_ref()),
+            location: Location::parse(url.as_ref()),
             callbacks: Callbacks::default(),
             lookup: Lookup::default(),
             namespace: String::new(),
@@ -86,23 +111,7 @@ impl LockService {
     ///
     /// If the operating system will not start a thread.
     pub fn in_memory() -> Self {
-        Self::with_memory_store().0
-    }
-
-    pub(crate) fn with_memory_store() -> (Self, Arc<MemoryStore>) {
-        let open = |identity: &Identity, _: &Outlet| Arc::new(MemoryStore::new(identity.clone()));
-        let (handle, store) =
-            Handle::start(DEFAULT_IO_TIMEOUT, open).unwrap_or_else(|error| panic!("{error}"));
-        let (namespace, probe) = (String::new(), "~".into());
-        let client = Client {
-            handle,
-            store_name: "memory",
-            namespace,
-            fail_open: false,
-            defaults: Defaults::default(),
-            probe,
-        };
-        (Self(Arc::new(client)), store)
+        Self::builder(MEMORY_URL).build().unwrap_or_else(|error| panic!("{error}"))
     }
 }
 
@@ -228,8 +237,11 @@ impl LockServiceBuilder {
     }
 
     fn edit_endpoint(mut self, edit: impl FnOnce(&mut Endpoint) -> Result<(), LockError>) -> Self {
-        self.endpoint =
-            self.endpoint.and_then(|mut endpoint| edit(&mut endpoint).map(|()| endpoint));
+        if let Ok(Location::Redis(endpoint)) = &mut self.location
+            && let Err(error) = edit(endpoint)
+        {
+            self.location = Err(error);
+        }
         self
     }
 
@@ -239,31 +251,60 @@ impl LockServiceBuilder {
     ///
     /// [`LockError::Config`] for a bad URL, option or certificate file.
     pub fn build(self) -> Result<LockService, LockError> {
-        self.build_with_store().map(|(service, _)| service)
+        match self.location {
+            Ok(Location::Memory) => self.build_in_memory().map(|(service, _)| service),
+            _ => self.build_with_store().map(|(service, _)| service),
+        }
+    }
+
+    pub(crate) fn build_in_memory(self) -> Result<(LockService, Arc<MemoryStore>), LockError> {
+        self.check()?;
+        // A namespace that Redis would refuse should not pass in development.
+        let layout = Layout::new(&self.namespace, false)?;
+        let (handle, store) = Handle::start(self.io_timeout, |identity, _| {
+            Arc::new(MemoryStore::new(identity.clone()))
+        })?;
+        Ok((self.into_service(handle, "memory", layout.probe().into()), store))
     }
 
     pub(crate) fn build_with_store(self) -> Result<(LockService, Arc<RedisStore>), LockError> {
-        let Self {
-            namespace, io_timeout, connect_timeout, replica_acks, fail_open, defaults, ..
-        } = self;
-        check_ttl(defaults.ttl)?;
-        for (name, timeout) in [("io_timeout", io_timeout), ("connect_timeout", connect_timeout)] {
-            if !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&timeout) {
-                return Err(LockError::config(format!("{name} must be between 10 ms and an hour")));
-            }
-        }
-        let endpoint = self.endpoint?;
-        let layout = Layout::new(&namespace, endpoint.deployment == Deployment::Cluster)?;
+        self.check()?;
+        let Location::Redis(endpoint) = self.location.clone()? else {
+            return Err(LockError::config("memory:// has no locks that another process can see"));
+        };
+        let Self { io_timeout, connect_timeout, replica_acks, .. } = self;
+        let layout = Layout::new(&self.namespace, endpoint.deployment == Deployment::Cluster)?;
         // The store gives up a little before its callers do, so that they learn why.
         let timeouts = Timeouts { silence: io_timeout - io_timeout / 10, connect: connect_timeout };
-        let connector = Connector::new(endpoint, self.callbacks, self.lookup, timeouts)?;
+        let connector =
+            Connector::new(*endpoint, self.callbacks.clone(), self.lookup.clone(), timeouts)?;
         let probe = layout.probe().into();
         let settings = RedisSettings { connector, layout, replica_acks };
         let (handle, store) = Handle::start(io_timeout, |identity, outlet| {
             RedisStore::start(settings, identity, outlet)
         })?;
-        let client = Client { handle, store_name: "redis", namespace, fail_open, defaults, probe };
-        Ok((LockService(Arc::new(client)), store))
+        Ok((self.into_service(handle, "redis", probe), store))
+    }
+
+    fn check(&self) -> Result<(), LockError> {
+        check_ttl(self.defaults.ttl)?;
+        let timeouts = [("io_timeout", self.io_timeout), ("connect_timeout", self.connect_timeout)];
+        for (name, timeout) in timeouts {
+            if !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&timeout) {
+                return Err(LockError::config(format!("{name} must be between 10 ms and an hour")));
+            }
+        }
+        Ok(())
+    }
+
+    fn into_service(
+        self,
+        handle: Handle,
+        store_name: &'static str,
+        probe: Arc<str>,
+    ) -> LockService {
+        let Self { namespace, fail_open, defaults, .. } = self;
+        LockService(Arc::new(Client { handle, store_name, namespace, fail_open, defaults, probe }))
     }
 
     /// Builds the service, and fails if Redis cannot be used now.
@@ -274,6 +315,9 @@ impl LockServiceBuilder {
     /// [`LockError::Denied`] if it refuses the credentials or its ACL lacks a command, and
     /// [`LockError::Config`] if the server or its certificate does not suit the URL.
     pub async fn connect(self) -> Result<LockService, LockError> {
+        if let Ok(Location::Memory) = self.location {
+            return self.build();
+        }
         let (service, store) = self.build_with_store()?;
         let connected = service.0.handle.run(async move { store.connect().await }).await?;
         connected.map_err(|fault| fault.to_error())?;
@@ -283,8 +327,12 @@ impl LockServiceBuilder {
 
 impl fmt::Debug for LockServiceBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let servers = self.location.as_ref().map(|location| match location {
+            Location::Memory => &[][..],
+            Location::Redis(endpoint) => &endpoint.addresses,
+        });
         f.debug_struct("LockServiceBuilder")
-            .field("servers", &self.endpoint.as_ref().map(|endpoint| &endpoint.addresses))
+            .field("servers", &servers)
             .field("namespace", &self.namespace)
             .field("io_timeout", &self.io_timeout)
             .field("connect_timeout", &self.connect_timeout)

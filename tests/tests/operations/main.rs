@@ -3,6 +3,7 @@
 mod admin;
 mod jobs;
 mod list;
+mod memory_url;
 mod recording;
 mod spans;
 mod telemetry;
