@@ -17,6 +17,7 @@ mod list;
 mod lock_type;
 mod once;
 mod parts;
+pub mod postgres;
 mod reentry;
 mod reservation;
 mod service;

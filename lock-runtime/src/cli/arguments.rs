@@ -67,6 +67,8 @@ pub enum Command {
     Run(Run),
     /// Check that Redis is fit for locks, and say how to fix what is not
     Doctor,
+    /// Print the SQL that a fence in PostgreSQL needs, for a migration file
+    PostgresSchema,
 }
 
 #[derive(Args)]

@@ -5,6 +5,7 @@ mod doctor;
 mod exit;
 mod list;
 mod output;
+mod postgres_schema;
 mod release;
 #[cfg(unix)]
 mod run;
@@ -37,17 +38,18 @@ fn execute(Arguments { options, command }: Arguments) -> Result<Exit, Failure> {
             .with_writer(std::io::stderr)
             .init();
     }
-    let (target, format) = (Target::new(&options)?, options.format());
+    let (target, format) = (|| Target::new(&options), options.format());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
         match command {
-            Command::List(list) => list::list(&target, list, format).await,
-            Command::Top(top) => top::top(&target, top, format).await,
-            Command::Show(lock) => show::show(&target, lock, format).await,
-            Command::Release(release) => release::release(&target, release, format).await,
+            Command::List(list) => list::list(&target()?, list, format).await,
+            Command::Top(top) => top::top(&target()?, top, format).await,
+            Command::Show(lock) => show::show(&target()?, lock, format).await,
+            Command::Release(release) => release::release(&target()?, release, format).await,
             #[cfg(unix)]
-            Command::Run(run) => run::run(&target, run).await,
-            Command::Doctor => doctor::doctor(&target, format).await,
+            Command::Run(run) => run::run(&target()?, run).await,
+            Command::Doctor => doctor::doctor(&target()?, format).await,
+            Command::PostgresSchema => postgres_schema::print(format),
         }
     })
 }

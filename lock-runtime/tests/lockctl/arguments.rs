@@ -82,3 +82,15 @@ fn closed_pipes_change_no_exit_status() {
 fn a_key_that_is_pasted_from_a_listing_is_explained() {
     assert_has(&lockctl("", "show JOB:nightly").exits(125).err, "type and the key apart");
 }
+
+#[test]
+fn the_fences_schema_is_printed_with_no_redis() {
+    let schema = lock_runtime::postgres::SCHEMA;
+    assert_eq!(lockctl("", "postgres-schema").exits(0).out, schema);
+    assert_eq!(lockctl("", "postgres-schema --json").exits(0).json()["sql"], schema);
+}
+
+#[test]
+fn a_store_in_memory_is_refused() {
+    assert_has(&lockctl("memory://", "run JOB a -- true").exits(125).err, "memory://");
+}

@@ -1,10 +1,11 @@
-//! Real Redis deployments, proxies and child processes for tests. Everything listens on
+//! Real Redis deployments, PostgreSQL, proxies and child processes for tests. Everything listens on
 //! loopback, and stops when it is dropped.
 
 mod cluster;
 mod listener;
 mod multiplexer;
 mod port;
+mod postgres;
 mod process;
 mod proxy;
 mod relay;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 pub use cluster::{Cluster, Migration};
 pub use multiplexer::{Balance, Multiplexer};
 pub use port::Port;
+pub use postgres::{PgBouncer, Postgres};
 pub use process::Process;
 pub use proxy::{Flow, Proxy};
 pub use relay::{Action, Relay};

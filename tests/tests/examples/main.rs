@@ -11,4 +11,5 @@ mod seats;
 mod settings;
 mod support;
 mod transfer;
+mod wallet;
 mod webhook;

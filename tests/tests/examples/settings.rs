@@ -49,6 +49,10 @@ fn an_examples_own_bad_setting_is_a_one_line_error() {
     expect_refusal("flash_sale", "LOCK", "maybe");
     expect_refusal("nightly_job", "EVERY", "nightly");
     expect_refusal("nightly_job", "EVERY", "0s");
+    let unused = Port::reserve();
+    for url in ["not a url", &format!("postgres://app:secret@127.0.0.1:{}", unused.number)] {
+        expect_refusal("wallet", "DATABASE_URL", url);
+    }
 }
 
 #[test]
