@@ -44,3 +44,23 @@ fn a_type_can_be_made_at_run_time() {
     let _guard = locks.lock_blocking(&MutexElement::new(&lock_type, "a"), NOW).unwrap();
     assert_error!(locks.lock_blocking(&key("a"), NOW), Busy);
 }
+
+/// Each of these has no end, so it is refused only if its limit is checked as it is read.
+#[test]
+fn what_is_over_a_limit_is_not_read_to_its_end() {
+    #[business_lock(type = "T", keys = (0_u64..).map(|id| format!("id-{id}")), service = locks)]
+    fn each(locks: &LockService) -> Result<(), LockError> {
+        Ok(())
+    }
+    let locks = LockService::in_memory();
+    assert_error!(each(&locks), InvalidKey, "1000 keys");
+
+    let endless =
+        || std::fmt::from_fn(|f| std::iter::repeat("锁").try_for_each(|it| f.write_str(it)));
+    for mutex in [key(endless()), MutexElement::parts(LockType::new("T"), 0_u64..)] {
+        assert_error!(locks.lock_blocking(&mutex, NOW), InvalidKey, "1024 bytes");
+    }
+    let _guard = locks.lock_blocking(&key("a").desc(endless()), NOW).unwrap();
+    let status = pollster::block_on(locks.inspect(&key("a"))).unwrap();
+    assert_eq!(status.holders[0].description(), "锁".repeat(341));
+}

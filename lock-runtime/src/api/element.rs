@@ -1,4 +1,4 @@
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -6,10 +6,10 @@ use smallvec::SmallVec;
 
 use super::LockType;
 use super::client::Client;
+use super::clipped::{Written, clipped};
 use super::parts::append_part;
 use crate::model::{LockError, Mode, Purpose, Terms, Text};
 
-const USUAL_KEY_BYTES: usize = 40;
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_KEYS: usize = 1000;
 const MAX_DESC_BYTES: usize = 1024;
@@ -56,7 +56,9 @@ impl MutexElement {
     /// One key of several parts, joined so that different parts never give the same key. For
     /// parts of different types, pass `[&a as &dyn Display, &b]`.
     pub fn parts(lock_type: impl Into<LockType>, parts: impl IntoIterator<Item: Display>) -> Self {
-        parts.into_iter().fold(Self::without_keys(lock_type.into()).begin_key(), |element, part| {
+        // Each adds a byte at least, so any more would only make the key too long by more.
+        let parts = parts.into_iter().take(MAX_KEY_BYTES + 1);
+        parts.fold(Self::without_keys(lock_type.into()).begin_key(), |element, part| {
             element.part(&part)
         })
     }
@@ -69,10 +71,9 @@ impl MutexElement {
     /// What the holder is doing, as refused callers will be told. It is cut to 1,024 bytes.
     #[must_use]
     pub fn desc(mut self, desc: impl Display) -> Self {
-        let mut text = String::new();
         // What it wrote before it failed still describes something.
-        let _ = write!(text, "{desc}");
-        self.0.terms.desc = Text::Shared(clip_desc(&text).into());
+        let (text, _) = clipped(&desc, MAX_DESC_BYTES);
+        self.0.terms.desc = Text::Shared(text.into());
         self
     }
 
@@ -171,9 +172,11 @@ impl MutexElement {
     }
 
     fn render(&mut self, key: &dyn Display) -> String {
-        let mut text = String::with_capacity(USUAL_KEY_BYTES);
-        if write!(text, "{key}").is_err() {
-            self.note(LockError::invalid_key("the key's `Display` failed"));
+        let (text, outcome) = clipped(key, MAX_KEY_BYTES);
+        match outcome {
+            Written::Whole => {}
+            Written::Cut => self.note(too_long()),
+            Written::Failed => self.note(LockError::invalid_key("the key's `Display` failed")),
         }
         text
     }
@@ -232,9 +235,7 @@ impl MutexElement {
         } else if self.0.keys.iter().any(String::is_empty) {
             LockError::invalid_key("the key is empty")
         } else if longest > MAX_KEY_BYTES {
-            LockError::invalid_key(format!(
-                "the key has {longest} bytes, and the limit is {MAX_KEY_BYTES}"
-            ))
+            too_long()
         } else if self.0.keys.len() > MAX_KEYS {
             LockError::invalid_key(format!("there are more than {MAX_KEYS} keys"))
         } else if let Some(Err(error)) = self.0.ttl.map(check_ttl) {
@@ -249,6 +250,10 @@ impl MutexElement {
             return Ok(());
         })
     }
+}
+
+fn too_long() -> LockError {
+    LockError::invalid_key(format!("the key has more than {MAX_KEY_BYTES} bytes"))
 }
 
 pub(super) fn check_ttl(ttl: Duration) -> Result<(), LockError> {

@@ -6,6 +6,7 @@ mod body;
 mod builder;
 mod call;
 mod client;
+mod clipped;
 mod codec;
 mod detach;
 mod element;
