@@ -99,6 +99,39 @@ fn signals_are_passed_on_and_the_lock_is_held_until_the_command_ends() {
 }
 
 #[test]
+fn the_lock_is_held_until_the_commands_children_have_ended_too() {
+    let server = Server::start();
+    // The outer shell dies of TERM at once, and its worker takes until it is told.
+    let worker = "trap 'echo stopping; read line; exit' TERM; echo started; sleep 120 & wait";
+    let mut command = run_script(&server.url(), "", r#"sh -c "$0"; true"#);
+    command.arg(worker);
+    let mut process = started(command);
+    process.signal(Signal::SIGTERM);
+    assert_eq!(process.line(), "stopping");
+    run_script(&server.url(), "--timeout 500ms", "true").exits(75);
+    process.say("");
+    assert_eq!(process.wait().code(), Some(128 + 15));
+    assert!(server.lock_keys().is_empty());
+}
+
+#[test]
+fn what_the_command_leaves_in_the_background_keeps_the_lock_and_stops_at_a_loss() {
+    let server = Server::start();
+    let script = "sleep 120 & echo $!; exit 3";
+    for (loses, status) in [(false, 3), (true, 76)] {
+        let mut process = Process::spawn(&mut run_script(&server.url(), "", script));
+        let child = process.line();
+        run_script(&server.url(), "--timeout 300ms", "true").exits(75);
+        match loses {
+            true => drop(lockctl(&server.url(), "release JOB a --yes").exits(0)),
+            false => process.signal(Signal::SIGTERM),
+        }
+        assert_eq!(process.wait().code(), Some(status));
+        assert!(!is_alive(&child));
+    }
+}
+
+#[test]
 fn a_signal_ends_the_wait() {
     let server = Server::start();
     let _guard = hold(&service(&server.url()), &job("a"));

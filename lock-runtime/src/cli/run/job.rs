@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::sys::signal::{Signal, killpg};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
@@ -16,6 +17,8 @@ use crate::cli::exit::{Exit, Failure};
 
 /// No signal says that a group has emptied, or that `lockctl` has come to the foreground.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Job {
     /// The command's process id, and so its group's.
@@ -30,6 +33,10 @@ impl Job {
     pub fn start(command: &[OsString], fence: i64) -> Result<Self, Failure> {
         let mut changes = Signals::default();
         changes.catch(&[Signal::SIGCHLD])?;
+        // An orphan that has ended stays in its group until it is reaped, which a container's
+        // first process may never do. So `lockctl` adopts them.
+        #[cfg(target_os = "linux")]
+        nix::sys::prctl::set_child_subreaper(true).map_err(io::Error::from)?;
         let spawned = Command::new(&command[0])
             .args(&command[1..])
             .env("LOCK_FENCE", fence.to_string())
@@ -50,25 +57,39 @@ impl Job {
         })
     }
 
-    /// Waits until the command itself has ended. It is cancel-safe.
+    /// Waits until the whole group has ended, and gives the command's own status. It is cancel-safe.
     pub async fn wait(&mut self) -> Result<Exit, Failure> {
         loop {
-            if let Some(exit) = self.exit {
-                return Ok(exit);
+            self.read_changes()?;
+            match self.exit {
+                // A process of another user's, as under `sudo`, gives another error.
+                Some(exit) if killpg(self.leader, None) == Err(Errno::ESRCH) => return Ok(exit),
+                _ => self.await_change().await,
             }
-            let flags = WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED;
-            let status = waitpid(self.leader, Some(flags)).map_err(|error| {
-                Failure::new(Exit::Failed, format!("cannot read the command's status: {error}"))
-            })?;
-            match status {
-                WaitStatus::Exited(_, status) => self.exit = Some(Exit::Command(status as u8)),
-                WaitStatus::Signaled(_, signal, _) => self.exit = Some(Exit::Signal(signal as u8)),
+        }
+    }
+
+    fn read_changes(&mut self) -> Result<(), Failure> {
+        loop {
+            match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED)) {
+                Ok(WaitStatus::Exited(pid, status)) if pid == self.leader => {
+                    self.exit = Some(Exit::Command(status as u8))
+                }
+                Ok(WaitStatus::Signaled(pid, signal, _)) if pid == self.leader => {
+                    self.exit = Some(Exit::Signal(signal as u8))
+                }
                 // Ctrl-Z would leave the lock held for a command that does nothing.
-                WaitStatus::Stopped(_, Signal::SIGTSTP) => self.signal(Signal::SIGCONT),
-                WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU) => {
+                Ok(WaitStatus::Stopped(_, Signal::SIGTSTP)) => self.signal(Signal::SIGCONT),
+                Ok(WaitStatus::Stopped(_, Signal::SIGTTIN | Signal::SIGTTOU)) => {
                     self.wants_terminal = true
                 }
-                _ => self.await_change().await,
+                Ok(WaitStatus::StillAlive) => return Ok(()),
+                Ok(_) => {}
+                Err(_) if self.exit.is_some() => return Ok(()),
+                Err(error) => {
+                    let message = format!("cannot read the command's status: {error}");
+                    return Err(Failure::new(Exit::Failed, message));
+                }
             }
         }
     }
@@ -80,7 +101,7 @@ impl Job {
         }
         tokio::select! {
             _ = self.changes.next() => {}
-            () = tokio::time::sleep(POLL_INTERVAL), if self.wants_terminal => {}
+            () = tokio::time::sleep(POLL_INTERVAL), if self.wants_terminal || self.exit.is_some() => {}
         }
     }
 
@@ -93,18 +114,12 @@ impl Job {
     /// Ends the whole group: with TERM, and with KILL if any of it is left after `patience`.
     pub async fn stop(&mut self, patience: Duration) -> Result<(), Failure> {
         self.pass_on(Signal::SIGTERM);
-        let all_ended = async {
-            self.wait().await?;
-            while killpg(self.leader, None).is_ok() {
-                tokio::time::sleep(POLL_INTERVAL).await;
-            }
-            Ok::<_, Failure>(())
-        };
-        if let Ok(Ok(())) = tokio::time::timeout(patience, all_ended).await {
+        if let Ok(Ok(_)) = tokio::time::timeout(patience, self.wait()).await {
             return Ok(());
         }
         self.signal(Signal::SIGKILL);
-        self.wait().await.map(drop)
+        // What even KILL does not end, or is not ours to kill, must not keep `lockctl` for ever.
+        tokio::time::timeout(KILL_PATIENCE, self.wait()).await.map_or(Ok(()), |it| it.map(drop))
     }
 
     fn signal(&self, signal: Signal) {

@@ -62,7 +62,7 @@ pub async fn run(target: &Target, run: Run) -> Result<Exit, Failure> {
     }
 }
 
-/// Returns once the command has ended.
+/// Returns once the command and the rest of its process group have ended.
 async fn supervise(run: &Run, lease: &Lease, mut signals: Signals) -> Result<Exit, Failure> {
     // A signal stays caught after its listener has gone.
     Signals::default().catch(&SUSPENDING)?;
