@@ -51,6 +51,8 @@ impl Handle {
             Driver::new(identity.clone(), opened.insert(store).clone(), io_timeout)
         });
         runtime.spawn(driver.clone().serve());
+        let counting = driver.clone();
+        runtime.spawn(async move { counting.reporter.count_floods().await });
         #[cfg(feature = "metrics")]
         {
             crate::telemetry::describe_again();

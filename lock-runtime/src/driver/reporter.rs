@@ -2,8 +2,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
+
+use crate::telemetry;
+
+const COUNT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// While the user's code is blocked, events beyond this many are lost.
 const BACKLOG: usize = 200_000;
@@ -20,6 +25,16 @@ impl Reporter {
         let (done, flushed) = self.0.get().map(|_| oneshot::channel())?;
         self.post(Box::new(|| drop(done)));
         Some(flushed)
+    }
+
+    /// Logs the counts of floods that have ended, for as long as it is polled.
+    pub async fn count_floods(&self) {
+        loop {
+            tokio::time::sleep(COUNT_INTERVAL).await;
+            if let Some(log) = telemetry::counts_to_log() {
+                self.post(Box::new(log));
+            }
+        }
     }
 
     pub fn post(&self, event: Event) {

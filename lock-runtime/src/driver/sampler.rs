@@ -1,4 +1,4 @@
-//! Reports the age of each type's oldest hold, which grows with no event to say so.
+//! Reports the gauges, since a hold's age grows and a recorder comes with no event to say so.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +26,9 @@ impl Sampler {
                 .driver
                 .with_state(Thread::Services, |state, now| state.core.oldest_holds(now));
             sampler.report(ages.unwrap_or_default());
+            if let Some(repeat) = telemetry::gauges_to_repeat() {
+                sampler.driver.log(Box::new(repeat));
+            }
         }
     }
 

@@ -6,22 +6,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use metrics::{
-    Gauge, Label, SharedString, Unit, counter, describe_counter, describe_gauge,
-    describe_histogram, gauge, histogram,
+    Label, Unit, counter, describe_counter, describe_gauge, describe_histogram, histogram,
 };
 
+use super::gauges::{Gauges, HOLDERS, Level, OLDEST_HOLD, WAITERS, labels};
 use crate::core::Event;
 use crate::model::Text;
 
 const LOST: &str = "business_lock_lost_total";
 const DEGRADED: &str = "business_lock_degraded_total";
 const UNCONFIRMED: &str = "business_lock_unconfirmed_releases_total";
-const HOLDERS: &str = "business_lock_holders";
 const HOLD_TIME: &str = "business_lock_hold_seconds";
-const WAITERS: &str = "business_lock_waiters";
 const WAIT_TIME: &str = "business_lock_wait_seconds";
 const CALLS: &str = "business_lock_calls_total";
-pub(super) const OLDEST_HOLD: &str = "business_lock_oldest_hold_seconds";
 
 /// The second in which the metrics were last described. A recorder may be installed at any time,
 /// and knows only what is described after that.
@@ -53,22 +50,14 @@ fn describe(now: Instant) {
     describe_counter!(UNCONFIRMED, "Releases that Redis did not confirm in time");
 }
 
-pub(super) fn labels(type_name: &Text) -> Vec<Label> {
-    let name = match type_name {
-        Text::Static(name) => SharedString::const_str(name),
-        Text::Shared(name) => name.clone().into(),
-    };
-    vec![Label::new("type", name)]
-}
-
 pub fn event(type_name: &Text, event: &Event) {
     match event {
         Event::Lost(_) => counter!(LOST, labels(type_name)).increment(1),
         Event::Degraded => counter!(DEGRADED, labels(type_name)).increment(1),
         Event::ReleaseUnconfirmed => counter!(UNCONFIRMED, labels(type_name)).increment(1),
-        Event::Started => gauge!(HOLDERS, labels(type_name)).increment(1),
+        Event::Started => Gauges::of(type_name).holders.add(1),
         Event::Stopped(held) => {
-            gauge!(HOLDERS, labels(type_name)).decrement(1);
+            Gauges::of(type_name).holders.add(-1);
             histogram!(HOLD_TIME, labels(type_name)).record(*held);
         }
         Event::Waiting | Event::LongHold(_) => {}
@@ -78,7 +67,7 @@ pub fn event(type_name: &Text, event: &Event) {
 /// Measures a call from its arrival until it has its lock, is refused or is dropped.
 pub(crate) struct CallMeter {
     labels: Vec<Label>,
-    waiters: Gauge,
+    waiters: &'static Level,
     began: Instant,
     outcome: &'static str,
 }
@@ -87,9 +76,11 @@ impl CallMeter {
     pub fn start(type_name: &Text) -> Self {
         let began = Instant::now();
         describe(began);
-        let waiters = gauge!(WAITERS, labels(type_name));
-        waiters.increment(1);
-        Self { labels: labels(type_name), waiters, began, outcome: "cancelled" }
+        let waiters = &Gauges::of(type_name).waiters;
+        // It comes first, so that its drop undoes the count if the recorder panics.
+        let meter = Self { labels: labels(type_name), waiters, began, outcome: "cancelled" };
+        waiters.add(1);
+        meter
     }
 
     pub fn finish(mut self, outcome: &'static str) {
@@ -101,7 +92,7 @@ impl Drop for CallMeter {
     fn drop(&mut self) {
         // A recorder that panics must not leave a granted lock without its guard.
         drop(catch_unwind(AssertUnwindSafe(|| {
-            self.waiters.decrement(1);
+            self.waiters.add(-1);
             let mut labels = std::mem::take(&mut self.labels);
             labels.push(Label::new("outcome", self.outcome));
             histogram!(WAIT_TIME, labels.clone()).record(self.began.elapsed());

@@ -1,7 +1,7 @@
 //! Log events and metrics.
 
 #[cfg(feature = "metrics")]
-mod ages;
+mod gauges;
 #[cfg_attr(not(feature = "metrics"), path = "no_meters.rs")]
 mod meters;
 mod spans;
@@ -10,9 +10,12 @@ mod throttle;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub(crate) use spans::{Wait, hold_span};
-pub(crate) use throttle::throttled;
+pub(crate) use throttle::{counts_to_log, throttled};
 #[cfg(feature = "metrics")]
-pub(crate) use {ages::report_age, meters::describe_again};
+pub(crate) use {
+    gauges::{gauges_to_repeat, report_age},
+    meters::describe_again,
+};
 
 use crate::core::{Event, Notice};
 use crate::model::{CallSpan, Plain};

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tracing::Dispatch;
+use tracing::subscriber::NoSubscriber;
 
 /// How many events of a kind are logged before the rest are counted.
 const BURST: u32 = 4;
@@ -13,20 +14,50 @@ const BURST: u32 = 4;
 const FIRST_COUNT: Duration = Duration::from_secs(1);
 const PERIOD: Duration = Duration::from_secs(10);
 
+/// In a forked child the mutex may belong to a thread that is gone.
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
 
 /// A message, and the lock type that it is about.
 type Kind = (&'static str, String);
 
-static KINDS: Mutex<BTreeMap<Kind, State>> = Mutex::new(BTreeMap::new());
+static KINDS: Mutex<BTreeMap<Kind, Tally>> = Mutex::new(BTreeMap::new());
 
-struct State {
-    /// When the count starts again, unless a flood is still going on.
-    until: Instant,
+struct Tally {
+    /// When what is held back is logged. If there is none by then, the tally starts again.
+    due: Instant,
     events: u32,
-    held_back: u64,
-    /// The last event that was held back.
-    latest: Option<Box<dyn FnOnce(Option<u64>) + Send>>,
+    held_back: Option<HeldBack>,
+}
+
+/// The last of the events that wait to be counted. Dropping it can run the user's code.
+struct HeldBack {
+    log: Box<dyn FnOnce(Option<u64>) + Send>,
+    dispatch: Dispatch,
+    earlier: u64,
+}
+
+impl Tally {
+    fn is_over(&self, now: Instant) -> bool {
+        self.due <= now && self.held_back.is_none()
+    }
+
+    fn take_due(&mut self, now: Instant) -> Option<HeldBack> {
+        let held_back = self.held_back.take_if(|_| self.due <= now)?;
+        self.due = now + PERIOD;
+        Some(held_back)
+    }
+}
+
+impl HeldBack {
+    fn log(self) {
+        let log = || (self.log)(Some(self.earlier));
+        // Once any default has been set, `tracing` never again passes an event on to `log`.
+        if self.dispatch.is::<NoSubscriber>() {
+            log()
+        } else {
+            tracing::dispatcher::with_default(&self.dispatch, log)
+        }
+    }
 }
 
 /// Runs `log`, now or with a count of the events like it that were left out, or never.
@@ -36,40 +67,32 @@ pub(crate) fn throttled(
     log: impl FnOnce(Option<u64>) + Send + 'static,
 ) {
     let (kind, now) = ((message, lock_type.to_owned()), Instant::now());
-    let fresh = || State { until: now + PERIOD, events: 0, held_back: 0, latest: None };
-    // In a forked child the mutex may belong to a thread that is gone.
+    let fresh = || Tally { due: now + PERIOD, events: 0, held_back: None };
     let Some(mut kinds) = KINDS.try_lock_for(LONGEST_WAIT) else { return log(None) };
-    let state = kinds.entry(kind.clone()).or_insert_with(fresh);
-    if state.until <= now {
-        *state = State { held_back: state.held_back, latest: state.latest.take(), ..fresh() };
+    let tally = kinds.entry(kind).or_insert_with(fresh);
+    if tally.is_over(now) {
+        *tally = fresh();
     }
-    state.events = state.events.saturating_add(1);
-    if state.events <= BURST {
+    tally.events = tally.events.saturating_add(1);
+    if tally.events <= BURST {
         drop(kinds);
         return log(None);
     }
-    state.held_back += 1;
-    state.latest = Some(Box::new(log));
-    if state.events == BURST + 1 {
-        state.until = now + PERIOD;
-        drop(kinds);
-        let dispatch = tracing::dispatcher::get_default(Dispatch::clone);
-        let count = move || tracing::dispatcher::with_default(&dispatch, || log_counts(&kind));
-        // With no thread to be had, the count waits for the next flood.
-        drop(std::thread::Builder::new().name("business-lock-log".into()).spawn(count));
+    if tally.events == BURST + 1 {
+        tally.due = now + FIRST_COUNT;
     }
+    let earlier = tally.held_back.as_ref().map_or(0, |last| last.earlier + 1);
+    let dispatch = tracing::dispatcher::get_default(Dispatch::clone);
+    let _replaced = tally.held_back.replace(HeldBack { log: Box::new(log), dispatch, earlier });
+    let due = tally.take_due(now);
+    drop(kinds);
+    due.into_iter().for_each(HeldBack::log);
 }
 
-fn log_counts(kind: &Kind) {
-    std::thread::sleep(FIRST_COUNT);
-    loop {
-        let mut kinds = KINDS.lock();
-        let Some(state) = kinds.get_mut(kind) else { return };
-        let Some(log) = state.latest.take() else { return drop(kinds.remove(kind)) };
-        let left_out = std::mem::take(&mut state.held_back) - 1;
-        state.until = Instant::now() + PERIOD * 2;
-        drop(kinds);
-        log(Some(left_out));
-        std::thread::sleep(PERIOD);
-    }
+/// What logs the counts that are due, of floods that have no later event to bring them.
+pub(crate) fn counts_to_log() -> Option<impl FnOnce() + Send> {
+    let (mut kinds, now) = (KINDS.try_lock()?, Instant::now());
+    kinds.retain(|_, tally| !tally.is_over(now));
+    let due: Vec<_> = kinds.values_mut().filter_map(|tally| tally.take_due(now)).collect();
+    (!due.is_empty()).then_some(move || due.into_iter().for_each(HeldBack::log))
 }

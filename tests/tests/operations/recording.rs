@@ -93,7 +93,7 @@ impl GaugeFn for Series {
         self.record(-value);
     }
 
-    fn set(&self, _: f64) {
-        panic!("services share a gauge, so none may set it");
+    fn set(&self, value: f64) {
+        SAMPLES.lock().unwrap().insert(self.0.clone(), vec![value]);
     }
 }
