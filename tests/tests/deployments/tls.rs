@@ -38,6 +38,23 @@ impl Pki {
         Self::write([certificate.clone(), certificate, key.serialize_pem()])
     }
 
+    /// As `openssl x509 -req` makes one before OpenSSL 3.2, if it is given no extensions.
+    fn of_version_1() -> Self {
+        const VERSION_3: [u8; 5] = [0xa0, 3, 2, 1, 2];
+        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        // So long that the certificate and its first part each have a length of two bytes.
+        params.distinguished_name.push(DnType::OrganizationName, "x".repeat(60));
+        let mut der = params.self_signed(&key).unwrap().der().to_vec();
+        // Version 1 has no such field. Nothing checks the signature before it meets the version.
+        assert!(der.drain(8..13).eq(VERSION_3));
+        for at in [2, 6] {
+            let length = u16::from_be_bytes([der[at], der[at + 1]]) - 5;
+            der[at..at + 2].copy_from_slice(&length.to_be_bytes());
+        }
+        let certificate = pem::encode(&pem::Pem::new("CERTIFICATE", der));
+        Self::write([certificate.clone(), certificate, key.serialize_pem()])
+    }
+
     fn write(pems: [String; 3]) -> Self {
         let pki = Self(TempDir::new().unwrap());
         for (name, pem) in ["ca", "cert", "key"].into_iter().zip(pems) {
@@ -151,6 +168,31 @@ async fn a_self_signed_certificate_is_believed_if_it_is_the_one_given() {
         assert_error!(assert_never_opens(trusting(&stranger)).await, Config, "certificate");
         drop(connect(&format!("{url}/#insecure")).await.lock(&key("a"), NOW).await.unwrap());
     }
+}
+
+#[tokio::test]
+async fn a_certificate_of_version_1_is_named_with_its_fix() {
+    let old = Pki::of_version_1();
+    let (_server, _port, url) = old.serve("");
+    let refusal = assert_never_opens(LockService::builder(&url).tls_ca(old.pem("ca"))).await;
+    let for_the_client = LockService::builder(format!("{url}/#insecure"))
+        .tls_client(old.pem("cert"), old.pem("key"));
+    for (error, whose) in
+        [(refusal, "the server's"), (for_the_client.build().map(drop), "tls_cert")]
+    {
+        for part in [whose, "version 1", "-extfile"] {
+            assert_error!(error.clone(), Config, part);
+        }
+    }
+    drop(connect(&format!("{url}/#insecure")).await.lock(&key("a"), NOW).await.unwrap());
+}
+
+#[tokio::test]
+async fn an_expired_certificate_is_not_blamed_on_its_issuer() {
+    let pki = Pki::self_signed(&["127.0.0.1"], 2001);
+    let (_server, _port, url) = pki.serve("");
+    let trusting = LockService::builder(&url).tls_ca(pki.pem("ca"));
+    assert_error!(trusting.connect().await, Config, "renew it");
 }
 
 #[tokio::test]

@@ -10,6 +10,11 @@ use crate::store::{Fault, FaultKind};
 
 const SILENT: &str = "no answer within io_timeout";
 
+/// How rustls names an X.509 certificate that is older than version 3, and what to say of one.
+pub(super) const OLD_VERSION: &str = "UnsupportedCertVersion";
+pub(super) const VERSION_1: &str = "is of X.509 version 1, and must be of version 3; issue it again \
+    with an extension, such as subjectAltName in the -extfile of `openssl x509 -req`";
+
 /// What an error reply means, in the handshake or later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Meaning {
@@ -169,6 +174,12 @@ fn of_transport(text: &str, server: &dyn Display) -> Fault {
         _ if text.contains("received fatal alert: InternalError") => (FaultKind::Passing, ""),
         _ if text.contains("received fatal alert") => {
             (FaultKind::Denied, "; a server that wants a certificate needs tls_cert and tls_key")
+        }
+        _ if text.contains(OLD_VERSION) => {
+            return mistake(server, format!("the server's certificate {VERSION_1}"));
+        }
+        _ if text.contains("certificate expired") || text.contains("certificate not valid yet") => {
+            (FaultKind::Config, "; renew it, or correct this machine's clock")
         }
         _ if text.contains("invalid peer certificate") => (
             FaultKind::Config,

@@ -14,6 +14,7 @@ use rustls::{
 use tokio_rustls::TlsConnector;
 
 use super::address::{Address, Node};
+use super::fault::{OLD_VERSION, VERSION_1};
 use super::url::TlsOptions;
 use super::wire::Socket;
 use crate::model::LockError;
@@ -45,7 +46,14 @@ impl Tls {
                 let chain = certificates(certificate)?;
                 let key = PrivateKeyDer::from_pem_slice(key)
                     .map_err(|_| LockError::config("the TLS key is not in PEM format"))?;
-                builder.with_client_auth_cert(chain, key).map_err(unusable)?
+                builder.with_client_auth_cert(chain, key).map_err(|error| {
+                    match error.to_string().contains(OLD_VERSION) {
+                        true => {
+                            LockError::config(format!("the certificate in tls_cert {VERSION_1}"))
+                        }
+                        false => unusable(error),
+                    }
+                })?
             }
             (None, None) => builder.with_no_client_auth(),
             _ => return Err(LockError::config("tls_cert and tls_key go together")),
