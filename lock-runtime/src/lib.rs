@@ -41,6 +41,8 @@ mod api;
 pub mod cli;
 mod core;
 mod driver;
+#[cfg(test)]
+mod fuzz;
 mod model;
 mod store;
 mod telemetry;

@@ -2,6 +2,7 @@
 //! loopback, and stops when it is dropped.
 
 mod cluster;
+mod fuzz;
 mod listener;
 mod multiplexer;
 mod port;
@@ -16,6 +17,7 @@ mod twemproxy;
 use std::time::{Duration, Instant};
 
 pub use cluster::{Cluster, Migration};
+pub use fuzz::fuzz;
 pub use multiplexer::{Balance, Multiplexer};
 pub use port::Port;
 pub use postgres::{PgBouncer, Postgres};

@@ -7,6 +7,7 @@ mod fail_open;
 mod fail_open_limits;
 mod foreign;
 mod fork;
+mod garbled;
 mod jobs;
 mod late_polls;
 mod log_floods;

@@ -15,6 +15,8 @@ mod discovery;
 #[cfg(test)]
 mod equivalence;
 mod format;
+#[cfg(test)]
+mod fuzz;
 mod job;
 mod layout;
 mod link;
