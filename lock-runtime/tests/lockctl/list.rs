@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lock_harness::{Flow, PATIENCE, Proxy, Server, Twemproxy, eventually};
+use lock_harness::{Balance, Flow, Multiplexer, PATIENCE, Proxy, Server, Twemproxy, eventually};
 use lock_runtime::{LockService, LockType, MutexElement};
 
 use crate::support::*;
@@ -110,6 +110,9 @@ fn a_user_who_may_not_scan_is_told() {
     assert_has(&lockctl(&server.url(), "list JOB").exits(125).err, "cannot SCAN");
     let servers = [Server::start()];
     assert_has(&lockctl(&Twemproxy::over(&servers).url(), "list").exits(125).err, "cannot SCAN");
+    let servers = [Server::start(), Server::start()];
+    let like_envoy = Multiplexer::over(&servers, Balance::ByFirstKey);
+    assert_has(&lockctl(&like_envoy.url(), "top").exits(125).err, "cannot SCAN");
 }
 
 #[test]
