@@ -85,10 +85,28 @@ impl Wrapper<'_> {
             let innermost = depth + 1 == self.locks.len();
             body = self.lock(lock, &request, arguments, innermost, &body);
         }
+        if let Some(Options { runtime, .. }) = self.remembering() {
+            body = quote_spanned! {Span::mixed_site()=> {
+                let __refusal = &<#runtime::__private::Refusal as ::core::default::Default>::default();
+                #body
+            }};
+        }
         if let Some((lock, span)) = finishing {
             body = self.finish_on_cancel(lock, span, arguments, &body);
         }
         block.stmts = vec![Stmt::Expr(Expr::Verbatim(body), None)];
+    }
+
+    fn remembering(&self) -> Option<&Options> {
+        self.locks.iter().find(|lock| lock.remember.is_some())
+    }
+
+    /// The function's answer for `__error`. A lock above must not remember what `or_else` makes of it.
+    fn fail(&self) -> TokenStream {
+        match self.remembering() {
+            Some(_) => quote_spanned!(Span::mixed_site()=> __exit.fail(__refusal.note(__error))),
+            None => quote_spanned!(Span::mixed_site()=> __exit.fail(__error)),
+        }
     }
 
     /// It goes round all the locks, so that a body keeps those that are stacked above it too.
@@ -139,7 +157,7 @@ impl Wrapper<'_> {
     ) -> TokenStream {
         let runtime = &lock.runtime;
         let support = quote!(#runtime::__private);
-        let exit = self.exit(lock, &support);
+        let (exit, fail) = (self.exit(lock, &support), self.fail());
         let (acquire, store) = match &lock.remember {
             None => self.acquire(&support),
             Some(span) => self.acquire_once(span, &support),
@@ -174,7 +192,7 @@ impl Wrapper<'_> {
                     };
                     match #support::Guarded::new(__guard, #support::OnLost::#on_lost, __body).await {
                         #support::Ok(__result) => #store,
-                        #support::Err(__error) => __exit.fail(__error),
+                        #support::Err(__error) => #fail,
                     }
                 }
             }
@@ -201,10 +219,11 @@ impl Wrapper<'_> {
     /// The statement that binds the guard, and the expression that turns `__result` into the answer.
     fn acquire(&self, support: &TokenStream) -> (TokenStream, TokenStream) {
         let lock = if self.style == Style::Async { quote!(lock().await) } else { quote!(enter()) };
+        let fail = self.fail();
         let acquire = quote_spanned! {Span::mixed_site()=>
             let __guard = match __request.#lock {
                 #support::Ok(__guard) => __guard,
-                #support::Err(__error) => return __exit.fail(__error),
+                #support::Err(__error) => return #fail,
             };
         };
         (acquire, quote_spanned!(Span::mixed_site()=> __result))
@@ -221,14 +240,15 @@ impl Wrapper<'_> {
             _ => (quote!(enter_once), quote!(store_blocking), quote!()),
         };
         let (function, (output, _)) = (identity(self.function), self.nameable_output());
+        let fail = self.fail();
         let acquire = quote_spanned! {Span::mixed_site()=>
             let (__guard, __memo) = match __request.#lock(#support::codec::<#output>(), #span, #function)#wait {
                 #support::Ok(#support::Turn::Run(__guard, __memo)) => (__guard, __memo),
                 #support::Ok(#support::Turn::Replay(__result)) => return __result,
-                #support::Err(__error) => return __exit.fail(__error),
+                #support::Err(__error) => return #fail,
             };
         };
-        (acquire, quote_spanned!(Span::mixed_site()=> __memo.#store(__result)#wait))
+        (acquire, quote_spanned!(Span::mixed_site()=> __memo.#store(__result, __refusal)#wait))
     }
 
     /// The return type with `_` for what cannot be named, and whether there was any such.

@@ -1,7 +1,6 @@
 //! From a [`MutexElement`] to a [`LockGuard`].
 
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use pollster::block_on;
@@ -9,10 +8,10 @@ use pollster::block_on;
 use super::client::Client;
 use super::guard::OnDrop;
 use super::lease::{Hold, Lease};
-use super::{LockGuard, MutexElement, reentry};
-use crate::core::{Acquisition, WantedKey};
+use super::{LockGuard, MutexElement, Reservation, reentry};
+use crate::core::{Acquired, Acquisition, WantedKey};
 use crate::driver::Releasing;
-use crate::model::{LockError, Terms};
+use crate::model::{LockError, Purpose, Stamp, Terms};
 use crate::telemetry::Wait;
 
 pub(super) async fn acquire(
@@ -22,7 +21,7 @@ pub(super) async fn acquire(
 ) -> Result<LockGuard, LockError> {
     // A refusal can be immediate, and a task that retries in a loop must not starve the holder.
     tokio::task::coop::consume_budget().await;
-    acquire_as(client, mutex, timeout, OnDrop::Post).await
+    acquire_as(client, mutex, timeout, OnDrop::Post).await.map(Found::into_guard)
 }
 
 pub(super) fn acquire_blocking(
@@ -30,7 +29,30 @@ pub(super) fn acquire_blocking(
     mutex: &MutexElement,
     timeout: Duration,
 ) -> Result<LockGuard, LockError> {
-    block_on(acquire_as(client, mutex, timeout, OnDrop::Wait))
+    block_on(acquire_as(client, mutex, timeout, OnDrop::Wait)).map(Found::into_guard)
+}
+
+pub(super) enum Found {
+    /// With the stamp under which a value is to be stored.
+    Lock(LockGuard, Stamp),
+    /// Only for [`Purpose::Once`].
+    Value(Arc<[u8]>),
+}
+
+impl Found {
+    pub fn into_guard(self) -> LockGuard {
+        match self {
+            Self::Lock(guard, _) => guard,
+            Self::Value(_) => unreachable!("only a call that remembers reads a value"),
+        }
+    }
+
+    fn traced(self) -> Self {
+        match self {
+            Self::Lock(guard, stamp) => Self::Lock(guard.traced(), stamp),
+            value => value,
+        }
+    }
 }
 
 pub(super) async fn acquire_as(
@@ -38,25 +60,29 @@ pub(super) async fn acquire_as(
     mutex: &MutexElement,
     timeout: Duration,
     on_drop: OnDrop,
-) -> Result<LockGuard, LockError> {
+) -> Result<Found, LockError> {
     let type_name = &mutex.terms().type_name;
     let wait = Wait::start(type_name, || mutex.redis_keys(&client.namespace).ok()?.next());
-    let result = match Attempt::new(client, mutex, timeout, &wait) {
-        Ok(mut attempt) => {
-            let result = std::future::poll_fn(|cx| attempt.poll(cx)).await;
-            // All or none: the keys that it did get are free again before the caller hears.
-            if !attempt.acquisition.receipts.is_empty() {
-                Releasing::new(client.driver(), std::mem::take(&mut attempt.acquisition.receipts))
-                    .await;
-            }
-            result
-        }
+    let terms = Terms { span: wait.span(), ..mutex.terms_under(client) };
+    let result = match Attempt::new(client, mutex, terms, timeout) {
+        Ok(attempt) => attempt.run(on_drop, None).await,
         Err(error) => Err(error),
     };
     // The guard comes first, since a subscriber may panic.
-    let result = result.map(|lease| LockGuard::new(lease, on_drop));
     wait.finish(type_name, result.as_ref().err());
-    result.map(LockGuard::traced)
+    result.map(Found::traced)
+}
+
+/// The wait is not reported, since nothing that the text says may reach a log or a metric unproved.
+pub(super) async fn acquire_reserved(
+    client: &Arc<Client>,
+    reservation: &Reservation,
+) -> Result<LockGuard, LockError> {
+    let mutex = reservation.element().fail_open(false);
+    let terms =
+        Terms { purpose: Purpose::Resume(reservation.0.proof.into()), ..mutex.terms_under(client) };
+    let attempt = Attempt::new(client, &mutex, terms, Duration::ZERO)?;
+    Ok(attempt.run(OnDrop::Post, Some(reservation)).await?.traced().into_guard())
 }
 
 /// Gives back its claims if it is dropped half-way. Boxed, to keep every locked future small.
@@ -71,50 +97,58 @@ impl<'a> Attempt<'a> {
     fn new(
         client: &'a Arc<Client>,
         mutex: &'a MutexElement,
+        terms: Terms,
         timeout: Duration,
-        wait: &Wait,
     ) -> Result<Box<Self>, LockError> {
         let inside_body = reentry::is_inside(client);
+        let may_reenter = inside_body && !matches!(terms.purpose, Purpose::Resume(_));
         let wanted = |key: Arc<str>| WantedKey {
-            outer: inside_body.then(|| reentry::claim_on(client, &key)).flatten(),
+            outer: may_reenter.then(|| reentry::claim_on(client, &key)).flatten(),
             key,
         };
         let keys = mutex.redis_keys(&client.namespace)?.map(wanted);
-        let terms = Terms { span: wait.span(), ..mutex.terms_under(client) };
         let acquisition = Acquisition::new(keys, terms, timeout, inside_body);
         Ok(Box::new(Self { client, mutex, acquisition, decided: false }))
     }
 
-    fn poll(&mut self, cx: &Context<'_>) -> Poll<Result<Lease, LockError>> {
+    async fn run(
+        mut self: Box<Self>,
+        on_drop: OnDrop,
+        resumed: Option<&Reservation>,
+    ) -> Result<Found, LockError> {
         let Self { client, mutex, .. } = *self;
-        let result = ready!(
-            client.driver().poll(|core, now| { self.acquisition.poll(core, now, cx.waker()) })
-        );
+        let result = std::future::poll_fn(|cx| {
+            client.driver().poll(|core, now| self.acquisition.poll(core, now, cx.waker()))
+        })
+        .await;
         self.decided = true;
-        let (keys, prefix_len) = (result??, mutex.prefix_len(&client.namespace));
+        // All or none: the keys that it did get are free again before the caller hears.
+        if !self.acquisition.receipts.is_empty() {
+            self.releasing().await;
+        }
+        let (keys, stamp) = match result?? {
+            Acquired::Keys(keys, stamp) => (keys, stamp),
+            Acquired::Value(value) => return Ok(Found::Value(value)),
+        };
+        let prefix_len = mutex.prefix_len(&client.namespace);
         let first = keys.iter().find(|held| Some(&held.key[prefix_len..]) == mutex.first_key());
-        let fence = first.map_or(0, |held| held.fence);
-        let (client, Terms { type_name, mode, ttl, .. }) =
-            (client.clone(), mutex.terms_under(client));
-        Poll::Ready(Ok(Lease(Arc::new(Hold {
-            client,
-            type_name,
-            mode,
-            ttl,
-            prefix_len,
-            fence,
-            keys,
-            resumed: None,
-        }))))
+        let (fence, Terms { type_name, mode, ttl, .. }) =
+            (first.map_or(0, |held| held.fence), mutex.terms_under(client));
+        let (client, resumed) = (client.clone(), resumed.cloned());
+        let hold = Hold { client, type_name, mode, ttl, prefix_len, fence, keys, resumed };
+        Ok(Found::Lock(LockGuard::new(Lease(Arc::new(hold)), on_drop), stamp))
+    }
+
+    fn releasing(&mut self) -> Releasing {
+        Releasing::new(self.client.driver(), std::mem::take(&mut self.acquisition.receipts))
     }
 }
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         if !self.decided {
-            let driver = self.client.driver();
-            let _ = driver.with(|core, now| self.acquisition.retreat(core, 0, now));
-            drop(Releasing::new(driver, std::mem::take(&mut self.acquisition.receipts)));
+            let _ = self.client.driver().with(|core, now| self.acquisition.retreat(core, 0, now));
+            drop(self.releasing());
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{LockService, MutexElement};
 use crate::model::{Holder, LockError, LockStatus};
-use crate::store::{Answer, Request, Snapshot, Step};
+use crate::store::{Answer, Page, Step};
 
 /// A holder this new may have passed its ticket to a successor that Redis does not name yet.
 const PASS_ON_LAG: Duration = Duration::from_millis(100);
@@ -19,7 +19,7 @@ impl LockService {
     /// [`LockError::Unavailable`] if Redis does not answer within `io_timeout`,
     /// [`LockError::Denied`] if it refuses, and [`LockError::Config`] if it does not suit the URL.
     pub async fn ping(&self) -> Result<(), LockError> {
-        self.0.handle.ask(Request::single(self.0.probe.clone(), Step::Check)).await?;
+        self.0.ask(&self.0.probe, Step::Check).await?;
         // A start-up check should be followed in the log by nothing that it caused.
         self.0.handle.flush_log().await;
         Ok(())
@@ -52,8 +52,8 @@ impl LockService {
         mutex: &MutexElement,
         holder: &Holder,
     ) -> Result<bool, LockError> {
-        let request = Request::single(self.only_key(mutex)?, Step::Evict(holder.clone()));
-        if !holder.is_from_store() || holder.0.key != request.key {
+        let key = self.only_key(mutex)?;
+        if !holder.is_from_store() || holder.0.key != key {
             return Err(LockError::config(
                 "force_release takes a holder that `inspect` gave for this key",
             ));
@@ -62,19 +62,18 @@ impl LockService {
             .handle
             .allow_for_lag(PASS_ON_LAG.saturating_sub(holder.held_for().unwrap_or(PASS_ON_LAG)))
             .await;
-        Ok(self.0.handle.ask(request).await?.answers[..] == [Answer::Done])
+        Ok(self.0.ask(&key, Step::Evict(holder.clone())).await? == Answer::Done)
     }
 
     pub(super) async fn inspect_key(&self, key: Arc<str>) -> Result<LockStatus, LockError> {
-        let look = async |step| {
-            let reply = self.0.handle.ask(Request::single(key.clone(), step)).await?;
-            Ok::<_, LockError>(*reply.snapshot.unwrap_or_default())
+        let look = async |after| match self.0.ask(&key, Step::Look(after)).await? {
+            Answer::Page(page) => Ok(*page),
+            _ => Err(LockError::unavailable("the store showed nothing")),
         };
-        let Snapshot { mut holders, mut more_after, floor, waiters, queue, .. } =
-            look(Step::Look).await?;
+        let Page { mut holders, mut more_after, floor, waiters, queue } = look(None).await?;
         // Holders that came after the first page could keep this going for ever.
         while let Some(place) = more_after.filter(|place| *place < floor) {
-            let page = look(Step::LookAfter(place)).await?;
+            let page = look(Some(place)).await?;
             holders.extend(page.holders);
             more_after = page.more_after;
         }

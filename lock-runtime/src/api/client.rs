@@ -2,7 +2,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::element::DEFAULT_TTL;
-use crate::driver::{Driver, Handle};
+use crate::driver::{Asking, Driver, Handle};
+use crate::model::LockError;
+use crate::store::{Answer, Step};
 
 /// One client of the store. Services, guards and leases all keep it running.
 pub(crate) struct Client {
@@ -36,6 +38,12 @@ impl Client {
 
     pub async fn stopping(&self) {
         let _ = self.driver().stopping.subscribe().wait_for(|stopping| *stopping).await;
+    }
+
+    /// Waits for at most `io_timeout`.
+    pub async fn ask(&self, key: &Arc<str>, step: Step) -> Result<Answer, LockError> {
+        let query = self.driver().with(|core, now| core.ask(key, step, now))?;
+        Asking::new(self.driver(), query).await
     }
 
     pub fn driver(&self) -> &Arc<Driver> {

@@ -3,17 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::smallvec;
-
-use super::client::Client;
+use super::acquire::acquire_reserved;
 use super::element::check_span;
-use super::guard::{Hurry, OnDrop};
+use super::guard::Hurry;
 use super::lease::Hold;
-use super::{Lease, LockGuard, LockService, Reservation};
-use crate::core::{ClaimId, HeldKey, Loss, Standing};
-use crate::model::{BusyReason, LockError, Terms};
-use crate::store::ReservationAction::{self, Cancel, Detach, Extend, Resume};
-use crate::store::{Answer, Request, ReservationStep, Step};
+use super::{LockGuard, LockService, Reservation};
+use crate::core::Detachment;
+use crate::driver::{Driver, Releasing};
+use crate::model::LockError;
+use crate::store::{Answer, ReservationStep, Step};
 
 impl LockGuard {
     /// Leaves the key taken for `span` from now, with no process behind it, and gives the
@@ -22,55 +20,72 @@ impl LockGuard {
     ///
     /// # Errors
     ///
-    /// After any error the guard is released. It is [`LockError::Config`] unless the guard is for
+    /// After any error the guard is released, except that a resumed reservation stays if the store
+    /// does not answer. It is [`LockError::Config`] unless the guard is for
     /// one exclusive key that no other guard, nested call or `min_hold` keeps, and `span` is
     /// between 1 ms and 10 years. Else it is [`LockError::Lost`], or the store's.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future releases the key, except that a resumed reservation may stay reserved.
+    /// Dropping the future releases the key, except that a resumed reservation stays.
     pub async fn detach(mut self, span: Duration) -> Result<Reservation, LockError> {
-        let detached = self.hand_to_reservation(span).await;
-        if detached.is_ok() {
-            // Its ticket has nothing left to release.
-            drop(self.release(Hurry::Posted));
-        } else {
-            let _ = self.release(Hurry::Awaited).await;
-        }
-        detached
+        let (reservation, detachment) = match self.begin_detach(span) {
+            Ok(begun) => begun,
+            Err(error) => {
+                let _ = self.release(Hurry::Awaited).await;
+                return Err(error);
+            }
+        };
+        self.disown();
+        Detaching { driver: self.0.client.driver(), detachment: Some(detachment) }.finish().await?;
+        Ok(reservation)
     }
 
-    async fn hand_to_reservation(&self, span: Duration) -> Result<Reservation, LockError> {
-        let Hold { client, keys, prefix_len, resumed, .. } = &*self.0;
-        let not_alone =
-            || LockError::config("only one exclusive key that nothing else keeps can be detached");
+    fn begin_detach(&self, span: Duration) -> Result<(Reservation, Detachment), LockError> {
+        let Hold { client, type_name, ttl, keys, prefix_len, resumed, .. } = &*self.0;
         check_span("a reservation", span)?;
-        let [HeldKey { key, claim, .. }] = &keys[..] else { return Err(not_alone()) };
-        let (ticket, terms) =
-            client.driver().with(|core, now| match core.standing(*claim, now) {
-                Standing::Held if !self.owns() => Err(not_alone()),
-                Standing::Held => core.begin_detach(*claim, now).ok_or_else(not_alone),
-                Standing::Degraded => Err(LockError::unavailable("the lease is degraded")),
-                Standing::Lost(loss) => Err(loss.to_error(key)),
-            })??;
-        let namespace = client.namespace.len();
-        let (reservation, desc) = match resumed {
-            Some(reservation) => (reservation.clone(), None),
-            None => (
-                Reservation::new(&key[namespace..], prefix_len - namespace, &terms)?,
-                Some(terms.desc),
-            ),
+        let ([held], true) = (&keys[..], self.owns()) else {
+            return self.check().and(Err(Detachment::not_alone()));
         };
-        // Nobody else could end a new reservation.
-        let request = resumed.is_none().then(|| request(client, &reservation, Cancel));
-        let undo = Undo { client, claim: *claim, request };
-        ask(client, &reservation, Detach { ticket, span: Some(span), desc }).await.map_err(
-            |error| {
-                if let LockError::Lost { .. } = error { Loss::Removed.to_error(key) } else { error }
-            },
-        )?;
-        undo.dismiss();
-        Ok(reservation)
+        let namespace = client.namespace.len();
+        let reservation = match resumed {
+            Some(reservation) => reservation.clone(),
+            None => {
+                Reservation::new(&held.key[namespace..], prefix_len - namespace, type_name, *ttl)?
+            }
+        };
+        let proof = reservation.0.proof;
+        let detachment =
+            client.driver().with(|core, now| Detachment::begin(core, keys, proof, span, now));
+        Ok((reservation, detachment??))
+    }
+}
+
+/// Undoes its detachment unless that has succeeded.
+struct Detaching<'a> {
+    driver: &'a Arc<Driver>,
+    detachment: Option<Detachment>,
+}
+
+impl Detaching<'_> {
+    async fn finish(mut self) -> Result<(), LockError> {
+        let result = std::future::poll_fn(|cx| {
+            let detachment = self.detachment.as_mut().expect("it is taken only afterwards");
+            self.driver.poll(|core, _| detachment.poll(core, cx.waker()))
+        });
+        result.await??;
+        self.detachment = None;
+        Ok(())
+    }
+}
+
+impl Drop for Detaching<'_> {
+    fn drop(&mut self) {
+        if let Some(detachment) = self.detachment.take()
+            && let Ok(receipts) = self.driver.with(|core, now| detachment.undo(core, now))
+        {
+            drop(Releasing::new(self.driver, receipts));
+        }
     }
 }
 
@@ -83,7 +98,8 @@ impl LockService {
     /// [`LockError::Busy`] while it is resumed. [`LockError::Config`] if `span` is over 10 years.
     pub async fn extend(&self, reservation: &Reservation, span: Duration) -> Result<(), LockError> {
         check_span("a reservation", span.max(Duration::from_millis(1)))?;
-        ask(&self.0, reservation, Extend(span)).await.map(drop)
+        let voucher = reservation.0.proof.into();
+        self.change(reservation, ReservationStep::Extend { voucher, span }).await
     }
 
     /// Ends a reservation, and wakes the next waiter.
@@ -92,18 +108,15 @@ impl LockService {
     ///
     /// As for [`extend`](Self::extend).
     pub async fn release(&self, reservation: &Reservation) -> Result<(), LockError> {
-        ask(&self.0, reservation, Cancel).await?;
-        // A waiter that this fails to wake finds the key free at its next heartbeat.
-        drop(self.0.handle.ask(Request::single(key_of(&self.0, reservation), Step::Look)).await);
-        Ok(())
+        self.change(reservation, ReservationStep::Cancel(reservation.0.proof.into())).await
     }
 
     /// Turns a reservation back into a guard, which has a higher fence and is renewed. The key is
     /// never free in between. Releasing the guard ends the reservation, and
     /// [`detach`](LockGuard::detach) keeps it.
     ///
-    /// If this process dies, the key stays taken for its `ttl` or for what was left of the
-    /// reservation, whichever is longer.
+    /// If this process dies or the lease is lost, the reservation stays for what was left of it.
+    /// Its owner can use it again once the `ttl` has run out.
     ///
     /// # Errors
     ///
@@ -111,92 +124,21 @@ impl LockService {
     ///
     /// # Cancel safety
     ///
-    /// If it fails or is dropped, the reservation stays, though it may be `Busy` for a moment;
-    /// or to its end, if Redis is then away for over 30 s.
+    /// If it fails or is dropped, the reservation stays, though it may be `Busy` for a moment.
     pub async fn resume(&self, reservation: &Reservation) -> Result<LockGuard, LockError> {
-        let (client, facts) = (&self.0, &*reservation.0);
-        // Nothing that the text says may reach the core, the logs or the metrics unproved.
-        ask(client, reservation, Extend(Duration::ZERO)).await?;
-        let (key, type_name) = (key_of(client, reservation), facts.lock_type.label());
-        let terms = Terms::new(type_name.clone(), facts.ttl);
-        let (claim, ticket) =
-            client.driver().with(|core, now| core.begin_resume(&key, terms, now))??;
-        let hold = |fence| Hold {
-            client: client.clone(),
-            type_name: type_name.clone(),
-            mode: crate::model::Mode::Exclusive,
-            ttl: facts.ttl,
-            keys: smallvec![HeldKey { key: key.clone(), claim, fence }],
-            prefix_len: client.namespace.len() + facts.prefix_len,
-            fence,
-            resumed: Some(reservation.clone()),
-        };
-        let mut guard = LockGuard::new(Lease(Arc::new(hold(0))), OnDrop::Post);
-
-        let request = Some(request(client, reservation, Detach { ticket, span: None, desc: None }));
-        let undo = Undo { client, claim, request };
-        let fence = match ask(client, reservation, Resume { ticket, lease: facts.ttl }).await? {
-            Answer::Granted(token) => {
-                client.driver().with(|core, now| core.finish_resume(claim, token, now))?
-            }
-            _ => None,
-        };
-        let fence = fence.ok_or_else(|| {
-            LockError::unavailable("Redis decided nothing in time: the key's slot may be migrating")
-        })?;
-        undo.dismiss();
-        guard.replace_lease(Lease(Arc::new(hold(fence))));
-        Ok(guard.traced())
+        acquire_reserved(&self.0, reservation).await
     }
-}
 
-fn key_of(client: &Client, reservation: &Reservation) -> Arc<str> {
-    [&*client.namespace, &reservation.0.key].concat().into()
-}
-
-fn request(client: &Client, reservation: &Reservation, action: ReservationAction) -> Request {
-    let step = ReservationStep { proof: reservation.0.proof, action };
-    Request::single(key_of(client, reservation), Step::Reservation(Box::new(step)))
-}
-
-async fn ask(
-    client: &Client,
-    reservation: &Reservation,
-    action: ReservationAction,
-) -> Result<Answer, LockError> {
-    let key = || key_of(client, reservation).to_string();
-    match client.handle.ask(request(client, reservation, action)).await?.answers[0] {
-        Answer::Gone => {
-            let reason = "its reservation has run out, was released or is not known".to_owned();
-            Err(LockError::Lost { key: key(), reason })
-        }
-        Answer::Blocked => {
-            Err(LockError::Busy { key: key(), reason: BusyReason::Held, holder: None })
-        }
-        answer => Ok(answer),
-    }
-}
-
-/// How long an undo is repeated through an outage, even once its claim's lease has run out.
-const UNDO_PERSISTENCE: Duration = Duration::from_secs(30);
-
-/// Takes back a request that may have run, before its claim is released.
-struct Undo<'a> {
-    client: &'a Client,
-    claim: ClaimId,
-    request: Option<Request>,
-}
-
-impl Undo<'_> {
-    fn dismiss(mut self) {
-        self.request = None;
-    }
-}
-
-impl Drop for Undo<'_> {
-    fn drop(&mut self) {
-        if let Some(request) = self.request.take() {
-            drop(self.client.handle.insist(request, self.claim, UNDO_PERSISTENCE));
+    async fn change(
+        &self,
+        reservation: &Reservation,
+        step: ReservationStep,
+    ) -> Result<(), LockError> {
+        let key = [&*self.0.namespace, &reservation.0.key].concat().into();
+        match self.0.ask(&key, Step::Reservation(step)).await? {
+            Answer::Gone => Err(LockError::no_reservation(&key)),
+            Answer::Blocked => Err(LockError::resumed(&key)),
+            _ => Ok(()),
         }
     }
 }

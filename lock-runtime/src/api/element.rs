@@ -206,6 +206,11 @@ impl MutexElement {
         }
     }
 
+    pub(super) fn for_once(mut self) -> Self {
+        self.0.terms.purpose = Purpose::Once;
+        self
+    }
+
     pub(super) fn for_a_reign(mut self) -> Self {
         self.0.terms.purpose = Purpose::Reign;
         self.fail_open(false).max_waiters(usize::MAX)

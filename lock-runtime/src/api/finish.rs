@@ -9,7 +9,8 @@ use std::task::{Context, Poll};
 
 use tracing::{Instrument, Span};
 
-use super::LockService;
+use super::lease::Hold;
+use super::{Lease, LockService, reentry};
 
 /// Set once a call has all its locks.
 #[derive(Clone, Default)]
@@ -29,6 +30,8 @@ pub struct Finishing<R: 'static> {
     started: Started,
     span: Span,
     scoped: Option<LockService>,
+    /// The holds of the bodies that it was called from.
+    enclosing: Vec<Arc<Hold>>,
     runtime: Option<tokio::runtime::Handle>,
 }
 
@@ -42,6 +45,7 @@ pub fn on_cancel_finish<R>(
         started,
         span: Span::current(),
         scoped: LockService::scoped(),
+        enclosing: reentry::enclosing(),
         runtime: tokio::runtime::Handle::try_current().ok(),
     }
 }
@@ -59,9 +63,17 @@ impl<R> Future for Finishing<R> {
 
 impl<R> Drop for Finishing<R> {
     fn drop(&mut self) {
-        let Some(call) = self.call.take().filter(|_| self.started.0.load(Ordering::Relaxed)) else {
+        let Some(mut call) = self.call.take().filter(|_| self.started.0.load(Ordering::Relaxed))
+        else {
             return;
         };
+        // It goes on inside its callers' holds, which therefore last until it ends.
+        let leases = self.enclosing.drain(..).map(Lease).filter(|lease| lease.check().is_ok());
+        let guards: Vec<_> = leases.map(|lease| lease.keep()).collect();
+        let call = std::future::poll_fn(move |cx| {
+            let _inside: Vec<_> = guards.iter().map(|guard| reentry::enter(&guard.0)).collect();
+            call.as_mut().poll(cx)
+        });
         let scoped = self.scoped.take();
         let rest = async move {
             match scoped {

@@ -84,9 +84,9 @@ impl LockGuard {
         self.on_drop != OnDrop::Nothing
     }
 
-    /// `lease` must be of the same claims.
-    pub(super) fn replace_lease(&mut self, lease: Lease) {
-        self.lease = lease;
+    /// Its claims have been closed in another way.
+    pub(super) fn disown(&mut self) {
+        self.on_drop = OnDrop::Nothing;
     }
 
     /// The release at the end of a body.
@@ -157,7 +157,6 @@ impl Lease {
         let kept = client.driver().with(|core, now| {
             let released = Standing::Lost(Loss::Released);
             let kept = keys.iter().all(|held| core.standing(held.claim, now) != released)
-                && !keys.iter().any(|held| core.is_in_transit(held.claim))
                 && keys.iter().all(|held| core.add_guard(held.claim));
             kept.then(|| core.span_of(keys.first()?.claim))
         });

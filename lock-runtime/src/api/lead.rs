@@ -1,20 +1,23 @@
 //! One replica at a time runs a loop for ever.
 
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::body::{Guarded, OnLost};
+use super::lease::Watch;
 use super::{Lease, LockService, MutexElement};
+use crate::core::{Core, Loss};
 use crate::model::LockError;
-
-/// How long a service that turned the call away gets to recover.
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 impl LockService {
     /// Waits for the key for ever, through outages, and runs `body` as its leader. If the lease is
-    /// lost it drops the body, and waits to run a new one. It gives the value of a body that returns.
+    /// lost it drops the body, and waits to run a new one. It gives the value of a body that returns
+    /// while it still leads, or at a shutdown.
     ///
     /// At [`shutdown`](Self::shutdown), [`Lease::stopping`] completes and the body has 5 s to
-    /// return. Then it is dropped, and a standby takes over at once.
+    /// return. Then it is dropped, and a standby takes over at once. A body that is blocking its
+    /// thread keeps the key until it yields, and a guard from [`Lease::keep`] until it drops.
     ///
     /// ```
     /// # use lock_runtime::{LockError, LockService, LockType, MutexElement};
@@ -45,19 +48,56 @@ impl LockService {
     ) -> Result<F::Output, LockError> {
         let mutex = mutex.clone().for_a_reign();
         while !self.0.is_stopping() {
-            match self.lock(&mutex, Duration::MAX).await {
-                Ok(guard) => {
-                    if let Ok(value) = Guarded::call(guard, OnLost::Abort, &mut body).await {
-                        return Ok(value);
-                    }
-                }
-                Err(LockError::Unavailable { .. }) => {
-                    self.0.handle.run(async { tokio::time::sleep(RETRY_PAUSE).await }).await?;
-                }
-                Err(error) => return Err(error),
+            let guard = self.lock(&mutex, Duration::MAX).await?;
+            let reign = |lease: Lease| Reign {
+                watch: Watch::new(lease.clone()),
+                body: body(lease.clone()),
+                lease,
+            };
+            if let Ok(Some(value)) = Guarded::call(guard, OnLost::Abort, reign).await {
+                return Ok(value);
             }
         }
         Err(LockError::ShutDown)
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// A leader's body. It gives `None` if the body was dismissed, or returned for a lost lease.
+    struct Reign<F> {
+        #[pin]
+        body: F,
+        lease: Lease,
+        watch: Watch,
+    }
+
+    impl<F> PinnedDrop for Reign<F> {
+        fn drop(this: Pin<&mut Self>) {
+            let hold = &this.lease.0;
+            let stop = |core: &mut Core, _| hold.keys.iter().for_each(|held| core.stop_leading(held.claim));
+            let _ = hold.client.driver().with(stop);
+        }
+    }
+}
+
+impl<F: Future> Future for Reign<F> {
+    type Output = Option<F::Output>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        // A body cannot be dropped in the middle of a poll, so until then its key is not taken.
+        let _polling = this.lease.keep();
+        let dismissal =
+            |core: &Core| match this.lease.0.keys.iter().find(|it| core.is_dismissed(it.claim)) {
+                Some(held) => Err(Loss::Dismissed.to_error(&held.key)),
+                None => Ok(()),
+            };
+        if this.watch.poll_loss_or(cx.waker(), dismissal).is_ready() {
+            return Poll::Ready(None);
+        }
+        let value = ready!(this.body.poll(cx));
+        let stands = this.lease.check().is_ok() || this.lease.0.client.is_stopping();
+        Poll::Ready(stands.then_some(value))
     }
 }
 

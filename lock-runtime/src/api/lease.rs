@@ -8,9 +8,8 @@ use smallvec::SmallVec;
 use super::Reservation;
 use super::client::Client;
 use crate::core::{Core, HeldKey, Standing, WatchId};
-use crate::driver::Broken;
+use crate::driver::{Asking, Broken};
 use crate::model::{LockError, Mode, Text, Time};
-use crate::store::{Answer, Request, Step};
 
 /// The keys that one call was granted.
 pub(super) struct Hold {
@@ -122,30 +121,10 @@ impl Lease {
     }
 
     async fn verify_key(&self, HeldKey { key, claim, .. }: &HeldKey) -> Result<(), LockError> {
-        let client = &self.0.client;
-        let ticket =
-            |core: &mut Core, now| match (core.standing(*claim, now), core.ticket_of(*claim)) {
-                (Standing::Held, Some(ticket)) => Ok(ticket),
-                (Standing::Lost(loss), _) => Err(loss.to_error(key)),
-                _ => Err(LockError::unavailable("the lease is degraded")),
-            };
-        let lost = |broken: Broken| broken.loss().to_error(key);
-        // A renewal never shortens a lease, so the shortest one is a pure question.
-        let step = Step::Renew {
-            ticket: client.driver().with(ticket).map_err(lost)??,
-            lease: Duration::from_millis(1),
-            desc: None,
-        };
-        let reply = client.handle.ask(Request::single(key.clone(), step)).await?;
-        client
-            .driver()
-            .with(|core, now| {
-                if reply.answers[..] != [Answer::Done] {
-                    core.disprove(*claim, now);
-                }
-                ticket(core, now).map(drop)
-            })
-            .map_err(lost)?
+        let (driver, lost) = (self.0.client.driver(), |broken: Broken| broken.loss().to_error(key));
+        let query = driver.with(|core, now| core.verify(key, *claim, now)).map_err(lost)??;
+        Asking::new(driver, query).await?;
+        driver.with(|core, now| core.held_ticket(*claim, key, now).map(drop)).map_err(lost)?
     }
 }
 
@@ -167,11 +146,20 @@ impl Watch {
     }
 
     pub fn poll_loss(&mut self, waker: &Waker) -> Poll<LockError> {
+        self.poll_loss_or(waker, |_| Ok(()))
+    }
+
+    /// `also` is another reason to stop, for which the core wakes a claim's watchers.
+    pub fn poll_loss_or(
+        &mut self,
+        waker: &Waker,
+        also: impl FnOnce(&Core) -> Result<(), LockError>,
+    ) -> Poll<LockError> {
         let hold = &*self.lease.0;
         hold.client
             .driver()
             .with(|core, now| {
-                if let Err(lost) = hold.check(core, now) {
+                if let Err(lost) = hold.check(core, now).and_then(|()| also(core)) {
                     return Poll::Ready(lost);
                 }
                 let id = *self.id.get_or_insert_with(|| core.new_watch());

@@ -3,20 +3,21 @@
 #![allow(missing_docs, reason = "public only for the macro")]
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pollster::block_on;
 
-use super::acquire::acquire_as;
+use super::acquire::{Found, acquire_as};
 use super::client::Client;
 use super::codec::Codec;
 use super::element::check_span;
 use super::guard::OnDrop;
-use super::{LockGuard, LockService, MutexElement, reentry};
-use crate::core::Standing;
-use crate::model::{LockError, Mode, Plain};
-use crate::store::{Answer, MemoStep, Reply, Request, Step};
+use super::{LockGuard, LockService, MutexElement};
+use crate::driver::Asking;
+use crate::model::{LockError, Mode, Plain, Stamp};
+use crate::store::{Step, ValueStep};
 use crate::telemetry::throttled;
 
 impl LockService {
@@ -64,7 +65,7 @@ impl LockService {
             Turn::Replay(result) => result,
             Turn::Run(guard, memo) => {
                 let result = Guarded::call(guard, OnLost::Abort, body).await?;
-                memo.store(result).await
+                memo.store(result, &Refusal::default()).await
             }
         }
     }
@@ -77,17 +78,9 @@ impl LockService {
     ///
     /// Those of [`inspect`](Self::inspect).
     pub async fn forget(&self, mutex: &MutexElement) -> Result<(), LockError> {
-        self.0.handle.ask(request(&self.only_key(mutex)?, MemoStep::Forget)).await.map(drop)
+        let forget = Step::Value(ValueStep::Forget(Stamp::default()));
+        self.0.ask(&self.only_key(mutex)?, forget).await.map(drop)
     }
-}
-
-fn request(key: &Arc<str>, step: MemoStep) -> Request {
-    Request::single(key.clone(), Step::Memo(Box::new(step)))
-}
-
-async fn recall(client: &Client, key: &Arc<str>) -> Result<Option<Arc<[u8]>>, LockError> {
-    let reply = client.handle.ask(request(key, MemoStep::Recall)).await?;
-    Ok(reply.snapshot.and_then(|snapshot| snapshot.remembered))
 }
 
 /// Refuses every function but the first that remembers under a type.
@@ -130,100 +123,69 @@ impl<R> Once<R> {
             return Err(LockError::config("`remember` needs one exclusive key"));
         };
         check_span("remember", self.span)?;
-        if client.is_stopping() && !reentry::is_inside(client) {
-            return Err(LockError::ShutDown);
-        }
-        match Box::pin(value_or_lock(client, mutex, key, timeout, on_drop)).await? {
+        match Box::pin(acquire_as(client, &mutex.clone().for_once(), timeout, on_drop)).await? {
             Found::Value(value) => self.codec.decode(key, &value).map(Turn::Replay),
-            Found::Lock(guard) => {
-                let memo = Memo { guard: guard.keep(), once: self };
+            Found::Lock(guard, stamp) => {
+                let memo = Memo { guard: guard.keep(), once: self, stamp };
                 Ok(Turn::Run(guard, memo))
             }
         }
     }
 }
 
-enum Found {
-    Value(Arc<[u8]>),
-    /// Under the lock there is still no value.
-    Lock(LockGuard),
-}
-
-async fn value_or_lock(
-    client: &Arc<Client>,
-    mutex: &MutexElement,
-    key: &Arc<str>,
-    timeout: Duration,
-    on_drop: OnDrop,
-) -> Result<Found, LockError> {
-    let (began, may_open) = (Instant::now(), mutex.terms_under(client).fail_open);
-    match recall(client, key).await {
-        Ok(Some(value)) => return Ok(Found::Value(value)),
-        Ok(None) => {}
-        // The lock knows how to wait through an outage, and when to fail open.
-        Err(LockError::Unavailable { .. }) if may_open || began.elapsed() < timeout => {}
-        Err(error) => return Err(error),
-    }
-    let timeout = timeout.saturating_sub(began.elapsed());
-    let guard = tokio::select! {
-        biased;
-        value = client.handle.next_value(key, began) => return Ok(Found::Value(value)),
-        guard = acquire_as(client, mutex, timeout, on_drop) => guard?,
-    };
-    if guard.is_degraded() {
-        return Ok(Found::Lock(guard));
-    }
-    let asked = Instant::now();
-    let Some(value) = recall(client, key).await? else { return Ok(Found::Lock(guard)) };
-    client.driver().fills.share(key, &value, asked);
-    Ok(Found::Value(value))
-}
-
 /// Keeps a body's lock until its value is stored.
 pub struct Memo<R> {
     pub(super) guard: LockGuard,
     once: Once<R>,
+    stamp: Stamp,
 }
 
 impl<R> Memo<R> {
-    pub async fn store(mut self, result: R) -> R {
-        if let Some(value) = self.once.codec.encode(&result) {
-            Box::pin(remember(&self.guard, self.once.span, value)).await;
+    /// Stores `result` unless a lock below this one has made it up for a `refusal`.
+    pub async fn store(mut self, result: R, refusal: &Refusal) -> R {
+        if let Some(value) = (!refusal.is_set()).then(|| self.once.codec.encode(&result)).flatten()
+        {
+            remember(&self.guard, (self.stamp, self.once.span, value)).await;
         }
         // A body that ran to its end keeps its result.
         let _ = self.guard.finish().await;
         result
     }
 
-    pub fn store_blocking(self, result: R) -> R {
-        block_on(tokio::task::unconstrained(self.store(result)))
+    pub fn store_blocking(self, result: R, refusal: &Refusal) -> R {
+        block_on(self.store(result, refusal))
     }
 }
 
-async fn remember(guard: &LockGuard, span: Duration, value: Arc<[u8]>) {
-    let (client, held) = (&guard.0.client, &guard.0.keys[0]);
-    let ticket = client.driver().with(|core, now| {
-        (core.standing(held.claim, now) == Standing::Held).then(|| core.ticket_of(held.claim))?
-    });
-    let Ok(Some(ticket)) = ticket else { return };
-    let (asked, step) = (Instant::now(), MemoStep::Remember { ticket, span, value: value.clone() });
-    let mut reply =
-        client.handle.insist(request(&held.key, step), held.claim, Duration::ZERO).await;
-    match &reply {
-        Ok(Reply { answers, .. }) if answers[..] == [Answer::Done] => {
-            client.driver().fills.share(&held.key, &value, asked);
-        }
-        // The loss of the lease is reported as any other.
-        Ok(_) => {}
-        Err(error) => {
-            let (key, error) = (held.key.clone(), error.clone());
-            let message = "a result may not be remembered, and then its work would be repeated";
-            throttled(message, &guard.0.type_name, move |suppressed| {
-                tracing::warn!(key = %Plain(&key), %error, suppressed, "{message}");
-            });
-        }
+/// Set when one of a function's stacked locks gives an error, so that its body has not run to its end.
+#[derive(Default)]
+pub struct Refusal(AtomicBool);
+
+impl Refusal {
+    pub fn note(&self, error: LockError) -> LockError {
+        self.0.store(true, Ordering::Relaxed);
+        error
     }
-    while let Some(place) = reply.ok().and_then(|reply| reply.snapshot?.more_after) {
-        reply = client.handle.ask(request(&held.key, MemoStep::TellAfter(place))).await;
+
+    fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// The loss of the lease is reported as any other.
+async fn remember(guard: &LockGuard, value: (Stamp, Duration, Arc<[u8]>)) {
+    let (driver, held) = (guard.0.client.driver(), &guard.0.keys[0]);
+    let Ok(Some(query)) = driver.with(|core, now| core.remember(&held.key, held.claim, value, now))
+    else {
+        return;
+    };
+    if let Err(error) = Asking::new(driver, query).await {
+        let (key, message) = (
+            held.key.clone(),
+            "a result may not be remembered, and then its work would be repeated",
+        );
+        throttled(message, &guard.0.type_name, move |suppressed| {
+            tracing::warn!(key = %Plain(&key), %error, suppressed, "{message}");
+        });
     }
 }

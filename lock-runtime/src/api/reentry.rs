@@ -49,6 +49,15 @@ fn innermost<T>(client: &Arc<Client>, find: impl Fn(&Hold) -> Option<T>) -> Opti
     FRAMES.try_with(search).ok()?
 }
 
+/// The holds of every service that the running code is inside, the outermost first.
+pub(super) fn enclosing() -> Vec<Arc<Hold>> {
+    let own = |frames: &RefCell<Vec<Frame>>| {
+        let frames = frames.borrow();
+        frames.iter().filter(|it| it.task == task::try_id()).map(|it| it.hold.clone()).collect()
+    };
+    FRAMES.try_with(own).unwrap_or_default()
+}
+
 pub(super) fn is_inside(client: &Arc<Client>) -> bool {
     innermost(client, |_| Some(())).is_some()
 }

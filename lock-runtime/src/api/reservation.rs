@@ -8,10 +8,9 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use super::LockType;
 use super::element::check_ttl;
-use crate::model::{LockError, Terms};
-use crate::store::Proof;
+use super::{LockType, MutexElement};
+use crate::model::{LockError, Proof};
 
 const SECRET_BYTES: usize = 16;
 
@@ -51,22 +50,33 @@ pub(super) struct Facts {
     text: String,
     /// The hash of all the rest, and of a secret.
     pub proof: Proof,
-    pub lock_type: LockType,
+    lock_type: LockType,
     /// With its prefix, and without a namespace.
     pub key: String,
-    pub prefix_len: usize,
-    pub ttl: Duration,
+    prefix_len: usize,
+    ttl: Duration,
 }
 
 impl Reservation {
-    pub(super) fn new(key: &str, prefix_len: usize, terms: &Terms) -> Result<Self, LockError> {
+    pub(super) fn new(
+        key: &str,
+        prefix_len: usize,
+        type_name: &str,
+        ttl: Duration,
+    ) -> Result<Self, LockError> {
         let mut bytes = vec![0; SECRET_BYTES];
         getrandom::fill(&mut bytes)
             .map_err(|error| LockError::config(format!("no random numbers: {error}")))?;
-        let (ttl, type_name) = (terms.ttl.as_millis(), &*terms.type_name);
+        let ttl = ttl.as_millis();
         bytes.extend(format!("{ttl} {prefix_len} {type_name} {key}").bytes());
         Self::read(&URL_SAFE_NO_PAD.encode(bytes))
             .ok_or_else(|| LockError::config("the type and prefix are too long for a reservation"))
+    }
+
+    /// The lock that its bearer says it is of.
+    pub(super) fn element(&self) -> MutexElement {
+        let (prefix, key) = self.0.key.split_at(self.0.prefix_len);
+        MutexElement::new(self.0.lock_type.clone().with_prefix(prefix), key).ttl(self.0.ttl)
     }
 
     fn read(text: &str) -> Option<Self> {

@@ -15,7 +15,7 @@ pub use super::body::{Guarded, OnLost, Section};
 pub use super::call::Call;
 pub use super::codec::{Codec, Replayable};
 pub use super::finish::{Started, on_cancel_finish};
-pub use super::once::Turn;
+pub use super::once::{Refusal, Turn};
 use super::{LockType, MutexElement};
 use crate::model::LockError;
 use crate::telemetry::throttled;

@@ -1,8 +1,11 @@
-//! One call's way to all of its keys, or none.
+//! One call's way to all of its keys, to a remembered value, or to an error.
 //!
 //! A call waits for one key at a time, in the order of their names, and holds only earlier keys
 //! while it does, so no two calls can wait for each other. Each time it gets the key that it
 //! waited for, it tries all the rest at once.
+//!
+//! A call that remembers also reads the key's value: before it claims the key, while it waits, and
+//! once the key is its own. A call that resumes first has the store prove its reservation.
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -10,10 +13,11 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::records::{Ending, Wait};
-use super::rules::{Progress, Wish};
-use super::{ClaimId, Core, ReceiptId};
-use crate::model::{LockError, Terms, Time};
+use super::records::{Ending, Retry, Wait};
+use super::rules::{Progress, RECALL, Wish};
+use super::{ClaimId, Core, QueryId, ReceiptId};
+use crate::model::{LockError, Purpose, Stamp, Terms, Time};
+use crate::store::{Answer, Fault, FaultKind, ReservationStep, Step};
 
 pub(crate) struct WantedKey {
     pub key: Arc<str>,
@@ -35,10 +39,32 @@ pub(crate) struct Acquisition {
     limit: Limit,
     /// The leg that may wait. Those before it are offered, and those after it only try.
     waits_for: usize,
-    /// No leg needs to wait for another.
+    /// No leg needs to wait for another, or for a read.
     last_key: bool,
+    read: Read,
     /// For the keys that it has given back.
     pub receipts: SmallVec<[ReceiptId; 2]>,
+}
+
+/// What the call reads of its first key, apart from claiming it.
+#[derive(Clone, Copy)]
+enum Read {
+    /// Before it makes any claim.
+    First(Option<QueryId>),
+    Nothing,
+    /// While it waits for the key.
+    Listening(QueryId),
+    /// Under the offer of the key.
+    Last(QueryId),
+    /// Under this offer there is no value.
+    Missed(Stamp),
+}
+
+pub(crate) enum Acquired {
+    /// The caller owns the claims, which are sorted by key. With [`Purpose::Once`], its value is to
+    /// be stored under the stamp.
+    Keys(SmallVec<[HeldKey; 1]>, Stamp),
+    Value(Arc<[u8]>),
 }
 
 /// The clock starts at the first poll.
@@ -56,7 +82,7 @@ struct Leg {
     taken_until: Time,
 }
 
-type Outcome = Result<SmallVec<[HeldKey; 1]>, LockError>;
+type Outcome = Result<Acquired, LockError>;
 
 impl Acquisition {
     pub fn new(
@@ -78,24 +104,66 @@ impl Acquisition {
             legs.sort_by(|a, b| a.key.cmp(&b.key));
             legs.dedup_by(|a, b| a.key == b.key);
         }
-        let (limit, last_key) = (Limit::Timeout(timeout), legs.len() == 1);
-        Self { legs, terms, inside_body, limit, waits_for: 0, last_key, receipts: SmallVec::new() }
+        let (limit, last_key) = (Limit::Timeout(timeout), needs_one_offer(&legs, &terms));
+        let read = match terms.purpose {
+            Purpose::Once | Purpose::Resume(_) => Read::First(None),
+            Purpose::Work | Purpose::Reign => Read::Nothing,
+        };
+        Self {
+            legs,
+            terms,
+            inside_body,
+            limit,
+            waits_for: 0,
+            last_key,
+            read,
+            receipts: SmallVec::new(),
+        }
     }
 
-    /// On success the caller owns the claims, sorted by key. On failure it has none.
+    /// Unless it gives keys, the caller is left with no claim.
     pub fn poll(&mut self, core: &mut Core, now: Time, waker: &Waker) -> Poll<Outcome> {
         let deadline = self.deadline(core, now);
-        let give_up = deadline + core.settings.grace;
+        let mut give_up = deadline + core.settings.grace;
         if core.shutting_down && !self.inside_body {
             return self.fail(core, LockError::ShutDown.into(), give_up, now);
         }
         loop {
-            let obstacle = self.first_obstacle(core, deadline, now, waker).or_else(|| {
+            match self.poll_read(core, deadline, now, waker) {
+                Poll::Pending if matches!(self.read, Read::First(_)) => return Poll::Pending,
+                Poll::Pending => {}
+                Poll::Ready(Ok(Answer::Value(value))) => {
+                    self.retreat(core, 0, now);
+                    self.receipts.drain(..).for_each(|receipt| core.discard(receipt));
+                    return Poll::Ready(Ok(Acquired::Value(value)));
+                }
+                Poll::Ready(Ok(answer)) => {
+                    if let Err(error) = self.on_read(core, &answer, now) {
+                        return self.fail(core, error.into(), give_up, now);
+                    }
+                }
+                // Only a claim may decide to go on without the store, so a new one gets its chance.
+                Poll::Ready(Err(fault))
+                    if self.may_open() && (fault.kind == FaultKind::Outage || now >= give_up) =>
+                {
+                    self.retreat(core, 0, now);
+                    give_up = give_up.max(now);
+                }
+                Poll::Ready(Err(fault)) => {
+                    return self.fail(core, fault.to_error().into(), give_up, now);
+                }
+            }
+            let obstacle = self.first_obstacle(core, deadline, give_up, now, waker).or_else(|| {
                 let mut claims = self.claims().take_while(|_| self.terms.fail_open);
                 let stale = claims.position(|claim| core.has_stale_offer(claim, now));
                 stale.map(|index| (index, Progress::Ended(Ending::Lapsed)))
             });
             match obstacle {
+                None if matches!(self.read, Read::Last(_)) => return Poll::Pending,
+                None if self.needs_last_read(core, now) => {
+                    self.end_read(core, now);
+                    self.read = Read::Last(self.open_read(core, RECALL, deadline, now));
+                }
                 None if self.last_key || self.terms.min_hold.is_zero() => {
                     return Poll::Ready(Ok(self.start(core, now)));
                 }
@@ -111,7 +179,18 @@ impl Acquisition {
                     }
                     self.retreat(core, index, now);
                 }
-                Some((_, Progress::Pending)) if now <= give_up => return Poll::Pending,
+                Some((_, Progress::Pending)) if now <= give_up => {
+                    if self.terms.purpose != Purpose::Once || !matches!(self.read, Read::Nothing) {
+                        return Poll::Pending;
+                    }
+                    self.read = Read::Listening(core.open_query(
+                        &self.legs[0].key,
+                        RECALL,
+                        Retry::UntilValue,
+                        Time::NEVER,
+                        now,
+                    ));
+                }
                 Some((_, Progress::Ended(Ending::Lapsed))) if now < give_up => {
                     self.retreat(core, 0, now)
                 }
@@ -143,15 +222,71 @@ impl Acquisition {
         now + timeout
     }
 
-    /// Opens the claims that are due, and finds the first that is not offered.
-    fn first_obstacle(
+    fn poll_read(
         &mut self,
         core: &mut Core,
         deadline: Time,
         now: Time,
         waker: &Waker,
+    ) -> Poll<Result<Answer, Fault>> {
+        if let Read::First(None) = self.read {
+            let step = match self.terms.purpose {
+                Purpose::Resume(voucher) => {
+                    Step::Reservation(ReservationStep::Prove(voucher.proof))
+                }
+                _ => RECALL,
+            };
+            self.read = Read::First(Some(self.open_read(core, step, deadline, now)));
+        }
+        self.read.query().map_or(Poll::Pending, |query| core.poll_query(query, now, waker))
+    }
+
+    fn open_read(&self, core: &mut Core, step: Step, deadline: Time, now: Time) -> QueryId {
+        let retry = Retry::ForCaller { deadline, fail_open: self.may_open() };
+        core.open_query(&self.legs[0].key, step, retry, deadline + core.settings.grace, now)
+    }
+
+    /// Whether a new claim could do without the read. A nested one would only be offered again.
+    fn may_open(&self) -> bool {
+        self.terms.fail_open
+            && (matches!(self.read, Read::First(_)) || self.legs[0].outers.is_empty())
+    }
+
+    fn needs_last_read(&self, core: &mut Core, now: Time) -> bool {
+        self.terms.purpose == Purpose::Once
+            && !matches!(self.read, Read::Missed(_))
+            && !self.claims().any(|claim| core.is_offered_without_store(claim, now))
+    }
+
+    fn on_read(&mut self, core: &mut Core, answer: &Answer, now: Time) -> Result<(), LockError> {
+        let (read, key) = (self.end_read(core, now), &self.legs[0].key);
+        match (answer, read, &mut self.terms.purpose) {
+            (Answer::NoValue(stamp), Read::Last(_), _) => self.read = Read::Missed(*stamp),
+            (Answer::Stamp(stamp), _, Purpose::Resume(voucher)) => voucher.stamp = *stamp,
+            (Answer::Blocked, ..) => return Err(LockError::resumed(key)),
+            (Answer::Gone, ..) => return Err(LockError::no_reservation(key)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn end_read(&mut self, core: &mut Core, now: Time) -> Read {
+        if let Some(query) = self.read.query() {
+            core.drop_query(query, now);
+        }
+        std::mem::replace(&mut self.read, Read::Nothing)
+    }
+
+    /// Opens the claims that are due, and finds the first that is not offered.
+    fn first_obstacle(
+        &mut self,
+        core: &mut Core,
+        deadline: Time,
+        give_up: Time,
+        now: Time,
+        waker: &Waker,
     ) -> Option<(usize, Progress)> {
-        let (mut obstacle, give_up) = (None, deadline + core.settings.grace);
+        let mut obstacle = None;
         for (index, leg) in self.legs.iter_mut().enumerate() {
             let waits = index == self.waits_for;
             if leg.claim.is_none() && now > give_up {
@@ -189,7 +324,7 @@ impl Acquisition {
         self.legs.iter().filter_map(Leg::claim)
     }
 
-    fn start(&mut self, core: &mut Core, now: Time) -> SmallVec<[HeldKey; 1]> {
+    fn start(&mut self, core: &mut Core, now: Time) -> Acquired {
         self.receipts.drain(..).for_each(|receipt| core.discard(receipt));
         let mut keys = SmallVec::new();
         for leg in self.legs.drain(..) {
@@ -197,7 +332,10 @@ impl Acquisition {
                 keys.push(HeldKey { key: leg.key, claim, fence: core.start(claim, now) });
             }
         }
-        keys
+        match self.end_read(core, now) {
+            Read::Missed(stamp) => Acquired::Keys(keys, stamp),
+            _ => Acquired::Keys(keys, Stamp::default()),
+        }
     }
 
     fn fail(
@@ -214,6 +352,7 @@ impl Acquisition {
 
     /// Gives back every key from leg `waits_for` on, and waits for that one next.
     pub fn retreat(&mut self, core: &mut Core, waits_for: usize, now: Time) {
+        self.end_read(core, now);
         self.receipts.drain(..).for_each(|receipt| core.discard(receipt));
         for leg in &mut self.legs[waits_for..] {
             if let Some(Ok(claim)) = leg.claim.take() {
@@ -221,7 +360,21 @@ impl Acquisition {
                 self.receipts.extend(core.close(claim, now));
             }
         }
-        (self.waits_for, self.last_key) = (waits_for, self.legs.len() == 1);
+        (self.waits_for, self.last_key) = (waits_for, needs_one_offer(&self.legs, &self.terms));
+    }
+}
+
+fn needs_one_offer(legs: &[Leg], terms: &Terms) -> bool {
+    legs.len() == 1 && terms.purpose != Purpose::Once
+}
+
+impl Read {
+    fn query(self) -> Option<QueryId> {
+        match self {
+            Self::First(query) => query,
+            Self::Listening(query) | Self::Last(query) => Some(query),
+            Self::Nothing | Self::Missed(_) => None,
+        }
     }
 }
 

@@ -2,10 +2,13 @@
 //! `now` go in, and requests, wake-ups and the next deadline come out.
 //!
 //! [`records`] own the state, and [`rules`] say which of their transitions each event makes. Every
-//! event ends with [`Core::review`] of its lane. docs/architecture.md has the words and the states.
+//! event ends with [`Core::review`] of what it changed. docs/architecture.md has the words and the
+//! states.
 
 mod acquisition;
+mod detachment;
 mod records;
+mod review;
 mod rules;
 #[cfg(test)]
 mod simulation;
@@ -15,18 +18,19 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use slotmap::SlotMap;
-
-pub(crate) use acquisition::{Acquisition, HeldKey, WantedKey};
+pub(crate) use acquisition::{Acquired, Acquisition, HeldKey, WantedKey};
+pub(crate) use detachment::Detachment;
 use records::{
-    Claim, Lane, LaneKey, Outbox, Pickups, Receipts, Serial, Ticket, TicketId, Timers, Watchers,
+    Claim, Lane, LaneKey, Outbox, Pickups, Query, Receipts, Serial, Ticket, TicketId, Timers,
+    Tracked, Watchers,
 };
 pub(crate) use records::{
-    ClaimId, Effects, Event, Loss, Notice, ReceiptId, ReleaseOutcome, Standing, WatchId,
+    ClaimId, Effects, Event, Loss, Notice, QueryId, ReceiptId, ReleaseOutcome, Standing, WatchId,
+    WindowSizes,
 };
 
 use crate::model::{Identity, TicketNumber, Time};
-use crate::store::{LaneId, Servers};
+use crate::store::{LaneId, ServerId, Servers};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -37,17 +41,20 @@ pub(crate) struct Settings {
     pub confirm_offers: bool,
     /// Whether a round trip is worth saving, by passing a ticket on or letting a release linger.
     pub saves_round_trips: bool,
+    pub window: WindowSizes,
 }
 
 pub(crate) struct Core {
     settings: Settings,
     servers: Arc<dyn Servers>,
-    claims: SlotMap<ClaimId, Claim>,
-    tickets: SlotMap<TicketId, Ticket>,
-    lanes: SlotMap<LaneId, Lane>,
+    claims: Tracked<ClaimId, Claim>,
+    tickets: Tracked<TicketId, Ticket>,
+    queries: Tracked<QueryId, Query>,
+    lanes: Tracked<LaneId, Lane>,
     lane_of: HashMap<LaneKey, LaneId, ahash::RandomState>,
     claim_timers: Timers<ClaimId>,
     ticket_timers: Timers<TicketId>,
+    query_timers: Timers<QueryId>,
     lane_timers: Timers<LaneId>,
     outbox: Outbox,
     pickups: Pickups,
@@ -65,16 +72,18 @@ pub(crate) struct Core {
 impl Core {
     pub fn new(settings: Settings, servers: Arc<dyn Servers>) -> Self {
         Self {
+            outbox: Outbox::new(settings.window),
             settings,
             servers,
-            claims: SlotMap::default(),
-            tickets: SlotMap::default(),
-            lanes: SlotMap::default(),
+            claims: Tracked::default(),
+            tickets: Tracked::default(),
+            queries: Tracked::default(),
+            lanes: Tracked::default(),
             lane_of: HashMap::default(),
             claim_timers: Timers::default(),
             ticket_timers: Timers::default(),
+            query_timers: Timers::default(),
             lane_timers: Timers::default(),
-            outbox: Outbox::default(),
             pickups: Pickups::default(),
             receipts: Receipts::default(),
             watchers: Watchers::default(),
@@ -88,20 +97,25 @@ impl Core {
 
     /// When [`tick`](Self::tick) may next have something to do.
     pub fn next_tick(&self) -> Time {
-        self.ticket_timers.next().min(self.lane_timers.next()).min(self.claim_timers.next())
+        let callers = self.claim_timers.next().min(self.query_timers.next());
+        self.ticket_timers.next().min(self.lane_timers.next()).min(callers)
     }
 
     /// Handles one timer that is due, and says whether there was one. Tickets come first, so that
     /// a flood of callers' deadlines delays no renewal.
     pub fn tick(&mut self, now: Time) -> bool {
-        if self.ticket_timers.next() <= now {
-            self.ticket_timers.pop().into_iter().for_each(|id| self.on_ticket_timer(id, now));
-        } else if self.lane_timers.next() <= now {
-            self.lane_timers.pop().into_iter().for_each(|id| self.review(id, now));
-        } else if self.claim_timers.next() <= now {
-            self.claim_timers.pop().into_iter().for_each(|id| self.on_claim_timer(id, now));
-        } else {
+        self.review(now);
+        if self.next_tick() > now {
             return false;
+        }
+        if let Some(id) = self.ticket_timers.pop_due(now) {
+            self.on_ticket_timer(id, now);
+        } else if let Some(id) = self.lane_timers.pop_due(now) {
+            self.lanes.mark(id);
+        } else if let Some(id) = self.claim_timers.pop_due(now) {
+            self.on_claim_timer(id, now);
+        } else if let Some(id) = self.query_timers.pop_due(now) {
+            self.on_query_timer(id, now);
         }
         true
     }
@@ -113,21 +127,23 @@ impl Core {
 
     /// Everyone who waits for anything. It is safe after a panic, and the core is of no more use.
     pub fn take_wakers(&mut self) -> impl Iterator<Item = Waker> {
-        let claims = self.claims.values_mut().filter_map(|claim| claim.waker.take());
-        claims.chain(self.receipts.take_wakers()).chain(self.watchers.take_wakers())
+        let claims = self.claims.unmarked().values_mut().filter_map(|claim| claim.waker.take());
+        let queries = self.queries.unmarked().values_mut().filter_map(Query::leave);
+        claims.chain(queries).chain(self.receipts.take_wakers()).chain(self.watchers.take_wakers())
     }
 
-    /// Brings a lane up to date after any change: admits whoever can enter, and plans a request.
-    fn review(&mut self, id: LaneId, now: Time) {
-        let Some(lane) = self.lanes.get(id) else { return };
-        if lane.line().is_some_and(|line| lane.is_nested() || line.may_admit()) {
-            self.admit(id, now);
-        }
-        if !self.lanes[id].tidy() {
-            self.plan_request(id, now);
-        } else if let Some(lane) = self.lanes.remove(id) {
-            self.lane_of.remove(lane.key());
-            self.lane_timers.cancel(id);
-        }
+    fn next_serial(&mut self) -> Serial {
+        self.last_serial.0 += 1;
+        self.last_serial
+    }
+
+    /// A key's lane, which is made if it has none.
+    fn lane_for(&mut self, name: &Arc<str>, within: Option<ClaimId>) -> LaneId {
+        let new_lane = |key: &LaneKey| self.lanes.insert(Lane::new(key.clone()));
+        *self.lane_of.entry(LaneKey { name: name.clone(), within }).or_insert_with_key(new_lane)
+    }
+
+    fn server_of(&self, lane: LaneId) -> ServerId {
+        self.servers.server_of(&self.lanes[lane].key().name)
     }
 }

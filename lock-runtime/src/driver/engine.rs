@@ -9,13 +9,12 @@ use std::time::{Duration, SystemTime};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 
-use super::fills::Fills;
 use super::reporter::Reporter;
 use super::state::{Broken, State};
 use super::wakers::Wakers;
 use crate::core::{Core, Effects, Settings};
 use crate::model::{Identity, Time};
-use crate::store::{Inbox, Message, News, Push, Store};
+use crate::store::{Inbox, Message, Store};
 use crate::telemetry;
 
 pub(crate) struct Driver {
@@ -24,7 +23,6 @@ pub(crate) struct Driver {
     pub(super) store: Arc<dyn Store>,
     pub(super) wakers: Arc<Wakers>,
     pub(super) io_timeout: Duration,
-    pub fills: Fills,
     /// Whether `shutdown` has begun.
     pub stopping: watch::Sender<bool>,
     pub(super) reporter: Reporter,
@@ -48,6 +46,7 @@ impl Driver {
     pub(super) fn new(identity: Identity, store: Arc<dyn Store>, io_timeout: Duration) -> Self {
         let abilities = store.abilities();
         let settings = Settings {
+            window: crate::core::WindowSizes::default(),
             identity,
             // Timers fire a little late, and a call must still end within `io_timeout`.
             grace: io_timeout - io_timeout / 20,
@@ -67,7 +66,6 @@ impl Driver {
             store,
             wakers: Arc::default(),
             io_timeout,
-            fills: Fills::default(),
             stopping: watch::Sender::new(false),
             reporter: Reporter::default(),
             bell: Notify::new(),
@@ -98,14 +96,6 @@ impl Driver {
         polled?.map(Ok)
     }
 
-    fn tell_fills(&self, messages: &[Message]) {
-        for message in messages {
-            if let Message::Push(Push { key, news: News::Remembered, .. }) = message {
-                self.fills.on_told(key);
-            }
-        }
-    }
-
     /// Whether this is a copy in a child process, which has no thread and must leave Redis alone.
     pub fn is_forked(&self) -> bool {
         self.process.clone().detected_fork()
@@ -117,7 +107,12 @@ impl Driver {
         act: impl FnOnce(&mut State, Time) -> R,
     ) -> Result<R, Broken> {
         let (mut state, now) = self.enter()?;
-        let result = catch_unwind(AssertUnwindSafe(|| act(&mut state, now))).ok();
+        let event = || {
+            let result = act(&mut state, now);
+            state.core.review(now);
+            result
+        };
+        let result = catch_unwind(AssertUnwindSafe(event)).ok();
         state.failed |= result.is_none();
         if state.has_follow_up() {
             self.follow_up(state, now, thread)?;
@@ -222,7 +217,6 @@ impl Driver {
 
 impl Inbox for Driver {
     fn deliver(&self, messages: Vec<Message>) {
-        self.tell_fills(&messages);
         if !messages.is_empty() {
             let _ = self.with_state(Thread::Services, |state, now| state.receive(messages, now));
         }

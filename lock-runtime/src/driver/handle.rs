@@ -1,4 +1,4 @@
-//! Starts a service, keeps it running, and carries the requests that are not the core's.
+//! Starts a service, keeps it running, and runs tasks on its thread.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -6,18 +6,12 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use tokio::runtime;
-use tokio::sync::oneshot;
 
-use super::engine::{Driver, Thread};
+use super::engine::Driver;
 use super::state::Broken;
 use super::threads::{self, OwnRuntime};
 use crate::model::{Identity, LockError};
-use crate::store::{
-    FaultKind, Job, KeyPage, KeyPages, KeySearch, Outlet, Reply, ReplyTo, Request, Store,
-};
-
-/// How soon a request is sent again after a fault that will probably pass.
-const RETRY_PAUSE: Duration = Duration::from_millis(10);
+use crate::store::{KeyPage, KeyPages, KeySearch, Outlet, Store};
 
 /// A subscriber may be blocked for good.
 const FLUSH_LIMIT: Duration = Duration::from_millis(250);
@@ -25,7 +19,7 @@ const FLUSH_LIMIT: Duration = Duration::from_millis(250);
 /// Keeps the service's thread running.
 pub(crate) struct Handle {
     pub driver: Arc<Driver>,
-    pub(super) runtime: runtime::Handle,
+    runtime: runtime::Handle,
 }
 
 impl Handle {
@@ -110,55 +104,14 @@ impl Handle {
         };
         Ok(page.transpose().map_err(|fault| fault.to_error())?.map(|page| (page, rest)))
     }
-
-    /// Sends a request that is not the core's, and waits for at most `io_timeout`.
-    pub async fn ask(&self, request: Request) -> Result<Reply, LockError> {
-        let driver = self.driver.clone();
-        if driver.store.abilities().answers_at_once {
-            return exchange(&driver, request, Thread::Callers).await;
-        }
-        self.run(async move { exchange_in_time(&driver, request).await }).await?
-    }
 }
 
-/// A request whose caller has gone must not be repeated, perhaps after its own undo.
 struct AbortOnDrop<'a>(tokio::task::AbortHandle, &'a Driver);
 
 impl Drop for AbortOnDrop<'_> {
     fn drop(&mut self) {
         if !self.1.is_forked() {
             self.0.abort();
-        }
-    }
-}
-
-/// For the service's thread.
-pub(super) async fn exchange_in_time(
-    driver: &Driver,
-    request: Request,
-) -> Result<Reply, LockError> {
-    let exchange = exchange(driver, request, Thread::Services);
-    tokio::time::timeout(driver.io_timeout, exchange).await.map_err(|_| silence())?
-}
-
-pub(super) fn silence() -> LockError {
-    LockError::unavailable("no answer within io_timeout")
-}
-
-pub(super) async fn exchange(
-    driver: &Driver,
-    request: Request,
-    thread: Thread,
-) -> Result<Reply, LockError> {
-    loop {
-        let (caller, result) = oneshot::channel();
-        let job = Job { request: request.clone(), reply_to: ReplyTo::Caller(caller) };
-        driver.with_state(thread, |state, now| {
-            state.receive(driver.store.submit(vec![job], now), now)
-        })?;
-        match tokio::task::unconstrained(result).await.map_err(|_| Broken::Failed)? {
-            Err(fault) if fault.kind == FaultKind::Passing => tokio::time::sleep(RETRY_PAUSE).await,
-            result => return result.map_err(|fault| fault.to_error()),
         }
     }
 }
@@ -175,10 +128,11 @@ mod tests {
     use std::task::Poll;
 
     use super::*;
-    use crate::core::{Acquisition, WantedKey};
+    use crate::core::{Acquired, Acquisition, WantedKey};
+    use crate::driver::engine::Thread;
     use crate::model::{Terms, Text, Time};
     use crate::store::memory::MemoryStore;
-    use crate::store::{Abilities, Contact, Message, ServerId, Servers, Step};
+    use crate::store::{Abilities, Contact, Job, Message, ServerId, Servers};
     use crate::{LockService, LockType, MutexElement};
 
     const HOUR: Duration = Duration::from_secs(3600);
@@ -239,7 +193,8 @@ mod tests {
         let poll = |cx: &mut std::task::Context<'_>| {
             driver.poll(|core, now| call.poll(core, now, cx.waker()))
         };
-        Ok(std::future::poll_fn(poll).await??[0].claim)
+        let Acquired::Keys(keys, _) = std::future::poll_fn(poll).await?? else { unreachable!() };
+        Ok(keys[0].claim)
     }
 
     #[tokio::test]
@@ -276,7 +231,6 @@ mod tests {
             };
             let mut errors = tokio::time::timeout(lock_harness::PATIENCE, told).await.unwrap();
             errors.push(lock(driver).await.unwrap_err());
-            errors.push(handle.ask(Request::single("a".into(), Step::Look)).await.unwrap_err());
             assert!(
                 errors.iter().all(|error| error.to_string().contains("has failed")),
                 "{errors:?}"

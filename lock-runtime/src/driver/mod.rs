@@ -4,10 +4,9 @@
 //! involves no other thread. The service's own thread does the I/O and the timers, so renewal
 //! goes on while the application's runtime is blocked, and `Drop` needs no runtime at all.
 
+mod asking;
 mod engine;
-mod fills;
 mod handle;
-mod insist;
 mod releasing;
 mod reporter;
 #[cfg(feature = "metrics")]
@@ -17,6 +16,7 @@ mod state;
 mod threads;
 mod wakers;
 
+pub(crate) use asking::Asking;
 pub(crate) use engine::Driver;
 pub(crate) use handle::Handle;
 pub(crate) use releasing::Releasing;

@@ -45,6 +45,7 @@ impl State {
 
     /// Whether there was anything to serve.
     pub fn serve_at_once(&mut self, now: Time) -> bool {
+        self.core.review(now);
         let Some(store) = self.at_once.as_ref().filter(|_| self.core.can_send()).cloned() else {
             return false;
         };

@@ -132,6 +132,16 @@ impl LockError {
         Self::Denied { reason }
     }
 
+    /// For a reservation that someone has resumed.
+    pub(crate) fn resumed(key: &str) -> Self {
+        Self::Busy { key: key.to_owned(), reason: BusyReason::Held, holder: None }
+    }
+
+    pub(crate) fn no_reservation(key: &str) -> Self {
+        let reason = "its reservation has run out, was released or is not known".to_owned();
+        Self::Lost { key: key.to_owned(), reason }
+    }
+
     pub(crate) fn invalid_key(reason: impl Into<String>) -> Self {
         let reason = reason.into();
         Self::InvalidKey { reason }

@@ -28,7 +28,7 @@ pub(crate) enum Owner {
         client: u64,
         ticket: TicketNumber,
     },
-    /// The value that some other kind of client wrote.
+    /// The start of the value that some other kind of client wrote.
     Foreign(Vec<u8>),
     /// Nothing in the store stands for this holder, or the key is not a string.
     Unknown,
@@ -37,6 +37,9 @@ pub(crate) enum Owner {
 impl Owner {
     /// Holds for a reservation that is not resumed. No service has this ticket.
     pub const RESERVED: Self = Self::Ticket { client: 0, ticket: TicketNumber(0) };
+
+    /// Keeps a key for waiters that the store could not queue.
+    pub const PLACEHOLDER: Self = Self::Kept { client: 0, ticket: TicketNumber(0) };
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,6 +92,7 @@ impl Holder {
     }
 
     /// The holder's `desc`, or the key's value if the holder [is foreign](Self::is_foreign).
+    /// Either is cut to 1,024 bytes.
     pub fn description(&self) -> &str {
         &self.0.desc
     }

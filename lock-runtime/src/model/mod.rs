@@ -7,6 +7,7 @@ mod span;
 mod terms;
 mod text;
 mod time;
+mod voucher;
 
 pub use error::{BusyReason, LockError};
 pub use holder::{Holder, HolderState, LockStatus, Waiter};
@@ -16,3 +17,4 @@ pub(crate) use span::CallSpan;
 pub(crate) use terms::{Purpose, Terms};
 pub(crate) use text::{Plain, Text};
 pub(crate) use time::Time;
+pub(crate) use voucher::{Proof, Stamp, Voucher};

@@ -1,7 +1,7 @@
 use std::sync::Weak;
 use std::time::Duration;
 
-use super::{CallSpan, Mode, Text, Time};
+use super::{CallSpan, Mode, Text, Voucher};
 
 /// Everything that a caller asks of a lock, but for its keys and its timeout.
 #[derive(Clone, Debug)]
@@ -24,19 +24,10 @@ pub(crate) enum Purpose {
     Work,
     /// A leader's, which is meant to be long, and which `shutdown` ends.
     Reign,
-    /// The store knows its ticket as a reservation's, so no other caller may inherit that.
-    Resumed,
-    /// The key is on its way from a reservation, which a release by the ticket would end.
-    Resuming,
-    /// The key is on its way to a reservation.
-    Detaching,
-}
-
-impl Purpose {
-    /// Whether the ticket may not have the key.
-    pub fn is_in_transit(self) -> bool {
-        matches!(self, Self::Resuming | Self::Detaching)
-    }
+    /// The key is wanted only if no value is remembered for it.
+    Once,
+    /// The keys come from this reservation.
+    Resume(Voucher),
 }
 
 impl Terms {
@@ -54,10 +45,5 @@ impl Terms {
             purpose: Purpose::Work,
             span: Weak::new(),
         }
-    }
-
-    /// Whether the caller joins the queue, or only tries.
-    pub fn may_wait(&self, deadline: Time, now: Time) -> bool {
-        deadline > now && self.max_waiters > 0
     }
 }

@@ -2,14 +2,15 @@
 //!
 //! 1. **A request is atomic.** Its steps apply to one key in order, and then the key goes to
 //!    whoever is first in the queue, for as long as the first fits beside the holders.
-//! 2. **A step is idempotent by its ticket**, since a request may run twice, or late. A ticket's
-//!    number is unique only together with its client and its key.
+//! 2. **A step is safe when it runs twice, or late**, by the ticket or the stamp that it names. A
+//!    ticket's number is unique only together with its client and its key.
 //! 3. **A lease lasts at least as long as was asked**, from when the request was submitted. Only
 //!    a release or an eviction ends it sooner.
 //! 4. **Tokens rise** with each grant of a key, and lie between 1 and 2^53.
 //! 5. **The queue is in order of arrival.** An entry lives for [`QUEUE_LIFE`] after its last
 //!    `Acquire`, and a lease that is handed to it ends by then. An `Acquire` that does not wait
-//!    holds nobody up.
+//!    holds nobody up. A store that cannot reach its queue for a while keeps the key for the
+//!    waiters that it could not queue, until they have had time to ask again.
 //! 6. **Every job gets one reply** in bounded time, and a [`Fault`] says whether it may have run.
 //!    Pushes only save time, so a store need not have any.
 //! 7. **[`Contact`] tells of the present.** A request that waits its turn is no outage, and nor
@@ -19,19 +20,33 @@
 
 #[cfg(test)]
 mod conformance;
-mod errand;
+mod fault;
 mod listing;
 pub(crate) mod memory;
 mod outlet;
-mod protocol;
 pub(crate) mod redis;
+mod reply;
+mod step;
 
-pub(crate) use errand::{MemoStep, Proof, ReservationAction, ReservationStep};
+pub(crate) use fault::{Fault, FaultKind};
 pub(crate) use listing::{KeyPage, KeyPages, KeySearch};
-pub(crate) use outlet::{Inbox, Job, Message, Outlet, ReplyTo};
-pub(crate) use protocol::*;
+pub(crate) use outlet::{Inbox, Job, LaneId, Message, Outlet, ReplyTo};
+pub(crate) use reply::{Answer, News, Offer, Page, Push, Reply, Snapshot, Token};
+pub(crate) use step::{Request, ReservationStep, Step, ValueStep};
+
+use std::time::Duration;
 
 use crate::model::Time;
+
+/// How long a queue entry outlives its last [`Step::Acquire`]. A lease that is handed to the
+/// entry ends then too, so any number of dead waiters cost this much once. Part of format 1.
+pub(crate) const QUEUE_LIFE: Duration = Duration::from_secs(2);
+
+/// How many queue entries [`Step::Look`] shows.
+pub(crate) const QUEUE_SHOWN: usize = 256;
+
+/// The most that a caller may have remembered, with room for what goes before it.
+pub(crate) const LARGEST_VALUE: usize = 257 * 1024;
 
 pub(crate) trait Store: Servers {
     fn abilities(&self) -> Abilities;
@@ -63,7 +78,7 @@ pub(crate) enum Contact {
     /// Nothing is known against it.
     Answering,
     /// It has owed an answer for this long, and has sent nothing at all.
-    Silent(std::time::Duration),
+    Silent(Duration),
     /// It could not be used just now, and would be seen at once to be back. A refusal, such as
     /// a wrong password, is not this.
     Down,

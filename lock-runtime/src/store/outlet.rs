@@ -7,7 +7,12 @@ use futures_util::FutureExt;
 use tokio::runtime;
 use tokio::sync::oneshot;
 
-use super::{Fault, LaneId, Push, Reply, Request};
+use super::{Fault, Push, Reply, Request};
+
+slotmap::new_key_type! {
+    /// Where in the core a reply belongs.
+    pub(crate) struct LaneId;
+}
 
 /// A request, and where its reply goes.
 pub(crate) struct Job {

@@ -108,7 +108,6 @@ async fn ours(name: &str, timeout: Duration, body: impl FnOnce()) -> Result<(), 
     Ok(())
 }
 
-#[cfg(feature = "unreleased")]
 #[business_lock(type = "BENCH", key = name, timeout = Duration::MAX, release = "background")]
 async fn in_background(name: &str, body: impl FnOnce()) -> Result<(), LockError> {
     body();
@@ -205,9 +204,6 @@ impl Client {
                     result => result.unwrap(),
                 }
             }
-            #[cfg(not(feature = "unreleased"))]
-            Self::Background(_) => unreachable!("the release has no such option"),
-            #[cfg(feature = "unreleased")]
             Self::Background(_) => in_background(&key["BENCH:".len()..], body).await.unwrap(),
             Self::Rslock(manager) => {
                 let lock = match patience {

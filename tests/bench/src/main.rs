@@ -1,11 +1,10 @@
 //! Measures this lock beside its peers: `cargo run --release -p lock-bench`.
 //!
-//! `tests/released` also builds this program against the released commit, so it keeps to that API.
+//! `tests/released` also builds this program against the last release, so it keeps to that API.
 
 mod chart;
 mod contender;
 mod meter;
-#[cfg(feature = "unreleased")]
 mod once;
 mod plot;
 mod program;
@@ -93,7 +92,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     if wanted("scale", "scale") {
         scale::run();
     }
-    #[cfg(feature = "unreleased")]
     if wanted("once", "once") {
         once::run();
     }

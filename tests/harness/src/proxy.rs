@@ -12,6 +12,8 @@ pub enum Flow {
     Open,
     /// Each reply arrives this much later.
     Delayed(Duration),
+    /// Each way carries this many bytes a second.
+    Narrow(u32),
     HoldReplies,
     /// Nothing passes either way, and nobody is told.
     BlackHole,
@@ -217,6 +219,7 @@ fn relay(
         }
     });
     std::thread::spawn(move || {
+        let mut free_at = Instant::now();
         for (read_at, chunk) in chunks {
             let is_held = |state: &mut State| {
                 let flow = state.flow_of(number);
@@ -230,6 +233,9 @@ fn relay(
                 .flow_of(number);
             if let (Flow::Delayed(delay), Direction::Replies) = (flow, direction) {
                 std::thread::sleep(delay.saturating_sub(read_at.elapsed()));
+            } else if let Flow::Narrow(bytes) = flow {
+                free_at = free_at.max(read_at) + Duration::from_secs(chunk.len() as u64) / bytes;
+                std::thread::sleep(free_at.saturating_duration_since(Instant::now()));
             }
             if (&*to).write_all(&chunk).is_err() {
                 break;

@@ -6,6 +6,7 @@ use tokio::sync::oneshot;
 on_every_store!(
     a_started_body_keeps_its_locks_and_its_scope_and_is_remembered,
     a_call_that_still_waits_is_cancelled,
+    a_started_body_keeps_its_callers_holds_too,
 );
 
 fn memo() -> MutexElement {
@@ -58,4 +59,27 @@ async fn a_call_that_still_waits_is_cancelled(backend: &Backend) {
     tokio::select! { _ = call => panic!(), () = await_waiters(&locks, &mutex, 1) => {} }
     assert!(has_started.await.is_err());
     until("its first lock is free", async || is_free(&locks, &memo()).await).await;
+}
+
+#[business_lock(type = "PAYMENT", key = "a", on_cancel = "finish")]
+async fn pay(
+    started: oneshot::Sender<()>,
+    go_on: oneshot::Receiver<u32>,
+    outcome: oneshot::Sender<Result<u32, LockError>>,
+) -> Result<(), LockError> {
+    started.send(()).unwrap();
+    outcome.send(nested(go_on.await.unwrap()).await).unwrap();
+    Ok(())
+}
+
+async fn a_started_body_keeps_its_callers_holds_too(backend: &Backend) {
+    let (locks, order) = (backend.client().await, key("a"));
+    let ((started, has_started), (go_on, told)) = (oneshot::channel(), oneshot::channel());
+    let (outcome, second_half) = oneshot::channel();
+    let request = locks.scope(locks.run(&order, NOW, |_| pay(started, told, outcome)));
+    tokio::select! { _ = request => panic!(), _ = has_started => {} }
+    let retry = enqueue(&locks, &order).await;
+    go_on.send(7).unwrap();
+    assert_eq!(second_half.await.unwrap().unwrap(), 7);
+    drop(retry.await.unwrap().unwrap());
 }

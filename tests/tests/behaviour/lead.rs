@@ -14,9 +14,6 @@ fn campaign(
         sender.send(lease.clone()).unwrap();
         async move {
             lease.stopping().await;
-            if !lease.is_held() {
-                std::future::pending::<()>().await;
-            }
             lease.fence()
         }
     };

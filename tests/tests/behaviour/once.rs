@@ -17,6 +17,7 @@ on_every_store!(
     when_the_holder_fails_one_waiter_runs_for_all,
     a_value_that_cannot_be_kept_still_counts_as_done,
     it_needs_one_exclusive_key,
+    what_or_else_made_up_below_it_is_not_remembered,
     the_attribute_replays_on_a_plain_fn_too,
 );
 
@@ -165,4 +166,19 @@ async fn the_attribute_replays_on_a_plain_fn_too(backend: &Backend) {
     let prices = tokio::task::block_in_place(|| [price(&ours, awkward), price(&theirs, -1.0)]);
     assert_eq!(prices.map(Result::unwrap), [awkward; 2]);
     ours.forget(&MutexElement::new(LockType::new("PRICE"), "a")).await.unwrap();
+}
+
+#[business_lock(type = "STACKED", key = "a", service = locks, remember = "1h")]
+#[business_lock(type = "T", key = "a", service = locks, timeout = 0, or_else = |_| Ok(false))]
+async fn has_run(locks: &LockService) -> Result<bool, LockError> {
+    Ok(true)
+}
+
+async fn what_or_else_made_up_below_it_is_not_remembered(backend: &Backend) {
+    let locks = backend.client().await;
+    let holder = locks.lock(&key("a"), NOW).await.unwrap();
+    assert!(!has_run(&locks).await.unwrap());
+    holder.unlock().await.unwrap();
+    assert!(has_run(&locks).await.unwrap());
+    locks.forget(&MutexElement::new(LockType::new("STACKED"), "a")).await.unwrap();
 }

@@ -11,6 +11,7 @@ on_every_store!(
     one_of_many_resumes_wins,
     a_waiter_of_the_same_service_inherits_no_reserved_key,
     a_resumed_guard_is_renewed,
+    a_running_body_resumes_during_a_shutdown,
     only_a_lone_exclusive_guard_can_be_detached,
 );
 
@@ -190,4 +191,15 @@ async fn only_a_lone_exclusive_guard_can_be_detached(backend: &Backend) {
     let guard = locks.lock(&key("a"), NOW).await.unwrap();
     backend.revoke(&key("a")).await;
     assert_error!(guard.detach(HOUR).await, Lost);
+}
+
+async fn a_running_body_resumes_during_a_shutdown(backend: &Backend) {
+    let locks = backend.client().await;
+    let reservation = reserve(&locks, HOUR).await;
+    let body = async |_| {
+        assert!(futures_util::poll!(Box::pin(locks.shutdown())).is_pending());
+        locks.resume(&reservation).await?.unlock().await
+    };
+    locks.run(&key("b"), NOW, body).await.unwrap().unwrap();
+    assert_error!(locks.resume(&reservation).await, ShutDown);
 }

@@ -4,20 +4,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use lock_harness::{Cluster, Flow, PATIENCE};
-use lock_runtime::{LockError, LockService, LockType, MutexElement, Reservation, business_lock};
+use lock_runtime::{LockError, LockService, LockType, MutexElement, business_lock};
 use lock_tests::*;
 
-use crate::{Rig, connect};
-
-const HOUR: Duration = Duration::from_secs(3600);
-
-async fn give(locks: &LockService, value: u32) -> Result<u32, LockError> {
-    locks.once(&key("a"), PATIENCE, HOUR, |_| async { Ok(value) }).await
-}
-
-async fn reserve(locks: &LockService) -> Reservation {
-    locks.lock(&key("a").desc("basket"), NOW).await.unwrap().detach(HOUR).await.unwrap()
-}
+use crate::{HOUR, Rig, connect, give, reserve};
 
 #[tokio::test]
 async fn what_is_stored_and_that_a_replay_is_one_script() {
@@ -175,7 +165,7 @@ async fn a_migrating_slot_loses_neither_a_value_nor_a_reservation() {
     let (migration, reservation) = (migration.unwrap(), seat.detach(HOUR).await.unwrap());
     migration.move_key("T:{T:a}");
     theirs.extend(&reservation, HOUR).await.unwrap();
-    assert_error!(theirs.resume(&reservation).await, Unavailable, "migrating");
+    assert_error!(theirs.resume(&reservation).await, Unavailable, "moving to another server");
     migration.finish();
     until("it resumes", async || theirs.resume(&reservation).await.is_ok()).await;
     assert_eq!(give(&theirs, 3).await.unwrap(), 1);

@@ -5,11 +5,14 @@ mod cancellation;
 mod crowds;
 mod fail_open;
 mod fail_open_limits;
+mod floods;
 mod foreign;
 mod fork;
 mod garbled;
 mod jobs;
 mod late_polls;
+mod late_requests;
+mod leaders;
 mod log_floods;
 mod lone_caller;
 mod network;
@@ -22,11 +25,13 @@ mod stored_format;
 mod suspension;
 mod traffic;
 mod user_code;
+mod values;
 
 use std::time::Duration;
 
-use lock_harness::{Proxy, Server};
-use lock_runtime::LockService;
+use lock_harness::{PATIENCE, Proxy, Server};
+use lock_runtime::{LockError, LockService, Reservation};
+use lock_tests::{NOW, key};
 
 /// Far longer than anything should take, and well short of the default lease.
 const PROMPTLY: Duration = Duration::from_secs(12);
@@ -62,4 +67,14 @@ impl Rig {
 
 async fn connect(url: &str) -> LockService {
     LockService::connect(url).await.unwrap()
+}
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+async fn give(locks: &LockService, value: u32) -> Result<u32, LockError> {
+    locks.once(&key("a"), PATIENCE, HOUR, |_| async { Ok(value) }).await
+}
+
+async fn reserve(locks: &LockService) -> Reservation {
+    locks.lock(&key("a").desc("basket"), NOW).await.unwrap().detach(HOUR).await.unwrap()
 }

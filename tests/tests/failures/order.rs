@@ -27,11 +27,11 @@ async fn a_writer_that_only_tries_keeps_nobody_out() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn local_callers_do_not_pass_a_waiter_while_the_slot_migrates() {
+async fn local_callers_do_not_pass_a_waiter_while_or_after_the_slot_migrates() {
     let cluster = Cluster::start();
     let (ours, theirs) = (connect(&cluster.url()).await, connect(&cluster.url()).await);
     // Callers stop passing the lock on if the machine stalls, so one round proves little.
-    for name in 0..8 {
+    for (name, length) in [150, 150, 150, 150, 150, 150, 2500, 2500].into_iter().enumerate() {
         // When each local call that has had its turn was made.
         let served = Arc::new(Mutex::new(Vec::new()));
         let mut callers = JoinSet::new();
@@ -55,16 +55,15 @@ async fn local_callers_do_not_pass_a_waiter_while_the_slot_migrates() {
         let arrived = Instant::now();
         let early = tokio::select! {
             guard = &mut waiter => Some(guard),
-            () = sleep(ms(150)) => None,
+            () = sleep(ms(length)) => None,
+        };
+        migration.finish();
+        let _guard = match early {
+            Some(guard) => guard.unwrap(),
+            None => waiter.await.unwrap(),
         };
         let later = served.lock().unwrap().iter().filter(|at| **at > arrived + margin).count();
         assert_eq!(later, 0, "later callers went first");
-
-        migration.finish();
-        match early {
-            Some(guard) => drop(guard.unwrap()),
-            None => drop(waiter.await.unwrap()),
-        }
         callers.shutdown().await;
     }
 }

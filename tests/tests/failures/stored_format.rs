@@ -1,4 +1,4 @@
-//! Formats 1 and 2, to the letter. Processes of different releases meet in Redis, so a later release
+//! Formats 1 to 3, to the letter. Processes of different releases meet in Redis, so a later release
 //! must still pass these tests as they stand.
 
 use std::time::Duration;
@@ -147,4 +147,43 @@ async fn what_is_read_of_a_crowd() {
     assert_eq!((status.queue[0].description(), status.waiters), ("writer", 3));
     assert!(rig.locks.force_release(&key("a"), &status.holders[0]).await.unwrap());
     assert_error!(rig.locks.lock(&key("a"), NOW).await, Busy, "writer");
+}
+
+#[tokio::test]
+async fn what_a_resumed_reservation_writes_and_what_is_read_of_it() {
+    let rig = Rig::start().await;
+    let reservation = crate::reserve(&rig.locks).await;
+    let guard = rig.locks.resume(&reservation).await.unwrap();
+    let line: String = rig.server.call(&["GET", "T:a"]);
+    let (holder, rest) = line.split_once('\u{b}').unwrap();
+    let [lease_ends, reservation_ends, proof, "basket"] =
+        rest.split([',', '\t', ' ']).collect::<Vec<_>>()[..]
+    else {
+        panic!("{line}")
+    };
+    assert_eq!(
+        (holder.split(' ').count(), lease_ends.len(), reservation_ends.len(), proof.len()),
+        (7, 13, 13, 40)
+    );
+
+    let lapsed = line.replace(lease_ends, "1700000000000");
+    rig.server.run(&["SET", "T:a", &lapsed, "PX", "60000"]);
+    assert!(rig.rival.resume(&reservation).await.unwrap().fence() > guard.fence());
+}
+
+#[tokio::test]
+async fn a_key_is_kept_for_waiters_that_could_not_be_queued() {
+    let rig = Rig::start().await;
+    let guard = rig.locks.lock(&key("a"), NOW).await.unwrap();
+    let line: String = rig.server.call(&["GET", "T:a"]);
+    rig.server.run(&[
+        "SET",
+        "T:a",
+        &line.replacen(" 0 x ", &format!(" {FAR} x "), 1),
+        "PX",
+        "60000",
+    ]);
+    guard.unlock().await.unwrap();
+    let line: String = rig.server.call(&["GET", "T:a"]);
+    assert!(line.contains(&format!(" {FAR} x 0000000000000000.1000000000000000000+ ")), "{line}");
 }

@@ -6,7 +6,8 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::ticket::TicketId;
-use crate::model::{CallSpan, LockError, Mode, Purpose, Terms, Time};
+use super::wrong_state;
+use crate::model::{CallSpan, LockError, Mode, Purpose, Terms, Time, Voucher};
 use crate::store::{LaneId, QUEUE_LIFE};
 
 /// A claim that has not started is woken after one to two of these, to see if it is still polled.
@@ -36,8 +37,6 @@ pub struct Claim {
     pub waker: Option<Waker>,
 }
 
-// A plain tag is quicker to match than one that is packed into a field.
-#[repr(u8)]
 pub enum State {
     /// Only the front of a line has tickets.
     Waiting(Wait, Option<TicketId>),
@@ -101,6 +100,16 @@ pub struct Run {
     /// Guards, and running claims that re-enter this one. The last to go releases it.
     guards: u32,
     reported_long: bool,
+    /// `None` unless it is a leader's, and the leader's body has not ended.
+    pub dismissal: Option<Dismissal>,
+}
+
+/// How a shutdown ends a leader's body.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dismissal {
+    At(Time),
+    /// The body is to be dropped. The hold ends as soon as nothing but the body has a share in it.
+    Given,
 }
 
 #[derive(Clone, Copy)]
@@ -136,6 +145,7 @@ pub enum Loss {
     Expired,
     Removed,
     MaxHold,
+    Dismissed,
     Released,
     Forked,
     ServiceFailed,
@@ -175,10 +185,8 @@ impl Claim {
         terms: Terms,
         mode: Mode,
         outer: Option<ClaimId>,
-        wait: Wait,
+        state: State,
     ) -> Self {
-        let waits = terms.may_wait(wait.deadline, wait.arrived);
-        let state = if waits { State::Waiting(wait, None) } else { State::Trying(wait, None) };
         Self { lane, serial, terms, mode, outer, state, waker: None }
     }
 
@@ -254,6 +262,20 @@ impl Claim {
         }
     }
 
+    pub fn dismissal_due(&self) -> Time {
+        match self.run() {
+            None | Some(Run { status: Status::Lost(..), .. }) => Time::NEVER,
+            Some(Run { dismissal: Some(Dismissal::At(at)), .. }) => *at,
+            Some(Run { dismissal: Some(Dismissal::Given), guards: 1, .. }) => Time::ZERO,
+            Some(_) => Time::NEVER,
+        }
+    }
+
+    /// The reservation that it takes its key from.
+    pub fn voucher(&self) -> Option<Voucher> {
+        if let Purpose::Resume(voucher) = self.terms.purpose { Some(voucher) } else { None }
+    }
+
     pub fn min_hold_left(&self, now: Time) -> Duration {
         self.run().and_then(|run| run.min_hold_until).map_or(Duration::ZERO, |until| until - now)
     }
@@ -276,42 +298,48 @@ impl Claim {
     }
 
     pub fn give_ticket(&mut self, id: TicketId) {
-        if let State::Waiting(_, ticket) | State::Trying(_, ticket) = &mut self.state {
-            *ticket = Some(id);
+        match &mut self.state {
+            State::Waiting(_, ticket @ None) | State::Trying(_, ticket @ None) => {
+                *ticket = Some(id)
+            }
+            _ => wrong_state(),
         }
     }
 
     pub fn on_poll(&mut self, now: Time) {
-        self.wait_mut().into_iter().for_each(|wait| wait.attention = Attention::Polled(now));
+        let Some(wait) = self.wait_mut() else { return wrong_state() };
+        wait.attention = Attention::Polled(now);
     }
 
     /// Returns the waker to wake.
     pub fn nudge(&mut self, now: Time) -> Option<Waker> {
-        if let Some(Wait { attention: attention @ Attention::Polled(_), .. }) = self.wait_mut() {
-            *attention = Attention::Nudged(now);
+        match self.wait_mut().map(|wait| &mut wait.attention) {
+            Some(attention @ Attention::Polled(_)) => *attention = Attention::Nudged(now),
+            Some(Attention::Nudged(_)) => {}
+            None => wrong_state(),
         }
         self.waker.take()
     }
 
     pub fn become_last_key(&mut self, give_up: Time) {
-        self.wait_mut()
-            .into_iter()
-            .for_each(|wait| (wait.last_key, wait.give_up) = (true, give_up));
+        let Some(wait) = self.wait_mut() else { return wrong_state() };
+        (wait.last_key, wait.give_up) = (true, give_up);
     }
 
     pub fn stop_waiting(&mut self) {
-        if let State::Waiting(wait, ticket) = self.state {
-            self.state = State::Trying(wait, ticket);
-        }
+        let State::Waiting(wait, ticket) = self.state else { return wrong_state() };
+        self.state = State::Trying(wait, ticket);
     }
 
     pub fn offer(&mut self, right: Right, fence: i64, at: Time) {
-        if let Some(&wait) = self.wait() {
-            self.state = State::Offered { wait, right, fence, at };
-        }
+        let Some(&wait) = self.wait() else { return wrong_state() };
+        self.state = State::Offered { wait, right, fence, at };
     }
 
     pub fn end(&mut self, ending: Ending, taken_until: Time) {
+        if self.wait().is_none() {
+            return wrong_state();
+        }
         self.state = State::Ended { ending, taken_until };
     }
 
@@ -326,8 +354,11 @@ impl Claim {
             Right::Outage => Status::Degraded,
         };
         let min_hold_until = (!self.terms.min_hold.is_zero()).then(|| now + self.terms.min_hold);
+        let dismissal =
+            (self.terms.purpose == Purpose::Reign).then_some(Dismissal::At(Time::NEVER));
+        let (guards, reported_long) = (1, false);
         let run =
-            Run { since: now, fence, status, min_hold_until, guards: 1, reported_long: false };
+            Run { since: now, fence, status, min_hold_until, guards, reported_long, dismissal };
         self.state = State::Running(run);
         run
     }
@@ -350,29 +381,30 @@ impl Claim {
         self.terms.span = span;
     }
 
-    pub fn set_purpose(&mut self, purpose: Purpose) {
-        self.terms.purpose = purpose;
-    }
-
-    /// Shortens a running leader's `max_hold`. False for any other claim.
-    pub fn end_reign_by(&mut self, at: Time) -> bool {
-        let since =
-            self.run().filter(|_| self.terms.purpose == Purpose::Reign).map(|run| run.since);
-        since.map(|since| self.terms.max_hold = self.terms.max_hold.min(at - since)).is_some()
+    pub fn set_dismissal(&mut self, dismissal: Option<Dismissal>) {
+        let Some(Run { dismissal: slot @ Some(_), .. }) = self.run_mut() else {
+            return wrong_state();
+        };
+        *slot = dismissal;
     }
 
     pub fn extend_min_hold(&mut self, until: Time) {
-        if let Some(run) = self.run_mut() {
-            run.min_hold_until = run.min_hold_until.max(Some(until));
-        }
+        let Some(run) = self.run_mut() else { return wrong_state() };
+        run.min_hold_until = run.min_hold_until.max(Some(until));
     }
 
     pub fn degrade(&mut self) {
-        self.run_mut().into_iter().for_each(|run| run.status = Status::Degraded);
+        let Some(run @ Run { status: Status::Held(_), .. }) = self.run_mut() else {
+            return wrong_state();
+        };
+        run.status = Status::Degraded;
     }
 
     pub fn lose(&mut self, loss: Loss, closing: Option<TicketId>) {
-        self.run_mut().into_iter().for_each(|run| run.status = Status::Lost(loss, closing));
+        match self.run_mut() {
+            None | Some(Run { status: Status::Lost(..), .. }) => wrong_state(),
+            Some(run) => run.status = Status::Lost(loss, closing),
+        }
     }
 
     /// How long it has run, the first time that this is longer than its `ttl`.
@@ -383,6 +415,7 @@ impl Claim {
     }
 
     pub fn cool(&mut self, until: Time) {
+        let State::Running(_) = self.state else { return wrong_state() };
         self.state = State::Cooling { until };
     }
 }
@@ -399,6 +432,7 @@ impl fmt::Display for Loss {
             Self::Expired => "its lease ran out before it could be renewed",
             Self::Removed => "its key was deleted or taken over",
             Self::MaxHold => "it was held for longer than max_hold",
+            Self::Dismissed => "its leader did not return in time at shutdown",
             Self::Released => "it has been released",
             Self::Forked => "it belongs to the process that this one was forked from",
             Self::ServiceFailed => "the lock service has failed",
@@ -415,15 +449,22 @@ mod tests {
         Time::ZERO + Duration::from_millis(millis)
     }
 
-    fn claim(deadline: Time) -> Claim {
+    fn claim() -> Claim {
         let terms = Terms::new(Text::Static("T"), Duration::from_secs(1));
-        let wait = Wait::new(deadline, Time::NEVER, true, false, at(0));
-        Claim::new(LaneId::default(), Serial(1), terms, Mode::Exclusive, None, wait)
+        let wait = Wait::new(Time::NEVER, Time::NEVER, true, false, at(0));
+        Claim::new(
+            LaneId::default(),
+            Serial(1),
+            terms,
+            Mode::Exclusive,
+            None,
+            State::Waiting(wait, None),
+        )
     }
 
     #[test]
     fn only_the_first_unanswered_nudge_starts_the_clock() {
-        let mut claim = claim(Time::NEVER);
+        let mut claim = claim();
         assert_eq!(claim.wait().unwrap().ignored_at(), Time::NEVER);
         [300, 900].into_iter().for_each(|now| drop(claim.nudge(at(now))));
         assert_eq!(claim.wait().unwrap().ignored_at(), at(2300));
@@ -433,9 +474,15 @@ mod tests {
     }
 
     #[test]
+    #[should_panic = "wrong state"]
+    fn a_transition_in_a_wrong_state_fails() {
+        claim().degrade();
+    }
+
+    #[test]
     fn the_last_guard_stays_and_a_long_hold_is_reported_once() {
-        let mut claim = claim(at(0));
-        assert!(matches!(claim.state(), State::Trying(..)) && !claim.add_guard());
+        let mut claim = claim();
+        assert!(!claim.add_guard());
         claim.offer(Right::Ticket(TicketId::default()), 7, at(0));
         assert_eq!(claim.start(at(0)).fence, 7);
         assert!(claim.add_guard() && claim.drop_spare_guard() && !claim.drop_spare_guard());

@@ -23,11 +23,11 @@ impl Effects {
     }
 
     pub fn wake(&mut self, waker: Option<Waker>) {
-        waker.into_iter().for_each(|waker| self.wakers.push(waker));
+        self.wakers.extend(waker);
     }
 
     pub fn retire(&mut self, waker: Option<Waker>) {
-        waker.into_iter().for_each(|waker| self.retired.push(waker));
+        self.retired.extend(waker);
     }
 
     /// Leaves `waker` in `slot`.

@@ -1,16 +1,18 @@
 //! This service's business with one key.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::claim::ClaimId;
+use super::claim::{Claim, ClaimId, Serial, State};
 use super::holders::Holders;
 use super::line::Line;
 use super::outbox::Priority;
-use super::small_map::SmallMap;
+use super::queries::Queries;
 use super::ticket::TicketId;
-use crate::model::{TicketNumber, Time};
-use crate::store::{Fault, FaultKind, ServerId};
+use super::trouble::{Backoff, Trouble};
+use crate::model::{Mode, TicketNumber, Time};
+use crate::store::{Fault, ServerId};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct LaneKey {
@@ -24,14 +26,19 @@ pub struct Lane {
     pub holders: Holders,
     /// Present while any claim is pending.
     line: Option<Box<Line>>,
-    tickets: SmallMap<TicketNumber, TicketId>,
+    /// Present while any query is open.
+    queries: Option<Box<Queries>>,
+    tickets: BTreeMap<TicketNumber, TicketId>,
     /// The tickets that the next request is for.
-    due: SmallMap<TicketNumber, TicketId>,
+    due: BTreeMap<TicketNumber, TicketId>,
     /// The tickets that were offered the key while a request was in flight.
-    offered: SmallMap<TicketNumber, TicketId>,
+    offered: BTreeMap<TicketNumber, TicketId>,
     wire: Wire,
+    /// It is also among the outbox's large requests.
+    has_large_listing: bool,
     last_sent: Time,
-    trouble: Option<Box<Trouble>>,
+    /// Of the requests for its tickets.
+    backoff: Backoff,
     /// The store last showed others wanting the key.
     contended: bool,
     /// It has had a reader or a permit holder.
@@ -43,17 +50,17 @@ pub struct Lane {
 enum Wire {
     Idle,
     InOutbox(Priority),
-    InFlight(ServerId),
+    InFlight(Flight),
 }
 
-/// The failure of a lane's last request.
-pub struct Trouble {
-    pub fault: Fault,
-    pub at: Time,
-    /// How long the lane means to wait before it tries again.
-    pub pause: Duration,
-    failures: u32,
-    retry_at: Time,
+/// The request that a lane has in flight.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Flight {
+    pub server: ServerId,
+    /// It is a query's, and not its tickets'.
+    pub is_query: bool,
+    /// What it takes of the window's bytes.
+    pub bytes: usize,
 }
 
 impl Lane {
@@ -62,12 +69,14 @@ impl Lane {
             key,
             holders: Holders::default(),
             line: None,
-            tickets: SmallMap::default(),
-            due: SmallMap::default(),
-            offered: SmallMap::default(),
+            queries: None,
+            tickets: BTreeMap::default(),
+            due: BTreeMap::default(),
+            offered: BTreeMap::default(),
             wire: Wire::Idle,
             last_sent: Time::ZERO,
-            trouble: None,
+            has_large_listing: false,
+            backoff: Backoff::default(),
             contended: false,
             grouped: false,
         }
@@ -90,19 +99,50 @@ impl Lane {
         self.line.get_or_insert_default()
     }
 
+    pub fn queries(&self) -> Option<&Queries> {
+        self.queries.as_deref()
+    }
+
+    /// Like a line, an empty one lasts until [`tidy`](Self::tidy).
+    pub fn queries_mut(&mut self) -> &mut Queries {
+        self.queries.get_or_insert_default()
+    }
+
+    pub fn join(&mut self, id: ClaimId, claim: &Claim) {
+        self.line_mut().join(id, claim);
+        self.grouped |= claim.mode() != Mode::Exclusive;
+        if claim.terms().fail_open || matches!(claim.state(), State::Trying(..)) {
+            self.backoff.cut();
+        }
+    }
+
+    /// A waiter's deadline has come, so it only tries.
+    pub fn stop_waiting(&mut self, serial: Serial) {
+        self.line_mut().stop_waiting(serial);
+        self.backoff.cut();
+    }
+
+    /// A hold has ended. Its caller may wait for the release, and whoever is next must find out
+    /// whether the store is still away.
+    pub fn on_release(&mut self) {
+        self.backoff.cut();
+    }
+
     pub fn waiting(&self) -> impl Iterator<Item = ClaimId> {
-        let mut waiting = self.line().map(Line::waiting);
-        std::iter::from_fn(move || waiting.as_mut()?.next())
+        self.line().into_iter().flat_map(Line::waiting)
     }
 
     pub fn waiters(&self) -> usize {
         self.line().map_or(0, Line::waiters)
     }
 
-    /// Drops an empty line, and says whether nothing at all is left.
+    /// Drops what is empty, and says whether nothing at all is left.
     pub fn tidy(&mut self) -> bool {
+        let is_in_flight = self.is_in_flight();
         self.line.take_if(|line| line.is_empty());
-        self.line.is_none() && self.holders.len() + self.tickets.len() == 0 && !self.is_in_flight()
+        self.queries.take_if(|queries| queries.is_empty());
+        let has_callers = self.line.is_some() || self.queries.is_some();
+        !has_callers && self.holders.len() + self.tickets.len() == 0 && !is_in_flight
     }
 
     pub fn add_ticket(&mut self, number: TicketNumber, id: TicketId) {
@@ -111,16 +151,20 @@ impl Lane {
 
     pub fn remove_ticket(&mut self, number: TicketNumber) {
         for tickets in [&mut self.tickets, &mut self.due, &mut self.offered] {
-            tickets.remove(number);
+            tickets.remove(&number);
         }
     }
 
     pub fn ticket(&self, number: TicketNumber) -> Option<TicketId> {
-        self.tickets.get(number)
+        self.tickets.get(&number).copied()
+    }
+
+    pub fn tickets(&self) -> impl Iterator<Item = TicketId> {
+        self.tickets.values().copied()
     }
 
     pub fn last_ticket(&self) -> Option<(TicketNumber, TicketId)> {
-        self.tickets.last()
+        self.tickets.last_key_value().map(|(number, id)| (*number, *id))
     }
 
     pub fn mark_due(&mut self, number: TicketNumber, id: TicketId) {
@@ -128,12 +172,12 @@ impl Lane {
     }
 
     pub fn unmark_due(&mut self, number: TicketNumber) {
-        self.due.remove(number);
+        self.due.remove(&number);
     }
 
     /// The oldest first.
     pub fn due(&self) -> impl Iterator<Item = TicketId> {
-        self.due.values()
+        self.due.values().copied()
     }
 
     pub fn due_count(&self) -> usize {
@@ -145,12 +189,7 @@ impl Lane {
     }
 
     pub fn take_offered(&mut self) -> Option<TicketId> {
-        let (number, _) = self.offered.first()?;
-        self.offered.remove(number)
-    }
-
-    pub fn note_group(&mut self) {
-        self.grouped = true;
+        self.offered.pop_first().map(|(_, id)| id)
     }
 
     pub fn note_contention(&mut self, contended: bool) {
@@ -168,40 +207,54 @@ impl Lane {
 
     /// False if it is in the outbox already, and at least as far ahead.
     pub fn enter_outbox(&mut self, priority: Priority) -> bool {
-        let enters = !matches!(self.wire, Wire::InOutbox(listed) if listed <= priority);
-        if enters {
-            self.wire = Wire::InOutbox(priority);
+        match (priority, self.wire) {
+            (_, Wire::InFlight(_)) => super::wrong_state(),
+            (Priority::Large, _) => return !std::mem::replace(&mut self.has_large_listing, true),
+            (_, Wire::InOutbox(listed)) if listed <= priority => {}
+            _ => {
+                self.wire = Wire::InOutbox(priority);
+                return true;
+            }
         }
-        enters
+        false
     }
 
     /// False if the outbox's entry was out of date.
-    pub fn leave_outbox(&mut self) -> bool {
-        let was_listed = self.is_in_outbox();
+    pub fn leave_outbox(&mut self, priority: Priority) -> bool {
+        if priority == Priority::Large {
+            return std::mem::take(&mut self.has_large_listing) && !self.is_in_flight();
+        }
+        let was_listed = matches!(self.wire, Wire::InOutbox(_));
         if was_listed {
             self.wire = Wire::Idle;
         }
         was_listed
     }
 
-    pub fn send(&mut self, server: ServerId, now: Time) {
-        (self.wire, self.last_sent) = (Wire::InFlight(server), now);
+    pub fn send(&mut self, flight: Flight, now: Time) {
+        (self.wire, self.last_sent) = (Wire::InFlight(flight), now);
+        if let Some(queries) = self.queries.as_mut().filter(|_| !flight.is_query) {
+            queries.pass_over(now);
+        }
     }
 
-    /// Returns the server that the request was sent to.
-    pub fn receive(&mut self) -> ServerId {
+    pub fn receive(&mut self) -> Flight {
         match std::mem::replace(&mut self.wire, Wire::Idle) {
-            Wire::InFlight(server) => server,
+            Wire::InFlight(flight) => flight,
             _ => panic!("the store answered a request twice"),
         }
     }
 
     pub fn is_in_outbox(&self) -> bool {
-        matches!(self.wire, Wire::InOutbox(_))
+        self.has_large_listing || matches!(self.wire, Wire::InOutbox(_))
+    }
+
+    pub fn flight(&self) -> Option<Flight> {
+        if let Wire::InFlight(flight) = self.wire { Some(flight) } else { None }
     }
 
     pub fn is_in_flight(&self) -> bool {
-        matches!(self.wire, Wire::InFlight(_))
+        self.flight().is_some()
     }
 
     pub fn last_sent(&self) -> Time {
@@ -209,34 +262,24 @@ impl Lane {
     }
 
     pub fn trouble(&self) -> Option<&Trouble> {
-        self.trouble.as_deref()
+        self.backoff.trouble()
     }
 
-    /// Backs off, for at most `longest`.
+    /// A request for its tickets has failed. It backs off, for at most `longest`.
     pub fn fail(&mut self, fault: Fault, longest: Duration, now: Time) {
-        let failures = self.trouble().map_or(0, |trouble| trouble.failures.saturating_add(1));
-        let pause = longest.min(match fault.kind {
-            FaultKind::Passing => Duration::from_millis(5) * failures.min(20),
-            _ => Duration::from_millis(20) * (1 << failures.min(5)),
-        });
-        // Lanes that failed together should not come back together.
-        let retry_at = now + pause - now.jitter(&self.key.name, pause / 4);
-        self.trouble = Some(Box::new(Trouble { fault, at: now, pause, failures, retry_at }));
-        self.line.iter_mut().for_each(|line| line.ask_again());
+        self.backoff.fail(fault, longest, &self.key.name, now);
+        if let Some(line) = &mut self.line {
+            line.ask_again();
+        }
     }
 
     pub fn forget_trouble(&mut self) {
-        self.trouble = None;
+        self.backoff.clear();
     }
 
-    /// A new caller or release deserves an attempt of its own.
-    pub fn cut_backoff(&mut self) {
-        self.trouble.iter_mut().for_each(|trouble| trouble.retry_at = trouble.at);
-    }
-
-    /// When a request that is wanted at `wanted` may go.
+    /// When a request for its tickets that is wanted at `wanted` may go.
     pub fn after_backoff(&self, wanted: Time) -> Time {
-        self.trouble().map_or(wanted, |trouble| wanted.max(trouble.retry_at))
+        self.backoff.allows(wanted)
     }
 }
 
@@ -245,22 +288,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_backoff_grows_to_its_limit_and_a_newcomer_cuts_it() {
-        let mut lane = Lane::new(LaneKey { name: "a".into(), within: None });
-        let (now, longest) = (Time::ZERO + Duration::from_secs(1), Duration::from_millis(100));
-        for most in [20, 40, 80, 100, 100].map(Duration::from_millis) {
-            lane.fail(Fault::new(FaultKind::Outage, "down"), longest, now);
-            assert!((most * 3 / 4..=most).contains(&(lane.after_backoff(now) - now)));
-        }
-        lane.cut_backoff();
-        assert_eq!(lane.after_backoff(now), now);
-    }
-
-    #[test]
     fn it_enters_the_outbox_again_only_to_move_ahead() {
         let mut lane = Lane::new(LaneKey { name: "a".into(), within: None });
         let entries = [Priority::Release, Priority::Acquire, Priority::Release, Priority::Renew];
         assert_eq!(entries.map(|priority| lane.enter_outbox(priority)), [true, false, false, true]);
-        assert_eq!([lane.leave_outbox(), lane.leave_outbox()], [true, false]);
+        assert_eq!(
+            [Priority::Renew, Priority::Release].map(|it| lane.leave_outbox(it)),
+            [true, false]
+        );
     }
 }

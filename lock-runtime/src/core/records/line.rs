@@ -1,19 +1,20 @@
 //! The claims of one lane that do not have the key yet, and what is known to stand in their way.
 
+use std::collections::BTreeMap;
+
 use super::claim::{Claim, ClaimId, Serial, State};
-use super::small_map::SmallMap;
 use crate::model::{Holder, TicketNumber, Time};
 
 #[derive(Default)]
 pub struct Line {
-    waiting: SmallMap<Serial, ClaimId>,
+    waiting: BTreeMap<Serial, ClaimId>,
     /// Tries that are in no request yet, and tries for which the next answer is final.
-    unasked: SmallMap<Serial, ClaimId>,
-    asked: SmallMap<Serial, ClaimId>,
+    unasked: BTreeMap<Serial, ClaimId>,
+    asked: BTreeMap<Serial, ClaimId>,
     /// Those of the above whose tickets hold the key, and those that have `fail_open`.
-    granted: SmallMap<Serial, ClaimId>,
-    fail_open: SmallMap<Serial, ClaimId>,
-    /// Some waiter may prove to be past its `max_waiters` when the store answers.
+    granted: BTreeMap<Serial, ClaimId>,
+    fail_open: BTreeMap<Serial, ClaimId>,
+    /// Some waiter may prove to be one too many when the store answers.
     crowded: bool,
     /// How many waiters the store was last told of.
     reported: usize,
@@ -25,12 +26,11 @@ pub struct Line {
 
 impl Line {
     /// Puts a claim where its state says.
-    pub fn join(&mut self, id: ClaimId, claim: &Claim) {
+    pub(super) fn join(&mut self, id: ClaimId, claim: &Claim) {
         if claim.terms().fail_open {
             self.fail_open.insert(claim.serial(), id);
         }
         if let State::Waiting(..) = claim.state() {
-            self.crowded |= self.waiting.len() >= claim.terms().max_waiters as usize;
             self.waiting.insert(claim.serial(), id);
         } else {
             self.unasked.insert(claim.serial(), id);
@@ -40,31 +40,26 @@ impl Line {
     pub fn leave(&mut self, claim: &Claim) {
         let Self { waiting, unasked, asked, granted, fail_open, .. } = self;
         for claims in [waiting, unasked, asked, granted, fail_open] {
-            claims.remove(claim.serial());
+            claims.remove(&claim.serial());
         }
     }
 
-    pub fn stop_waiting(&mut self, serial: Serial) {
-        self.waiting.remove(serial).into_iter().for_each(|id| self.unasked.insert(serial, id));
+    pub(super) fn stop_waiting(&mut self, serial: Serial) {
+        let Some(id) = self.waiting.remove(&serial) else { return super::wrong_state() };
+        self.unasked.insert(serial, id);
     }
 
     pub fn mark_asked(&mut self, serial: Serial) {
-        self.unasked.remove(serial).into_iter().for_each(|id| self.asked.insert(serial, id));
+        self.asked.extend(self.unasked.remove_entry(&serial));
     }
 
     pub fn mark_first_asked(&mut self, count: usize) {
-        if count == self.unasked.len() && self.asked.is_empty() {
-            return std::mem::swap(&mut self.asked, &mut self.unasked);
-        }
-        for _ in 0..count {
-            let Some((serial, _)) = self.unasked.first() else { return };
-            self.mark_asked(serial);
-        }
+        self.asked.extend(std::iter::from_fn(|| self.unasked.pop_first()).take(count));
     }
 
     /// The store decided nothing.
     pub fn ask_again(&mut self) {
-        std::mem::take(&mut self.asked).iter().for_each(|(key, id)| self.unasked.insert(key, id));
+        self.unasked.append(&mut self.asked);
     }
 
     pub fn mark_granted(&mut self, serial: Serial, id: ClaimId) {
@@ -72,23 +67,23 @@ impl Line {
     }
 
     pub fn unmark_granted(&mut self, serial: Serial) {
-        self.granted.remove(serial);
+        self.granted.remove(&serial);
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = ClaimId> {
-        self.waiting.values()
+        self.waiting.values().copied()
     }
 
     pub fn unasked(&self) -> impl Iterator<Item = ClaimId> {
-        self.unasked.values()
+        self.unasked.values().copied()
     }
 
     pub fn asked(&self) -> impl Iterator<Item = ClaimId> {
-        self.asked.values()
+        self.asked.values().copied()
     }
 
     pub fn granted(&self) -> impl Iterator<Item = ClaimId> {
-        self.granted.values()
+        self.granted.values().copied()
     }
 
     pub fn all(&self) -> impl Iterator<Item = ClaimId> {
@@ -107,13 +102,12 @@ impl Line {
         self.waiting.len() + self.unasked.len() + self.asked.len()
     }
 
-    /// Whether anyone could enter without another answer from the store.
-    pub fn may_admit(&self) -> bool {
-        !self.granted.is_empty() || !self.fail_open.is_empty()
+    pub fn first_fail_open(&self) -> Option<ClaimId> {
+        self.fail_open.values().copied().next()
     }
 
-    pub fn first_fail_open(&self) -> Option<ClaimId> {
-        self.fail_open.values().next()
+    pub fn note_crowded(&mut self) {
+        self.crowded = true;
     }
 
     pub fn take_crowded(&mut self) -> bool {

@@ -1,5 +1,5 @@
 //! The core's state. Each record keeps nearly all its fields to itself, changes by named
-//! transitions, and knows nothing of the core.
+//! transitions, and knows nothing of the core. A transition in a wrong state fails a test.
 
 mod claim;
 mod effects;
@@ -8,22 +8,35 @@ mod lane;
 mod line;
 mod outbox;
 mod pickups;
+mod queries;
+mod query;
 mod receipts;
-mod small_map;
 mod ticket;
 mod timers;
+mod tracked;
+mod transition;
+mod trouble;
 mod watchers;
 mod window;
 
-pub(super) use claim::{Claim, Ending, Right, Serial, State, Status, Wait};
+pub(super) use claim::{Claim, Dismissal, Ending, Right, Serial, State, Status, Wait};
 pub(crate) use claim::{ClaimId, Loss, Standing};
 pub(crate) use effects::{Effects, Event, Notice};
-pub(super) use lane::{Lane, LaneKey, Trouble};
+pub(super) use lane::{Flight, Lane, LaneKey};
 pub(super) use outbox::{Outbox, Priority};
 pub(super) use pickups::Pickups;
+pub(crate) use query::QueryId;
+pub(super) use query::{Query, Retry};
 pub(super) use receipts::Receipts;
 pub(crate) use receipts::{ReceiptId, ReleaseOutcome};
-pub(super) use ticket::{Grant, HEARTBEAT, Holding, Ticket, TicketId};
+pub(super) use ticket::{Exit, Grant, HEARTBEAT, Holding, Ticket, TicketId};
 pub(super) use timers::Timers;
+pub(super) use tracked::Tracked;
+use transition::wrong_state;
+#[cfg(test)]
+pub(super) use trouble::Backoff;
+pub(super) use trouble::Trouble;
 pub(crate) use watchers::WatchId;
 pub(super) use watchers::Watchers;
+pub(super) use window::SMALL_BYTES;
+pub(crate) use window::WindowSizes;

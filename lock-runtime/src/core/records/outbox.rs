@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::window::Window;
+use super::window::{Window, WindowSizes};
 use crate::model::Time;
 use crate::store::{LaneId, ServerId};
 
@@ -24,24 +24,34 @@ pub enum Priority {
     Renew,
     /// Also a waiter's heartbeat.
     Release,
+    /// A query that moves many bytes. Few go at a time, so they keep no acquire waiting.
+    Large,
+    /// Also most queries.
     Acquire,
 }
 
 #[derive(Default)]
 pub struct Outbox {
+    sizes: WindowSizes,
     servers: Vec<Backlog>,
     /// Whose turn it is.
     turn: usize,
 }
 
-#[derive(Default)]
 struct Backlog {
     window: Window,
     renewals: VecDeque<LaneId>,
     releases: VecDeque<LaneId>,
-    acquires: VecDeque<Entry>,
+    large: Arrivals,
+    acquires: Arrivals,
+}
+
+/// Requests whose callers may give up while they wait.
+#[derive(Default)]
+struct Arrivals {
+    entries: VecDeque<Entry>,
     newest_next: bool,
-    /// How long an acquire has lately waited for each request that was ahead of it.
+    /// How long one has lately waited for each request that was ahead of it.
     pace: Duration,
 }
 
@@ -52,17 +62,20 @@ struct Entry {
 }
 
 impl Outbox {
+    pub fn new(sizes: WindowSizes) -> Self {
+        Self { sizes, ..Self::default() }
+    }
+
     pub fn push(&mut self, server: ServerId, priority: Priority, lane: LaneId, now: Time) {
         if self.servers.len() <= server.0 {
-            self.servers.resize_with(server.0 + 1, Backlog::default);
+            self.servers.resize_with(server.0 + 1, || Backlog::new(self.sizes));
         }
         let backlog = &mut self.servers[server.0];
         match priority {
             Priority::Renew => backlog.renewals.push_back(lane),
             Priority::Release => backlog.releases.push_back(lane),
-            Priority::Acquire => {
-                backlog.acquires.push_back(Entry { lane, since: now, ahead: backlog.ahead() });
-            }
+            Priority::Large => backlog.large.push(lane, backlog.window.in_flight(), now),
+            Priority::Acquire => backlog.acquires.push(lane, backlog.window.in_flight(), now),
         }
     }
 
@@ -82,30 +95,33 @@ impl Outbox {
     }
 
     /// The next lane that there is room for. It may have lost its reason to send.
-    pub fn pop(&mut self, now: Time) -> Option<(ServerId, LaneId)> {
+    pub fn pop(&mut self, now: Time) -> Option<(ServerId, Priority, LaneId)> {
         let count = self.servers.len();
         let mut turns = (1..=count).map(|step| (self.turn + step) % count);
         self.turn = turns.find(|turn| self.servers[*turn].next().is_some())?;
-        Some((ServerId(self.turn), self.servers[self.turn].pop(now)?))
+        let (priority, lane) = self.servers[self.turn].pop(now)?;
+        Some((ServerId(self.turn), priority, lane))
     }
 
     pub fn window(&mut self, server: ServerId) -> &mut Window {
         &mut self.servers[server.0].window
     }
 
+    pub fn last_answer(&self, server: ServerId) -> Time {
+        self.servers.get(server.0).map_or(Time::ZERO, |backlog| backlog.window.last_answer())
+    }
+
     /// About how long an acquire that came now would wait to be sent.
     pub fn wait(&self, server: ServerId, now: Time) -> Duration {
-        self.servers.get(server.0).map_or(Duration::ZERO, |backlog| {
-            // The pace may be that of an earlier bad moment, so the wait must also be seen.
-            (backlog.pace * backlog.ahead()).min(backlog.oldest_wait(now) * 4)
-        })
+        let wait = |backlog: &Backlog| backlog.acquires.wait(backlog.window.in_flight(), now);
+        self.servers.get(server.0).map_or(Duration::ZERO, wait)
     }
 
     #[cfg(test)]
     pub fn lists(&self, lane: LaneId) -> bool {
-        self.servers.iter().any(|Backlog { renewals, releases, acquires, .. }| {
-            let acquires = acquires.iter().map(|entry| &entry.lane);
-            renewals.iter().chain(releases).chain(acquires).any(|listed| *listed == lane)
+        self.servers.iter().any(|Backlog { renewals, releases, large, acquires, .. }| {
+            let arrivals = large.entries.iter().chain(&acquires.entries).map(|entry| &entry.lane);
+            renewals.iter().chain(releases).chain(arrivals).any(|listed| *listed == lane)
         })
     }
 
@@ -116,6 +132,11 @@ impl Outbox {
 }
 
 impl Backlog {
+    fn new(sizes: WindowSizes) -> Self {
+        let (renewals, releases, large, acquires) = Default::default();
+        Self { window: Window::new(sizes), renewals, releases, large, acquires }
+    }
+
     fn next(&self) -> Option<Priority> {
         if !self.renewals.is_empty() && self.window.has_room_to_renew() {
             Some(Priority::Renew)
@@ -123,13 +144,15 @@ impl Backlog {
             None
         } else if !self.releases.is_empty() {
             Some(Priority::Release)
+        } else if !self.large.entries.is_empty() && self.window.has_room_for_large() {
+            Some(Priority::Large)
         } else {
-            (!self.acquires.is_empty()).then_some(Priority::Acquire)
+            (!self.acquires.entries.is_empty()).then_some(Priority::Acquire)
         }
     }
 
     fn send_at(&self, now: Time) -> Time {
-        let gathered = self.releases.len() + self.acquires.len() >= ENOUGH;
+        let gathered = self.releases.len() + self.acquires.entries.len() >= ENOUGH;
         match self.next() {
             None => Time::NEVER,
             Some(Priority::Renew) => Time::ZERO,
@@ -138,27 +161,44 @@ impl Backlog {
         }
     }
 
+    fn pop(&mut self, now: Time) -> Option<(Priority, LaneId)> {
+        let priority = self.next()?;
+        let lane = match priority {
+            Priority::Renew => self.renewals.pop_front(),
+            Priority::Release => self.releases.pop_front(),
+            Priority::Large => self.large.pop(now),
+            Priority::Acquire => self.acquires.pop(now),
+        };
+        Some((priority, lane?))
+    }
+}
+
+impl Arrivals {
+    fn push(&mut self, lane: LaneId, in_flight: usize, now: Time) {
+        self.entries.push_back(Entry { lane, since: now, ahead: self.ahead(in_flight) });
+    }
+
     fn pop(&mut self, now: Time) -> Option<LaneId> {
-        match self.next()? {
-            Priority::Renew => return self.renewals.pop_front(),
-            Priority::Release => return self.releases.pop_front(),
-            Priority::Acquire => {}
-        }
         self.newest_next = !self.newest_next && self.oldest_wait(now) > STANDING_QUEUE;
         if self.newest_next {
-            return self.acquires.pop_back().map(|entry| entry.lane);
+            return self.entries.pop_back().map(|entry| entry.lane);
         }
-        let Entry { lane, since, ahead } = self.acquires.pop_front()?;
+        let Entry { lane, since, ahead } = self.entries.pop_front()?;
         self.pace = (self.pace * 63 + (now - since) / ahead) / 64;
         Some(lane)
     }
 
-    fn ahead(&self) -> u32 {
-        u32::try_from(1 + self.acquires.len() + self.window.in_flight()).unwrap_or(u32::MAX)
+    fn wait(&self, in_flight: usize, now: Time) -> Duration {
+        // The pace may be that of an earlier bad moment, so the wait must also be seen.
+        (self.pace * self.ahead(in_flight)).min(self.oldest_wait(now) * 4)
+    }
+
+    fn ahead(&self, in_flight: usize) -> u32 {
+        u32::try_from(1 + self.entries.len() + in_flight).unwrap_or(u32::MAX)
     }
 
     fn oldest_wait(&self, now: Time) -> Duration {
-        self.acquires.front().map_or(Duration::ZERO, |entry| now - entry.since)
+        self.entries.front().map_or(Duration::ZERO, |entry| now - entry.since)
     }
 }
 
@@ -172,7 +212,7 @@ mod tests {
     }
 
     fn drain(outbox: &mut Outbox, now: Time) -> Vec<LaneId> {
-        std::iter::from_fn(|| outbox.pop(now)).map(|(_, lane)| lane).collect()
+        std::iter::from_fn(|| outbox.pop(now)).map(|(.., lane)| lane).collect()
     }
 
     #[test]
@@ -183,13 +223,25 @@ mod tests {
         outbox.push(full, Priority::Release, release, now);
         outbox.push(full, Priority::Renew, renew, now);
         while outbox.window(full).has_room() {
-            outbox.window(full).on_send();
+            outbox.window(full).on_send(0);
         }
         outbox.push(ServerId(2), Priority::Acquire, elsewhere, now);
         assert_eq!(drain(&mut outbox, now), [elsewhere, renew]);
         assert!(!outbox.can_send());
-        outbox.window(full).on_failure();
+        outbox.window(full).on_failure(0);
         assert_eq!(drain(&mut outbox, now), [release, acquire]);
+    }
+
+    #[test]
+    fn large_requests_wait_for_their_bytes_and_keep_no_other_waiting() {
+        let (mut outbox, now, server) = (Outbox::default(), Time::ZERO, ServerId(0));
+        let [large, acquire] = lanes();
+        outbox.push(server, Priority::Large, large, now);
+        outbox.push(server, Priority::Acquire, acquire, now);
+        outbox.window(server).on_send(1 << 20);
+        assert_eq!(drain(&mut outbox, now), [acquire]);
+        outbox.window(server).on_answer(1 << 20, now, now);
+        assert_eq!(drain(&mut outbox, now), [large]);
     }
 
     #[test]

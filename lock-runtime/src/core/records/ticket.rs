@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::claim::{Claim, ClaimId, State};
 use super::receipts::{ReceiptId, ReleaseOutcome};
-use crate::model::{Mode, TicketNumber, Time};
-use crate::store::{LaneId, Offer, Step, Token};
+use super::wrong_state;
+use crate::model::{Mode, Proof, Stamp, Text, TicketNumber, Time, Voucher};
+use crate::store::{LaneId, Offer, ReservationStep, Step, Token};
 
 /// How often a queued ticket is kept alive. This is also the poll for what publishes nothing.
 pub const HEARTBEAT: Duration = Duration::from_millis(500);
@@ -26,6 +27,24 @@ pub struct Ticket {
     lane: LaneId,
     stage: Stage,
     trace: Trace,
+    /// The reservation that it takes the key from.
+    voucher: Option<Voucher>,
+    exit: Exit,
+}
+
+/// How a ticket leaves the store.
+#[derive(Clone, PartialEq)]
+pub enum Exit {
+    Release,
+    /// The key goes back to the reservation that it came from.
+    GiveBack,
+    Detach {
+        voucher: Voucher,
+        span: Duration,
+        desc: Option<Text>,
+    },
+    /// The ticket never had the key. It ends a reservation that nobody was told of.
+    Revoke(Proof),
 }
 
 /// Whether the store can have a record of a ticket.
@@ -89,7 +108,12 @@ struct Closing {
 
 /// Whether callers and `shutdown` still wait for a release.
 enum Report {
-    Owed { by: Time, receipt: Option<ReceiptId> },
+    /// They wait until `by`, or longer while the store answers other requests. The receipt's
+    /// holder waits until its own time at the latest.
+    Owed {
+        by: Time,
+        receipt: Option<(ReceiptId, Time)>,
+    },
     Given(ReleaseOutcome),
 }
 
@@ -120,9 +144,43 @@ impl Grant {
 }
 
 impl Ticket {
-    pub fn new(number: TicketNumber, lane: LaneId, claim: ClaimId) -> Self {
+    pub fn new(
+        number: TicketNumber,
+        lane: LaneId,
+        claim: ClaimId,
+        voucher: Option<Voucher>,
+    ) -> Self {
         let stage = Stage::Asking { claim, queued: None, offer: None };
-        Self { number, lane, stage, trace: Trace::None }
+        let exit = if voucher.is_some() { Exit::GiveBack } else { Exit::Release };
+        Self { number, lane, stage, trace: Trace::None, voucher, exit }
+    }
+
+    /// One that is closing from the start, to revoke a reservation.
+    pub fn revoking(
+        number: TicketNumber,
+        lane: LaneId,
+        proof: Proof,
+        report_by: Time,
+        now: Time,
+    ) -> Self {
+        let stage = Stage::Closing(Closing::new(Duration::ZERO, Duration::ZERO, report_by, now));
+        Self {
+            number,
+            lane,
+            stage,
+            trace: Trace::Possible,
+            voucher: None,
+            exit: Exit::Revoke(proof),
+        }
+    }
+
+    pub fn is_resumed(&self) -> bool {
+        self.voucher.is_some()
+    }
+
+    /// Whether it has nothing to do with a reservation.
+    pub fn is_plain(&self) -> bool {
+        !self.is_resumed() && self.exit == Exit::Release
     }
 
     pub fn number(&self) -> TicketNumber {
@@ -175,7 +233,9 @@ impl Ticket {
         match &self.stage {
             Stage::Asking { .. } => Time::NEVER,
             Stage::Holding(_, holding) => holding.valid_until,
-            Stage::Closing(Closing { report: Report::Owed { by, .. }, .. }) => *by,
+            Stage::Closing(Closing { report: Report::Owed { by, receipt }, .. }) => {
+                receipt.map_or(*by, |(_, latest)| latest.min(*by))
+            }
             Stage::Closing(closing) => closing.abandon_at,
         }
     }
@@ -184,9 +244,16 @@ impl Ticket {
     pub fn send(&mut self, claim: Option<&Claim>, callers: usize, now: Time) -> Step {
         let ticket = self.number;
         match (&mut self.stage, claim) {
-            (Stage::Closing(closing), _) => {
-                Step::Release { ticket, min_hold_left: closing.min_hold_until - now }
-            }
+            (Stage::Closing(closing), _) => Step::Reservation(match self.exit.clone() {
+                Exit::Release => {
+                    return Step::Release { ticket, min_hold_left: closing.min_hold_until - now };
+                }
+                Exit::GiveBack => ReservationStep::GiveBack { ticket, voucher: self.voucher },
+                Exit::Detach { voucher, span, desc } => {
+                    ReservationStep::Detach { ticket, voucher, span, desc }
+                }
+                Exit::Revoke(proof) => ReservationStep::Revoke { ticket, proof },
+            }),
             (Stage::Holding(_, holding), Some(claim)) => {
                 let committed =
                     claim.run().is_some() || !claim.is_pending() && claim.needs_full_lease();
@@ -198,10 +265,14 @@ impl Ticket {
             }
             (Stage::Asking { .. }, Some(claim)) if let Some(wait) = claim.wait() => {
                 self.trace = self.trace.max(Trace::InFlight);
+                let lease = if wait.last_key { claim.full_lease(now) } else { claim.short_lease() };
+                if let Some(voucher) = self.voucher {
+                    return Step::Reservation(ReservationStep::Resume { ticket, voucher, lease });
+                }
                 Step::Acquire {
                     ticket,
                     mode: claim.mode(),
-                    lease: if wait.last_key { claim.full_lease(now) } else { claim.short_lease() },
+                    lease,
                     age: now - wait.arrived,
                     waiters: if let State::Waiting(..) = claim.state() { callers } else { 0 },
                     desc: claim.terms().desc.clone(),
@@ -224,7 +295,18 @@ impl Ticket {
         if in_doubt && matches!(step, Step::Acquire { .. }) {
             self.trace = Trace::Stray;
         } else if self.trace == Trace::InFlight {
-            self.trace = Trace::None;
+            // Giving the key back makes a late `Resume` void, so that need not be repeated.
+            self.trace = if in_doubt { Trace::Possible } else { Trace::None };
+        }
+    }
+
+    /// Its step changed nothing, because the store has this stamp.
+    pub fn on_stamp(&mut self, step: &ReservationStep, stamp: Stamp) {
+        match (step, &mut self.voucher, &mut self.exit) {
+            (ReservationStep::Detach { .. }, _, Exit::Detach { voucher, .. })
+            | (ReservationStep::Resume { .. }, Some(voucher), _) => voucher.stamp = stamp,
+            (ReservationStep::Detach { .. }, _, Exit::Release) => {}
+            _ => wrong_state(),
         }
     }
 
@@ -291,73 +373,76 @@ impl Ticket {
 
     /// The store has written `length`, which a lease that was only handed over cannot claim.
     pub fn on_written(&mut self, length: Duration, claim: &Claim, now: Time) {
-        self.holding_mut()
-            .into_iter()
-            .for_each(|held| held.full |= length >= claim.full_lease(now));
+        let Some(holding) = self.holding_mut() else { return wrong_state() };
+        holding.full |= length >= claim.full_lease(now);
     }
 
     pub fn on_renewed(&mut self, token: Option<Token>, grant: &Grant, claim: &Claim, now: Time) {
         self.on_written(grant.length, claim, now);
-        let Some(holding) = self.holding_mut() else { return };
+        let Some(holding) = self.holding_mut() else { return wrong_state() };
         holding.valid_until = holding.valid_until.max(grant.valid_until(claim));
         (holding.renew_at, holding.confirmed) = (grant.renew_at(claim), Some(now));
-        grant.cutoff.into_iter().for_each(|cutoff| (holding.cutoff, holding.rivalled) = cutoff);
-        token.into_iter().for_each(|token| (holding.token, holding.passes) = (token, 0));
-    }
-
-    /// Returns the fence, if it holds.
-    pub fn set_token(&mut self, token: Token) -> Option<i64> {
-        let holding = self.holding_mut()?;
-        (holding.token, holding.passes) = (token, 0);
-        Some(holding.fence())
+        if let Some(cutoff) = grant.cutoff {
+            (holding.cutoff, holding.rivalled) = cutoff;
+        }
+        if let Some(token) = token {
+            (holding.token, holding.passes) = (token, 0);
+        }
     }
 
     /// It neither holds nor is known to be queued.
     pub fn ask_again(&mut self) {
-        if let Some(claim) = self.claim() {
-            self.stage = Stage::Asking { claim, queued: None, offer: None };
-        }
+        let Some(claim) = self.claim() else { return wrong_state() };
+        self.stage = Stage::Asking { claim, queued: None, offer: None };
     }
 
-    /// Makes it due by `at`, if it holds or is queued.
+    /// Makes it due by `at`.
     pub fn send_by(&mut self, at: Time) {
         match &mut self.stage {
             Stage::Holding(_, Holding { update_at: due, .. })
             | Stage::Asking { queued: Some(Queued { ask_at: due, .. }), .. } => *due = at.min(*due),
-            _ => {}
+            _ => wrong_state(),
         }
     }
 
-    /// There is a sign that the store no longer agrees.
+    /// There is a sign that the store no longer agrees that it holds.
     pub fn doubt(&mut self, now: Time) {
-        self.holding_mut()
-            .into_iter()
-            .for_each(|held| (held.confirmed, held.update_at) = (None, now));
+        let Some(holding) = self.holding_mut() else { return wrong_state() };
+        (holding.confirmed, holding.update_at) = (None, now);
     }
 
     pub fn pass_to(&mut self, heir: ClaimId) {
-        if let Stage::Holding(claim, holding) = &mut self.stage {
-            (*claim, holding.passes, holding.passed_on) = (heir, holding.passes + 1, true);
-        }
+        let Stage::Holding(claim, holding) = &mut self.stage else { return wrong_state() };
+        (*claim, holding.passes, holding.passed_on) = (heir, holding.passes + 1, true);
+    }
+
+    pub fn set_exit(&mut self, exit: Exit) {
+        let Some(_) = self.claim() else { return wrong_state() };
+        self.exit = exit;
+    }
+
+    /// It is closing, and no reservation is wanted any more.
+    pub fn abandon_detach(&mut self) {
+        let Stage::Closing(_) = self.stage else { return wrong_state() };
+        self.exit = Exit::Release;
     }
 
     /// Its claim has gone. Whoever waits for the release is let go by `report_by`.
     pub fn close(&mut self, claim: &Claim, report_by: Time, now: Time) {
-        self.stage = Stage::Closing(Closing {
-            min_hold_until: now + claim.min_hold_left(now),
-            send_at: now,
-            abandon_at: now + claim.full_lease(now) + RELEASE_PERSISTENCE,
-            report: Report::Owed { by: report_by, receipt: None },
-        });
+        let Some(_) = self.claim() else { return wrong_state() };
+        let (min_hold_left, lease) = (claim.min_hold_left(now), claim.full_lease(now));
+        self.stage = Stage::Closing(Closing::new(min_hold_left, lease, report_by, now));
     }
 
-    /// Moves a release that is still to be reported.
+    /// Whether it is closing, and its release has not been reported.
+    pub fn is_awaited(&self) -> bool {
+        matches!(self.stage, Stage::Closing(Closing { report: Report::Owed { .. }, .. }))
+    }
+
+    /// Moves a release that is awaited.
     pub fn release_at(&mut self, at: Time) {
-        if let Stage::Closing(Closing { send_at, report: Report::Owed { .. }, .. }) =
-            &mut self.stage
-        {
-            *send_at = at;
-        }
+        let Stage::Closing(closing) = &mut self.stage else { return wrong_state() };
+        closing.send_at = at;
     }
 
     /// Its release was answered. False if a late request may yet undo that, so it is to be repeated.
@@ -366,7 +451,7 @@ impl Ticket {
             return true;
         };
         closing.abandon_at = closing.abandon_at.min(now + RELEASE_PERSISTENCE);
-        closing.send_at = now + HEARTBEAT * 2;
+        (closing.send_at, self.exit) = (now + HEARTBEAT * 2, Exit::Release);
         false
     }
 
@@ -378,32 +463,64 @@ impl Ticket {
         }
     }
 
-    pub fn attach(&mut self, id: ReceiptId) {
-        if let Stage::Closing(Closing { report: Report::Owed { receipt, .. }, .. }) =
-            &mut self.stage
-        {
-            *receipt = Some(id);
+    fn owed(&mut self) -> Option<(&mut Time, &mut Option<(ReceiptId, Time)>)> {
+        let Stage::Closing(Closing { report: Report::Owed { by, receipt }, .. }) = &mut self.stage
+        else {
+            wrong_state();
+            return None;
+        };
+        Some((by, receipt))
+    }
+
+    /// The holder of `id` waits for its release, until `latest` at the latest.
+    pub fn attach(&mut self, id: ReceiptId, latest: Time) {
+        if let Some((_, receipt)) = self.owed() {
+            *receipt = Some((id, latest));
         }
     }
 
-    pub fn report_by(&mut self, at: Time) {
-        if let Stage::Closing(Closing { report: Report::Owed { by, .. }, .. }) = &mut self.stage {
-            *by = at.min(*by);
-        }
+    /// The receipt, if its holder can wait no longer.
+    pub fn take_overdue_receipt(&mut self, now: Time) -> Option<ReceiptId> {
+        self.owed()?.1.take_if(|(_, latest)| *latest <= now).map(|(id, _)| id)
     }
 
-    /// `Some` if a report was owed, with the receipt that waits for it.
-    pub fn report(&mut self, outcome: ReleaseOutcome) -> Option<Option<ReceiptId>> {
-        let Stage::Closing(Closing { report, .. }) = &mut self.stage else { return None };
-        let &mut Report::Owed { receipt, .. } = report else { return None };
-        *report = Report::Given(outcome);
-        Some(receipt)
+    /// Puts the report off until `at`, and says whether it is due all the same.
+    pub fn postpone_report(&mut self, at: Time, now: Time) -> bool {
+        self.owed().is_some_and(|(by, _)| {
+            *by = at.max(*by);
+            *by <= now
+        })
+    }
+
+    /// Returns the receipt that waits for the report.
+    pub fn report(&mut self, outcome: ReleaseOutcome) -> Option<ReceiptId> {
+        let receipt = self.owed()?.1.map(|(id, _)| id);
+        if let Stage::Closing(closing) = &mut self.stage {
+            closing.report = Report::Given(outcome);
+        }
+        receipt
+    }
+}
+
+impl Closing {
+    fn new(min_hold_left: Duration, lease: Duration, report_by: Time, now: Time) -> Self {
+        Self {
+            min_hold_until: now + min_hold_left,
+            send_at: now,
+            abandon_at: now + lease + RELEASE_PERSISTENCE,
+            report: Report::Owed { by: report_by, receipt: None },
+        }
     }
 }
 
 impl Holding {
     pub fn fence(&self) -> i64 {
         self.token.0 * i64::from(CALLERS_PER_TOKEN) + i64::from(self.passes)
+    }
+
+    /// A token is no earlier than its grant by the store's clock, and so is this.
+    pub fn latest_stamp(&self) -> Stamp {
+        Stamp(self.token.0.unsigned_abs())
     }
 
     pub fn valid_until(&self) -> Time {
@@ -433,7 +550,7 @@ impl Holding {
 mod tests {
     use super::super::claim::{Serial, Wait};
     use super::*;
-    use crate::model::{Terms, Text};
+    use crate::model::Terms;
 
     const SECOND: Duration = Duration::from_secs(1);
 
@@ -444,8 +561,9 @@ mod tests {
     fn sent() -> (Ticket, Claim, Step) {
         let (terms, lane) = (Terms::new(Text::Static("T"), SECOND), LaneId::default());
         let wait = Wait::new(Time::NEVER, Time::NEVER, true, false, at(0));
-        let claim = Claim::new(lane, Serial(1), terms, Mode::Exclusive, None, wait);
-        let mut ticket = Ticket::new(TicketNumber(1), lane, ClaimId::default());
+        let claim =
+            Claim::new(lane, Serial(1), terms, Mode::Exclusive, None, State::Waiting(wait, None));
+        let mut ticket = Ticket::new(TicketNumber(1), lane, ClaimId::default(), None);
         let step = ticket.send(Some(&claim), 1, at(0));
         (ticket, claim, step)
     }

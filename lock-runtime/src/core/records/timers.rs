@@ -43,10 +43,16 @@ impl<K: Key> Timers<K> {
         self.heap.peek().map_or(Time::NEVER, |Reverse((at, _))| *at)
     }
 
-    /// Takes the earliest entry, and gives its key unless it was cancelled.
-    pub fn pop(&mut self) -> Option<K> {
-        let Reverse((at, key)) = self.heap.pop()?;
-        (self.fires_at(key) == at).then_some(key).inspect(|key| self.cancel(*key))
+    /// Takes the earliest timer that is due.
+    pub fn pop_due(&mut self, now: Time) -> Option<K> {
+        while self.next() <= now {
+            let Reverse((at, key)) = self.heap.pop()?;
+            if self.fires_at(key) == at {
+                self.cancel(key);
+                return Some(key);
+            }
+        }
+        None
     }
 }
 
@@ -67,9 +73,7 @@ mod tests {
             timers.cancel(key);
         }
         assert!(timers.heap.len() < 2 * SLACK);
-        assert_eq!((timers.next(), timers.pop()), (at(5), Some(kept)));
-        while timers.next() != Time::NEVER {
-            assert_eq!(timers.pop(), None);
-        }
+        assert_eq!((timers.next(), timers.pop_due(at(9))), (at(5), Some(kept)));
+        assert_eq!((timers.pop_due(at(9)), timers.next()), (None, Time::NEVER));
     }
 }

@@ -6,7 +6,7 @@ use super::fail_open::Moment;
 use super::tickets::LAZY_WRITE;
 use crate::core::records::{Claim, Right, TicketId};
 use crate::core::{ClaimId, Core};
-use crate::model::{Mode, Purpose, Time};
+use crate::model::{Mode, Time};
 use crate::store::LaneId;
 
 /// A ticket is passed on in memory only if the store confirmed it this recently. Otherwise a
@@ -64,9 +64,8 @@ impl Core {
         self.pickups.expect(&self.claims[id]);
         self.effects.wake(self.claims[id].nudge(now));
         if self.awaits_full_lease(&self.claims[id]) {
-            self.send_by(id, now, now);
+            self.send_by(id, now);
         }
-        self.plan_claim(id);
     }
 
     /// Gives a leaving holder's ticket to the next waiter, with no round trip, if that is safe.
@@ -75,7 +74,7 @@ impl Core {
         self.close_ticket(heir, now);
         self.tickets[ticket].pass_to(heir);
         self.offer(heir, Right::Ticket(ticket), now);
-        self.send_by(heir, update_by, now);
+        self.send_by(heir, update_by);
         true
     }
 
@@ -92,7 +91,7 @@ impl Core {
         let brief = holder.run().is_none_or(|run| now - run.since <= CONFIRMED_WITHIN);
         let inherits = brief
             && plain(holder)
-            && matches!(holder.terms().purpose, Purpose::Work | Purpose::Reign)
+            && self.tickets[holder.ticket()?].is_plain()
             && plain(heir)
             && holder.min_hold_left(now).is_zero()
             && wait.last_key
@@ -112,9 +111,9 @@ impl Core {
         inherits.then_some((heir_id, holder.ticket()?, update_by))
     }
 
-    /// Whether a newcomer is known, without asking, to be unable to enter now.
-    pub(super) fn is_blocked(&self, lane: LaneId, mode: Mode, waits: bool) -> bool {
-        let lane = &self.lanes[lane];
+    /// Whether a pending claim is known, without asking, to be unable to enter now.
+    pub(super) fn is_blocked(&self, claim: &Claim, waits: bool) -> bool {
+        let (lane, mode) = (&self.lanes[claim.lane()], claim.mode());
         // A queued reader may just have been let in, so a reader that only tries has to ask.
         let queued_ahead = |(_, claim): (_, &Claim)| {
             claim.ticket().is_some_and(|ticket| self.tickets[ticket].queued_callers().is_some())
@@ -122,6 +121,7 @@ impl Core {
         };
         !lane.holders.has_room(mode)
             || lane.is_nested() && lane.waiters() > 0
-            || lane.trouble().is_none() && self.front(lane).any(queued_ahead)
+            // A reservation's key is its owner's, whoever waits for it.
+            || claim.voucher().is_none() && lane.trouble().is_none() && self.front(lane).any(queued_ahead)
     }
 }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::core::records::{Claim, Lane, LaneKey, Wait};
+use super::crowd;
+use crate::core::records::{Claim, State, Wait};
 use crate::core::{ClaimId, Core, Event, Standing};
 use crate::model::{BusyReason, LockError, Mode, Terms, Time};
-use crate::store::{Contact, LaneId};
+use crate::store::{Contact, Fault, FaultKind, LaneId};
 
 pub struct Wish<'a> {
     pub key: &'a Arc<str>,
@@ -18,8 +19,7 @@ pub struct Wish<'a> {
 }
 
 impl Core {
-    /// Makes a claim. Its caller must poll it at once, which sets its timer, and
-    /// [`close`](Self::close) it whatever becomes of it.
+    /// Makes a claim. Its caller must [`close`](Self::close) it whatever becomes of it.
     pub(in crate::core) fn new_claim(
         &mut self,
         wish: Wish<'_>,
@@ -29,82 +29,59 @@ impl Core {
             Some(outer) => self.reentry_mode(outer, wish.key, wish.terms, now)?,
             None => wish.terms.mode,
         };
-        let lane = self.lane_for(LaneKey { name: wish.key.clone(), within: wish.outer });
-
-        let waits = wish.terms.may_wait(wish.wait.deadline, now);
-        let blocked = self.is_blocked(lane, mode, waits);
-        if let Some(error) = self.refusal(&wish, lane, mode, blocked, now) {
-            self.review(lane, now);
-            return Err(error);
-        }
-
-        self.last_serial.0 += 1;
-        let mut wait = wish.wait;
-        if !waits {
+        let (lane, mut wait) = (self.lane_for(wish.key, wish.outer), wish.wait);
+        let state = if wait.deadline > now && crowd::may_wait(wish.terms) {
+            State::Waiting(wait, None)
+        } else {
             wait.give_up = wait.give_up.min(now + self.settings.grace);
+            State::Trying(wait, None)
+        };
+        let waits = matches!(state, State::Waiting(..));
+        let claim =
+            Claim::new(lane, self.next_serial(), wish.terms.clone(), mode, wish.outer, state);
+        let blocked = self.is_blocked(&claim, waits);
+
+        if wait.deadline > now && self.is_one_too_many(&claim, blocked) {
+            return Err(self.busy(lane, BusyReason::TooManyWaiters, now));
+        } else if blocked && !waits {
+            return Err(self.busy(lane, BusyReason::Held, now));
+        } else if !blocked
+            && wish.outer.is_none()
+            && self.is_overloaded(lane, wish.wait.give_up, wish.terms.fail_open, now)
+        {
+            return Err(overloaded().to_error());
         }
-        let claim = Claim::new(lane, self.last_serial, wish.terms.clone(), mode, wish.outer, wait);
+
+        self.note_crowd(&claim);
         let id = self.claims.insert(claim);
-        let joined = &mut self.lanes[lane];
-        joined.line_mut().join(id, &self.claims[id]);
-        joined.line_mut().note_taken_until(wish.taken_until);
-        if mode != Mode::Exclusive {
-            joined.note_group();
-        }
-        if !waits || wish.terms.fail_open {
-            joined.cut_backoff();
-        }
+        self.lanes[lane].join(id, &self.claims[id]);
+        self.lanes[lane].line_mut().note_taken_until(wish.taken_until);
         if blocked && self.reports_waiting {
             self.notify(id, Event::Waiting);
         }
         // A release that lingers goes with the newcomer's request.
         if let Some((_, ticket)) = self.lanes[lane].last_ticket()
-            && self.tickets[ticket].claim().is_none()
+            && self.tickets[ticket].is_awaited()
         {
             self.tickets[ticket].release_at(now);
-            self.plan_ticket(ticket, now);
         }
-        self.review(lane, now);
+        self.admit(lane, now);
         Ok(id)
     }
 
-    /// A key's lane, which is made if it has none.
-    pub(super) fn lane_for(&mut self, key: LaneKey) -> LaneId {
-        let new_lane = |key: &LaneKey| self.lanes.insert(Lane::new(key.clone()));
-        *self.lane_of.entry(key).or_insert_with_key(new_lane)
-    }
-
-    fn refusal(
+    /// Whether a newcomer's request could not be sent, and its caller be woken, by `give_up`.
+    pub(super) fn is_overloaded(
         &self,
-        wish: &Wish<'_>,
         lane: LaneId,
-        mode: Mode,
-        blocked: bool,
+        give_up: Time,
+        fail_open: bool,
         now: Time,
-    ) -> Option<LockError> {
-        let Wish { terms, wait, .. } = wish;
-        // Until the store answers, the front of the line may yet turn out to be holders.
-        let undecided = if blocked { 0 } else { mode.capacity() };
-        let crowded =
-            self.lanes[lane].waiters() >= undecided.saturating_add(terms.max_waiters as usize);
-        if wait.deadline > now && crowded {
-            Some(self.busy(lane, BusyReason::TooManyWaiters, now))
-        } else if blocked && !terms.may_wait(wait.deadline, now) {
-            Some(self.busy(lane, BusyReason::Held, now))
-        } else if !blocked && wish.outer.is_none() && self.is_overloaded(wish, now) {
-            Some(overloaded())
-        } else {
-            None
-        }
-    }
-
-    /// Whether the claim's request could not be sent, and its caller be woken, in time.
-    fn is_overloaded(&self, wish: &Wish<'_>, now: Time) -> bool {
-        let (server, grace) = (self.servers.server_of(wish.key), self.settings.grace);
+    ) -> bool {
+        let (server, grace) = (self.server_of(lane), self.settings.grace);
         let delay = self.outbox.wait(server, now) + self.pickups.lag(now);
-        delay + grace / 3 > grace.max(wish.wait.give_up - now)
+        delay + grace / 3 > grace.max(give_up - now)
             // A backlog is also how an outage begins.
-            && !(wish.terms.fail_open && self.servers.contact(server) != Contact::Answering)
+            && !(fail_open && self.servers.contact(server) != Contact::Answering)
     }
 
     /// The mode in which a claim inside `outer` takes turns with its siblings.
@@ -135,6 +112,6 @@ impl Core {
     }
 }
 
-pub(super) fn overloaded() -> LockError {
-    LockError::unavailable("overloaded: calls are coming faster than they can be served")
+pub(super) fn overloaded() -> Fault {
+    Fault::new(FaultKind::Passing, "overloaded: calls are coming faster than they can be served")
 }

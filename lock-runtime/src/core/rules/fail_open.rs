@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::core::records::{Right, State, Trouble};
-use crate::core::{ClaimId, Core};
+use crate::core::{ClaimId, Core, Standing};
 use crate::model::Time;
 use crate::store::{Contact, FaultKind};
 
@@ -31,7 +31,7 @@ impl Core {
             !claim.is_pending()
                 || self.taken_until(id) <= now && lane.holders.has_room_without_fence(claim.mode())
         };
-        let contact = || self.servers.contact(self.servers.server_of(&lane.key().name));
+        let contact = || self.servers.contact(self.server_of(claim.lane()));
         let long_silence = match moment {
             Moment::Lapse => (claim.terms().ttl / 3).min(self.settings.grace / 2),
             _ => self.settings.grace / 2,
@@ -39,6 +39,14 @@ impl Core {
         claim.terms().fail_open
             && unopposed()
             && is_away(contact(), lane.trouble(), moment, long_silence, now)
+    }
+
+    /// Whether a claim was offered the key with nothing in the store behind that.
+    pub(in crate::core) fn is_offered_without_store(&mut self, id: ClaimId, now: Time) -> bool {
+        match (self.claims[id].state(), self.claims[id].outer()) {
+            (_, Some(outer)) => self.standing(outer, now) == Standing::Degraded,
+            (state, None) => matches!(state, State::Offered { right: Right::Outage, .. }),
+        }
     }
 
     /// Whether a claim was offered the key for an outage that may have ended since.
@@ -72,7 +80,7 @@ fn is_away(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::core::records::{Lane, LaneKey};
+    use crate::core::records::Backoff;
     use crate::store::Fault;
 
     #[test]
@@ -80,10 +88,11 @@ mod tests {
         let millis = Duration::from_millis;
         let failed_at = Time::ZERO + millis(1000);
         let away = |contact, kind: Option<FaultKind>, moment, later| {
-            let mut lane = Lane::new(LaneKey { name: "a".into(), within: None });
-            kind.into_iter()
-                .for_each(|kind| lane.fail(Fault::new(kind, ""), millis(20), failed_at));
-            is_away(contact, lane.trouble(), moment, millis(300), failed_at + millis(later))
+            let mut backoff = Backoff::default();
+            if let Some(kind) = kind {
+                backoff.fail(Fault::new(kind, ""), millis(20), "a", failed_at);
+            }
+            is_away(contact, backoff.trouble(), moment, millis(300), failed_at + millis(later))
         };
         let (answering, outage) = (Contact::Answering, Some(FaultKind::Outage));
         for moment in [Moment::Pending, Moment::LastChance, Moment::Lapse] {

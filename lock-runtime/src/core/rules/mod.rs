@@ -3,27 +3,36 @@
 //! | File | Decides |
 //! |---|---|
 //! | `arrival` | whether a new claim is refused at once |
-//! | `waiting` | a claim's deadlines and polls, until it starts or is refused |
+//! | `crowd` | what `max_waiters` means |
+//! | `waiting` | a claim's polls, until it starts or is refused |
+//! | `deadlines` | what a claim's timer does |
 //! | `admission` | who in a lane is offered the key |
 //! | `fail_open` | whether a claim may go on without the store |
 //! | `running` | how a claim stands while its body runs |
-//! | `release` | the end of a claim, and of the service |
-//! | `reservation` | a claim whose key comes from a reservation, or goes to one |
+//! | `release` | the end of a claim, and the wait for the store to confirm it |
+//! | `shutdown` | the end of the service, and of its leaders |
 //! | `reporting` | what an operator is told |
 //! | `tickets` | a ticket's numbers and deadlines |
-//! | `request`, `reply` | what a lane says to the store, and what the store's words mean |
+//! | `querying` | a query, from its arrival to its answer |
+//! | `sending` | when a lane sends, and whether for its tickets or for a query |
+//! | `request`, `reply` | what a lane says for its tickets, and what the store's words mean |
 
 mod admission;
 mod arrival;
+mod crowd;
+mod deadlines;
 mod fail_open;
+mod querying;
 mod release;
 mod reply;
 mod reporting;
 mod request;
-mod reservation;
 mod running;
+mod sending;
+mod shutdown;
 mod tickets;
 mod waiting;
 
 pub(super) use arrival::Wish;
+pub(super) use querying::RECALL;
 pub(super) use waiting::Progress;

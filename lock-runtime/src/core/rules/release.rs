@@ -1,15 +1,12 @@
-//! The end of a claim, the wait for the store to confirm it, and the end of the service.
+//! The end of a claim, and the wait for the store to confirm it.
 
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use crate::core::records::{State, Status, TicketId};
 use crate::core::{ClaimId, Core, ReceiptId, ReleaseOutcome};
-use crate::model::{LockError, Time};
+use crate::model::Time;
 use crate::store::FaultKind;
-
-/// How long a leader has to return once the service is shutting down.
-const ABDICATION: Duration = Duration::from_secs(5);
 
 /// How long a release that nobody waits for is held back.
 const LINGER: Duration = Duration::from_millis(1);
@@ -22,7 +19,7 @@ impl Core {
         if claim.drop_spare_guard() {
             return None;
         }
-        let (lane, mut kept_outer) = (claim.lane(), None);
+        let mut kept_outer = None;
         let closing = match *claim.state() {
             State::Cooling { .. } => return None,
             State::Running(run) => {
@@ -36,8 +33,13 @@ impl Core {
             }
         };
         let receipt = closing.and_then(|ticket| self.issue_receipt(ticket));
-        self.review(lane, now);
         kept_outer.map_or(receipt, |outer| self.close(outer, now))
+    }
+
+    pub(super) fn close_unawaited(&mut self, id: ClaimId, now: Time) {
+        if let Some(receipt) = self.close(id, now) {
+            self.discard(receipt);
+        }
     }
 
     /// Returns the ticket that is closing.
@@ -57,7 +59,6 @@ impl Core {
                 self.lanes[lane].holders.mark_lost(serial);
             }
             self.claims[id].cool(until);
-            self.plan_claim(id);
         } else {
             closing = self.withdraw(id, now);
             self.remove_claim(id);
@@ -65,9 +66,8 @@ impl Core {
         self.receipts.finish_work(&mut self.effects);
         match run.status {
             Status::Lost(_, closing) => closing,
-            // Whoever is next may open too, and must first find out if the store is still away.
             Status::Degraded => {
-                self.lanes[lane].cut_backoff();
+                self.lanes[lane].on_release();
                 None
             }
             Status::Held(_) | Status::Reentered => closing,
@@ -96,19 +96,20 @@ impl Core {
 
     pub(super) fn remove_claim(&mut self, id: ClaimId) {
         self.effects.retire(self.claims.remove(id).and_then(|claim| claim.waker));
-        self.claim_timers.cancel(id);
     }
 
-    fn issue_receipt(&mut self, id: TicketId) -> Option<ReceiptId> {
+    pub(in crate::core) fn issue_receipt(&mut self, id: TicketId) -> Option<ReceiptId> {
         let ticket = self.tickets.get_mut(id)?;
         let lane = &mut self.lanes[ticket.lane()];
-        lane.cut_backoff();
+        lane.on_release();
         // A release that is behind another attempt in an outage would wait for nothing.
         let hopeless = lane.is_in_flight()
             && lane.trouble().is_some_and(|trouble| trouble.fault.kind == FaultKind::Outage);
         let known = ticket.reported().or(hopeless.then_some(ReleaseOutcome::Unconfirmed));
         let receipt = self.receipts.issue(id, known);
-        ticket.attach(receipt);
+        if known.is_none() {
+            ticket.attach(receipt, Time::NEVER);
+        }
         Some(receipt)
     }
 
@@ -122,15 +123,14 @@ impl Core {
         let unwanted = lane.claims() == 0 && !lane.has_rivals();
         if is_last && unwanted && self.settings.saves_round_trips {
             self.tickets[ticket].release_at(now + LINGER);
-            self.plan_ticket(ticket, now);
         }
     }
 
     /// Makes a receipt ready by `deadline`, whatever the store does.
     pub(in crate::core) fn hasten(&mut self, id: ReceiptId, deadline: Time, now: Time) {
         if let Some(ticket) = self.receipts.awaited_ticket(id) {
-            self.tickets[ticket].report_by(deadline);
-            self.on_ticket_timer(ticket, now);
+            self.tickets[ticket].attach(id, deadline);
+            self.check_deadline(ticket, now);
         }
     }
 
@@ -142,30 +142,26 @@ impl Core {
         self.receipts.discard(id, &mut self.effects);
     }
 
-    /// Lets go of whoever waits for a closing ticket, once.
+    /// Lets go of whoever can wait no longer for a release.
+    pub(super) fn check_report(&mut self, id: TicketId, now: Time) {
+        if let Some(receipt) = self.tickets[id].take_overdue_receipt(now) {
+            self.receipts.fulfil(receipt, ReleaseOutcome::Unconfirmed, &mut self.effects);
+        }
+        let lane = self.tickets[id].lane();
+        let worth_waiting_until = self.worth_waiting_until(lane, self.lanes[lane].trouble());
+        if self.tickets[id].postpone_report(worth_waiting_until, now) {
+            self.report_release(id, ReleaseOutcome::Unconfirmed);
+        }
+    }
+
+    /// Lets go of whoever still waits for a ticket's release.
     pub(super) fn report_release(&mut self, id: TicketId, outcome: ReleaseOutcome) {
-        let Some(receipt) = self.tickets[id].report(outcome) else { return };
-        if let Some(receipt) = receipt {
+        if !self.tickets[id].is_awaited() {
+            return;
+        }
+        if let Some(receipt) = self.tickets[id].report(outcome) {
             self.receipts.fulfil(receipt, outcome, &mut self.effects);
         }
         self.receipts.finish_work(&mut self.effects);
-    }
-
-    /// Refuses everyone who does not hold yet, and is ready when every hold is released.
-    pub fn poll_shutdown(&mut self, now: Time, waker: &Waker) -> Poll<()> {
-        if !std::mem::replace(&mut self.shutting_down, true) {
-            let claims = self.claims.iter();
-            let unstarted =
-                claims.filter(|(_, claim)| claim.wait().is_some_and(|wait| !wait.inside_body));
-            let doomed: Vec<_> = unstarted.map(|(id, claim)| (id, claim.lane())).collect();
-            doomed.iter().for_each(|(id, _)| self.refuse(*id, LockError::ShutDown, now));
-            doomed.into_iter().for_each(|(_, lane)| self.review(lane, now));
-            for id in self.claims.keys().collect::<Vec<_>>() {
-                if self.claims[id].end_reign_by(now + ABDICATION) {
-                    self.plan_claim(id);
-                }
-            }
-        }
-        self.receipts.poll_finished(waker)
     }
 }

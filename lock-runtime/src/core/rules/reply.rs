@@ -5,9 +5,10 @@ use std::time::Duration;
 use super::tickets::LAZY_WRITE;
 use crate::core::records::{Grant, HEARTBEAT, LaneKey, TicketId};
 use crate::core::{Core, Event, ReleaseOutcome};
-use crate::model::{Mode, Owner, Time};
+use crate::model::{LockError, Mode, Owner, Time};
 use crate::store::{
-    Answer, Fault, FaultKind, LaneId, News, Push, Reply, Request, Snapshot, Step, Token,
+    Answer, Fault, FaultKind, LaneId, News, Push, Reply, Request, ReservationStep, Snapshot, Step,
+    Token,
 };
 
 /// Callers that arrive this close together count as simultaneous.
@@ -26,22 +27,23 @@ impl Core {
     ) {
         // Whether a lease ran out for want of an answer must be judged before the answer counts.
         self.each_step(lane, request, |core, ticket, _| core.check_deadline(ticket, now));
-        let (server, sent) = (self.lanes[lane].receive(), self.lanes[lane].last_sent());
-        match result {
-            Ok(reply) => {
-                self.outbox.window(server).on_answer(sent, now);
-                self.on_answers(lane, request, &reply, now);
-            }
-            Err(fault) => {
-                self.outbox.window(server).on_failure();
-                self.on_fault(lane, request, fault, now);
-            }
+        let (flight, sent) = (self.lanes[lane].receive(), self.lanes[lane].last_sent());
+        let window = self.outbox.window(flight.server);
+        match &result {
+            Ok(_) => window.on_answer(flight.bytes, sent, now),
+            Err(_) => window.on_failure(flight.bytes),
         }
-        self.each_step(lane, request, |core, ticket, _| core.plan_ticket(ticket, now));
+        match (result, flight.is_query) {
+            (Ok(reply), true) => {
+                self.on_query_answer(lane, &request.steps[0], &reply.answers[0], now)
+            }
+            (Err(fault), true) => self.on_query_fault(lane, &fault, now),
+            (Ok(reply), false) => self.on_answers(lane, request, &reply, now),
+            (Err(fault), false) => self.on_fault(lane, request, fault, now),
+        }
         while let Some(ticket) = self.lanes[lane].take_offered() {
             self.take_offer(ticket, now);
         }
-        self.review(lane, now);
     }
 
     /// Visits the tickets of a request that still exist, with the index of each one's step.
@@ -53,6 +55,7 @@ impl Core {
     ) {
         for (index, step) in request.steps.iter().enumerate() {
             if let Some(ticket) = step.ticket().and_then(|number| self.lanes[lane].ticket(number)) {
+                self.tickets.mark(ticket);
                 visit(self, ticket, index);
             }
         }
@@ -62,7 +65,7 @@ impl Core {
         let (snapshot, mut decided) = (reply.snapshot.as_deref(), true);
         self.each_step(lane, request, |core, ticket, index| {
             decided &=
-                core.on_answer(ticket, &request.steps[index], reply.answers[index], snapshot, now);
+                core.on_answer(ticket, &request.steps[index], &reply.answers[index], snapshot, now);
         });
         let blocked = reply.answers.contains(&Answer::Blocked);
         self.lanes[lane].note_contention(blocked || snapshot.is_some_and(|key| key.waiters > 0));
@@ -78,12 +81,12 @@ impl Core {
         self.admit(lane, now);
 
         let Some(line) = self.lanes[lane].line().filter(|line| !line.is_empty()) else { return };
-        let hopeless = |id: &_| self.is_blocked(lane, self.claims[*id].mode(), false);
+        let hopeless = |id: &_| self.is_blocked(&self.claims[*id], false);
         for id in line.asked().chain(line.unasked().take_while(hopeless)).collect::<Vec<_>>() {
             self.turn_away(id, now);
         }
         let first = self.lanes[lane].waiting().next();
-        if first.is_some_and(|id| self.is_blocked(lane, self.claims[id].mode(), true)) {
+        if first.is_some_and(|id| self.is_blocked(&self.claims[id], true)) {
             self.shed_crowd(lane, now);
         }
     }
@@ -93,7 +96,7 @@ impl Core {
         &mut self,
         id: TicketId,
         step: &Step,
-        answer: Answer,
+        answer: &Answer,
         snapshot: Option<&Snapshot>,
         now: Time,
     ) -> bool {
@@ -102,8 +105,14 @@ impl Core {
         // A store leaves the snapshot out only when nobody waits.
         let rival_wait = snapshot.map_or(Some(Duration::ZERO), |key| key.rival_wait);
         let cutoff = rival_wait.map(|waited| (sent + SAME_INSTANT - waited, !waited.is_zero()));
+        use ReservationStep::Resume;
         match (step, answer, snapshot) {
-            (&Step::Acquire { lease: length, .. }, Answer::Granted(token), _) => {
+            (
+                &Step::Acquire { lease: length, .. }
+                | &Step::Reservation(Resume { lease: length, .. }),
+                &Answer::Granted(token),
+                _,
+            ) => {
                 let Some(claim) = self.tickets[id].claim() else {
                     self.accept(id, token, &Grant { sent, length, cutoff }, now);
                     // Its caller has gone, so the callers that shared its request must ask again.
@@ -112,20 +121,41 @@ impl Core {
                         .is_none_or(|line| line.asked().next().is_none());
                 };
                 let accepted = self.accept(id, token, &Grant { sent, length, cutoff }, now);
-                self.tickets[id].on_written(length, &self.claims[claim], now);
+                if accepted {
+                    self.tickets[id].on_written(length, &self.claims[claim], now);
+                }
                 return accepted;
             }
             (&Step::Acquire { waiters, .. }, Answer::Blocked, Some(snapshot)) => {
                 self.on_blocked(id, waiters, snapshot, now);
             }
+            (Step::Reservation(Resume { .. }), Answer::Blocked | Answer::Gone, Some(snapshot)) => {
+                let claim = self.tickets[id].claim();
+                self.on_blocked(id, 0, snapshot, now);
+                if let Some(claim) = claim.filter(|_| *answer == Answer::Gone) {
+                    let error = LockError::no_reservation(&self.lanes[lane].key().name);
+                    self.refuse(claim, error, now);
+                }
+            }
+            (Step::Reservation(reservation), &Answer::Stamp(stamp), _) => {
+                self.tickets[id].on_stamp(reservation, stamp);
+                self.on_unanswered(id, step, false, now);
+                return false;
+            }
             (&Step::Renew { lease: length, .. }, Answer::Done | Answer::Granted(_), _) => {
-                let token = if let Answer::Granted(token) = answer { Some(token) } else { None };
+                let token = if let Answer::Granted(token) = *answer { Some(token) } else { None };
                 self.on_renewed(id, token, &Grant { sent, length, cutoff }, now);
             }
             (Step::Renew { .. }, Answer::Gone, _) => self.on_gone(id, now),
-            (Step::Release { .. }, Answer::Done | Answer::Gone, _) => {
-                // After a failure, this release may itself be why the ticket is gone.
-                let lost = answer == Answer::Gone && self.lanes[lane].trouble().is_none();
+            (
+                Step::Release { .. } | Step::Reservation(_),
+                Answer::Done | Answer::Gone | Answer::Blocked,
+                _,
+            ) => {
+                // After a failure, a release may itself be why the ticket is gone.
+                let is_own_doing =
+                    matches!(step, Step::Release { .. }) && self.lanes[lane].trouble().is_some();
+                let lost = *answer == Answer::Gone && !is_own_doing;
                 let outcome = if lost { ReleaseOutcome::Gone } else { ReleaseOutcome::Done };
                 self.report_release(id, outcome);
                 if self.tickets[id].on_released(now) {
@@ -156,7 +186,7 @@ impl Core {
         // The store thinks that there is room and this service does not: ask who is out of date.
         if !lane.holders.has_room(claim.mode()) {
             for holder in lane.holders.live().collect::<Vec<_>>() {
-                self.send_by(holder, now, now);
+                self.send_by(holder, now);
             }
         }
         true
@@ -180,7 +210,7 @@ impl Core {
     /// Remembers who is in the way. False if it is a ticket of ours that should not exist.
     fn note_blocker(&mut self, lane: LaneId, snapshot: &Snapshot, now: Time) -> bool {
         let lane = &mut self.lanes[lane];
-        let Some(holder) = snapshot.holders.first().filter(|_| lane.line().is_some()) else {
+        let Some(holder) = snapshot.blocker.as_ref().filter(|_| lane.line().is_some()) else {
             return true;
         };
         let ours = match holder.0.owner {
@@ -200,6 +230,9 @@ impl Core {
     fn on_renewed(&mut self, id: TicketId, token: Option<Token>, grant: &Grant, now: Time) {
         let ticket = &mut self.tickets[id];
         let Some(claim) = ticket.claim().map(|id| &mut self.claims[id]) else { return };
+        if ticket.holding().is_none() {
+            return;
+        }
         ticket.on_renewed(token, grant, claim, now);
         // It may have started while a short renewal was in flight.
         if claim.run().is_some() && ticket.holding().is_some_and(|held| !held.is_full()) {
@@ -227,7 +260,8 @@ impl Core {
             waiters.into_iter().for_each(|id| self.refuse(id, fault.to_error(), now));
             self.shed_crowd(lane, now);
         }
-        for ticket in self.lanes[lane].due().collect::<Vec<_>>() {
+        let due = self.lanes[lane].tickets().filter(|id| self.tickets[*id].due() <= now);
+        for ticket in due.collect::<Vec<_>>() {
             self.report_release(ticket, ReleaseOutcome::Unconfirmed);
         }
     }
@@ -238,21 +272,24 @@ impl Core {
         if ticket.claim().is_none() && !ticket.may_be_in_store() {
             self.finish_ticket(id, ReleaseOutcome::Done);
         }
-        self.plan_ticket(id, now);
     }
 
     fn back_off(&mut self, lane: LaneId, fault: Fault, now: Time) {
+        let longest = self.longest_pause(lane);
+        self.lanes[lane].fail(fault, longest, now);
+    }
+
+    /// Between two attempts, so that a lease has several.
+    pub(super) fn longest_pause(&self, lane: LaneId) -> Duration {
         let leases =
             self.lanes[lane].holders.live().take(SAMPLE).map(|id| self.claims[id].terms().ttl);
-        let longest = leases.map(|ttl| ttl / 8).fold(HEARTBEAT, Duration::min);
-        self.lanes[lane].fail(fault, longest, now);
+        leases.map(|ttl| ttl / 8).fold(HEARTBEAT, Duration::min)
     }
 
     pub fn on_push(&mut self, Push { key, ticket: number, news }: Push, now: Time) {
         let Some(&lane) = self.lane_of.get(&LaneKey { name: key, within: None }) else { return };
-        let Some(id) = self.lanes[lane].ticket(number) else { return };
-        match news {
-            News::Offer(offer) => {
+        match (news, self.lanes[lane].ticket(number)) {
+            (News::Offer(offer), Some(id)) => {
                 self.tickets[id].on_offer(offer);
                 if self.lanes[lane].is_in_flight() {
                     self.lanes[lane].note_offered(number, id);
@@ -260,13 +297,12 @@ impl Core {
                     self.take_offer(id, now);
                 }
             }
-            News::Remembered => {}
-            News::Evicted => {
-                self.tickets[id].doubt(now);
-                self.plan_ticket(id, now);
+            (News::Evicted, Some(id)) if self.tickets[id].holding().is_some() => {
+                self.tickets[id].doubt(now)
             }
+            (News::Remembered, _) => self.lanes[lane].queries_mut().expect_value(0),
+            _ => {}
         }
-        self.review(lane, now);
     }
 
     fn take_offer(&mut self, id: TicketId, now: Time) {
@@ -280,6 +316,5 @@ impl Core {
             self.lanes[claim.lane()].note_contention(true);
             self.accept(id, offer.token, &Grant { sent, length: claim.short_lease(), cutoff }, now);
         }
-        self.plan_ticket(id, now);
     }
 }

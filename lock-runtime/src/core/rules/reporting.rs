@@ -19,7 +19,9 @@ impl Core {
     }
 
     pub fn set_span(&mut self, id: ClaimId, span: &Arc<CallSpan>) {
-        self.claims.get_mut(id).into_iter().for_each(|claim| claim.set_span(Arc::downgrade(span)));
+        if let Some(claim) = self.claims.get_mut(id) {
+            claim.set_span(Arc::downgrade(span));
+        }
     }
 
     /// For each type that has a running claim, how long the oldest has run.

@@ -1,14 +1,14 @@
-//! When a lane next talks to the store, and what it says.
+//! When a lane's tickets next need the store, and what it says for them.
 
 use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use super::tickets::LAZY_WRITE;
-use crate::core::records::{Claim, Lane, Priority, TicketId, Wait};
+use crate::core::records::{Claim, Lane, TicketId, Wait};
 use crate::core::{ClaimId, Core};
 use crate::model::{Mode, Time};
-use crate::store::{LaneId, Request, Step};
+use crate::store::{LaneId, Request, ReservationStep, Step};
 
 /// The most waiters of one lane that have tickets. The rest get theirs as the line moves up,
 /// and their age puts them in their rightful place in the store's queue.
@@ -21,65 +21,7 @@ const STEPS: usize = 256;
 const COUNT_DELAY: Duration = Duration::from_millis(50);
 
 impl Core {
-    /// Whether [`next_request`](Self::next_request) may have one.
-    pub fn can_send(&self) -> bool {
-        self.outbox.can_send()
-    }
-
-    /// When the next request should be sent, if there is one.
-    pub fn send_at(&self, now: Time) -> Time {
-        self.outbox.send_at(now)
-    }
-
-    /// Whether someone waits for the next request, and nothing is gained by holding it back.
-    pub fn has_lone_request(&self) -> bool {
-        // While other callers are about, their acquires may soon share the round trip.
-        let is_only_caller = self.claims.len() <= 1 + self.receipts.unfinished();
-        self.outbox.is_next_alone(Priority::Release)
-            || is_only_caller && self.outbox.is_next_alone(Priority::Acquire)
-    }
-
-    /// The next request to send. Its result must come back through [`on_reply`](Self::on_reply).
-    pub fn next_request(&mut self, now: Time) -> Option<(LaneId, Request)> {
-        while let Some((server, id)) = self.outbox.pop(now) {
-            if !self.lanes.get_mut(id).is_some_and(|lane| lane.leave_outbox()) {
-                continue;
-            }
-            // The store may have gone away while the lane waited.
-            if self.lanes[id].line().is_some_and(|line| line.may_admit()) {
-                self.admit(id, now);
-            }
-            if self.next_send(id, now) <= now {
-                let request = self.compose(id, now);
-                self.lanes[id].send(server, now);
-                self.outbox.window(server).on_send();
-                return Some((id, request));
-            }
-            self.review(id, now);
-        }
-        None
-    }
-
-    pub(in crate::core) fn plan_request(&mut self, id: LaneId, now: Time) {
-        let (at, lane) = (self.next_send(id, now), &mut self.lanes[id]);
-        if at > now {
-            // With nothing to retry no success would clear it, and it would outlive the outage.
-            if at == Time::NEVER && !lane.is_in_flight() {
-                lane.forget_trouble();
-            }
-            return self.lane_timers.fire_by(id, at);
-        }
-        let priority = match lane.due().next().map(|oldest| &self.tickets[oldest]) {
-            Some(_) if lane.holders.live().next().is_some() => Priority::Renew,
-            Some(oldest) if oldest.may_be_in_store() => Priority::Release,
-            _ => Priority::Acquire,
-        };
-        if lane.enter_outbox(priority) {
-            self.outbox.push(self.servers.server_of(&lane.key().name), priority, id, now);
-        }
-    }
-
-    pub(in crate::core) fn next_send(&self, id: LaneId, now: Time) -> Time {
+    pub(in crate::core) fn tickets_due(&self, id: LaneId, now: Time) -> Time {
         let lane = &self.lanes[id];
         let wanted = match lane.line() {
             _ if lane.is_in_flight() || lane.is_nested() => Time::NEVER,
@@ -134,7 +76,7 @@ impl Core {
         }
     }
 
-    fn compose(&mut self, id: LaneId, now: Time) -> Request {
+    pub(super) fn compose(&mut self, id: LaneId, now: Time) -> Request {
         let mut steps = SmallVec::<[Step; 1]>::new();
         let mut last_waiter = None;
         if self.lanes[id].line().is_some() {
@@ -142,16 +84,17 @@ impl Core {
             self.list_tries(id);
             let orphan = self.lanes[id].line_mut().on_request();
             if let Some(ticket) = orphan {
-                steps.push(Step::Release { ticket, min_hold_left: Duration::ZERO });
+                steps.push(Step::Reservation(ReservationStep::GiveBack { ticket, voucher: None }));
             }
         }
-        let lane = &mut self.lanes[id];
+        let (lane, mut is_plain) = (&mut self.lanes[id], true);
         for _ in 0..STEPS {
             let Some(id) = lane.due().next() else { break };
             let ticket = &mut self.tickets[id];
             let callers = last_waiter.filter(|(last, _)| *last == id).map_or(1, |(_, count)| count);
             let claim = ticket.claim().map(|id| &self.claims[id]);
             steps.push(ticket.send(claim, callers, now));
+            is_plain &= ticket.is_plain();
             lane.unmark_due(ticket.number());
             // After a fault, tries may fill the request before `list_tries` has counted any.
             if let Some(claim) = claim.filter(|claim| claim.is_pending()) {
@@ -160,7 +103,7 @@ impl Core {
         }
         // Waiters that the store has not heard of are no reason to look at its queue.
         let renews = matches!(steps[..], [Step::Renew { .. }]);
-        let contended = lane.has_rivals() || !renews && lane.claims() > 1;
+        let contended = lane.has_rivals() || !is_plain || !renews && lane.claims() > 1;
         Request { key: lane.key().name.clone(), steps, contended }
     }
 
@@ -168,11 +111,11 @@ impl Core {
     /// of callers that it stands for: its own, and all those that have no ticket.
     fn list_front(&mut self, id: LaneId, now: Time) -> Option<(TicketId, usize)> {
         if self.front_due(&self.lanes[id]) <= now {
-            for claim in gather(self.front(&self.lanes[id]).map(|(id, _)| id)) {
+            for claim in Vec::from_iter(self.front(&self.lanes[id]).map(|(id, _)| id)) {
                 self.issue_ticket(claim);
             }
         }
-        let asking = gather(self.asking(&self.lanes[id]));
+        let asking = SmallVec::<[_; 4]>::from_iter(self.asking(&self.lanes[id]));
         let (&last, lane) = (asking.last()?, &mut self.lanes[id]);
         let last_count = 1 + lane.waiters() - asking.len();
         // Heartbeats go together, and a release may let the first waiters in on the spot.
@@ -199,8 +142,9 @@ impl Core {
                 break;
             }
             let claim = &self.claims[id];
-            let shares =
-                claim.mode() == Mode::Exclusive && std::mem::replace(&mut represented, true);
+            let shares = claim.mode() == Mode::Exclusive
+                && claim.voucher().is_none()
+                && std::mem::replace(&mut represented, true);
             if !shares || claim.ticket().is_some() {
                 askers.push(id);
             }
@@ -212,11 +156,4 @@ impl Core {
             self.lanes[lane].mark_due(self.tickets[ticket].number(), ticket);
         }
     }
-}
-
-/// `collect` costs several times as much for the usual single item.
-fn gather<T>(items: impl Iterator<Item = T>) -> SmallVec<[T; 4]> {
-    let mut gathered = SmallVec::new();
-    items.for_each(|item| gathered.push(item));
-    gathered
 }

@@ -6,15 +6,15 @@ use slotmap::SlotMap;
 
 use super::fail_open::Moment;
 use super::tickets::LAZY_WRITE;
-use crate::core::records::{Claim, Status};
+use crate::core::records::{Claim, Exit, Status};
 use crate::core::{ClaimId, Core, Event, Loss, Standing, WatchId};
-use crate::model::{TicketNumber, Time};
+use crate::model::{LockError, TicketNumber, Time};
 
 impl Core {
     /// Takes up an offer, and returns the fence.
     pub(in crate::core) fn start(&mut self, id: ClaimId, now: Time) -> i64 {
         let claim = &mut self.claims[id];
-        let (run, lane, outer) = (claim.start(now), claim.lane(), claim.outer());
+        let (run, outer) = (claim.start(now), claim.outer());
         self.effects.retire(claim.waker.take());
         self.receipts.begin_work();
         #[cfg(feature = "metrics")]
@@ -25,17 +25,18 @@ impl Core {
             if let Some(until) = run.min_hold_until {
                 let root = self.root(id);
                 self.claims[root].extend_min_hold(until);
-                self.send_by(root, now, now);
-                self.review(self.claims[root].lane(), now);
+                self.send_by(root, now);
             }
-        } else if let Status::Degraded = run.status {
+        } else if let Status::Held(ticket) = run.status {
+            if self.has_short_lease(&self.claims[id]) {
+                self.send_by(id, now + LAZY_WRITE);
+            }
+            if self.tickets[ticket].is_resumed() {
+                self.tickets[ticket].set_exit(Exit::Release);
+            }
+        } else {
             self.notify(id, Event::Degraded);
-        } else if self.has_short_lease(&self.claims[id]) {
-            self.send_by(id, now + LAZY_WRITE, now);
         }
-        self.claim_timers.cancel(id);
-        self.plan_claim(id);
-        self.review(lane, now);
         run.fence
     }
 
@@ -64,9 +65,7 @@ impl Core {
         };
         let lease_ends = self.holding(claim).map_or(Time::NEVER, |held| held.valid_until());
         if lease_ends.min(claim.max_hold_ends()) <= now {
-            let lane = claim.lane();
             self.expire(id, now);
-            self.review(lane, now);
             claim = &self.claims[id];
         }
         let fail_open = claim.terms().fail_open;
@@ -97,17 +96,19 @@ impl Core {
 
     /// Ends a hold under its guard, which may live on, and gives back what the hold rested on.
     pub(super) fn lose(&mut self, id: ClaimId, loss: Loss, now: Time) {
+        // Its body may still run, so a reserved key must not go to anyone else.
+        if let Some(ticket) = self.claims[id].ticket().filter(|it| self.tickets[*it].is_resumed()) {
+            self.tickets[ticket].set_exit(Exit::GiveBack);
+        }
         let closing = self.close_ticket(id, now);
         self.claims[id].lose(loss, closing);
-        if !self.is_in_transit(id) {
-            self.notify(id, Event::Lost(loss));
-        }
+        self.notify(id, Event::Lost(loss));
         self.wake_watchers(id);
         let claim = &self.claims[id];
         match claim.outer() {
             None => self.lanes[claim.lane()].holders.mark_lost(claim.serial()),
             // No fence tells siblings apart, so they still wait for this one to end.
-            Some(outer) => self.close(outer, now).into_iter().for_each(|id| self.discard(id)),
+            Some(outer) => self.close_unawaited(outer, now),
         }
     }
 
@@ -116,12 +117,17 @@ impl Core {
         Some(self.tickets[self.claims.get(self.root(id))?.ticket()?].number())
     }
 
-    /// The store was asked directly, and does not know the hold.
-    pub fn disprove(&mut self, id: ClaimId, now: Time) {
-        if self.standing(id, now) == Standing::Held {
-            let root = self.root(id);
-            self.lose(root, Loss::Removed, now);
-            self.review(self.claims[root].lane(), now);
+    /// The ticket of a hold that is certain to have its lease.
+    pub fn held_ticket(
+        &mut self,
+        id: ClaimId,
+        key: &str,
+        now: Time,
+    ) -> Result<TicketNumber, LockError> {
+        match (self.standing(id, now), self.ticket_of(id)) {
+            (Standing::Held, Some(ticket)) => Ok(ticket),
+            (Standing::Lost(loss), _) => Err(loss.to_error(key)),
+            _ => Err(LockError::unavailable("the lease is degraded")),
         }
     }
 

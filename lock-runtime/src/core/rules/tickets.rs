@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::core::records::{Claim, Ending, Holding, Ticket, TicketId};
 use crate::core::{ClaimId, Core, Event, Loss, ReleaseOutcome};
-use crate::model::{Purpose, TicketNumber, Time};
+use crate::model::{TicketNumber, Time};
+use crate::store::LaneId;
 
 /// How long a write that only tidies up may wait, in case a release makes it needless.
 pub(super) const LAZY_WRITE: Duration = Duration::from_millis(5);
@@ -15,10 +16,21 @@ impl Core {
         if let Some(ticket) = self.claims[claim].ticket() {
             return ticket;
         }
-        let lane = self.claims[claim].lane();
-        self.lanes[lane].last_ticket().into_iter().for_each(|(last, _)| self.move_past(last));
-        let id = self.tickets.insert(Ticket::new(self.ticket_number, lane, claim));
+        let (lane, voucher) = (self.claims[claim].lane(), self.claims[claim].voucher());
+        let id = self.add_ticket(lane, |number| Ticket::new(number, lane, claim, voucher));
         self.claims[claim].give_ticket(id);
+        id
+    }
+
+    pub(in crate::core) fn add_ticket(
+        &mut self,
+        lane: LaneId,
+        make: impl FnOnce(TicketNumber) -> Ticket,
+    ) -> TicketId {
+        if let Some((last, _)) = self.lanes[lane].last_ticket() {
+            self.move_past(last);
+        }
+        let id = self.tickets.insert(make(self.ticket_number));
         self.lanes[lane].add_ticket(self.ticket_number, id);
         id
     }
@@ -37,37 +49,21 @@ impl Core {
         self.holding(claim).is_some_and(|held| !held.is_full())
     }
 
-    /// Makes the store hear of a claim's ticket by `at`.
-    pub(super) fn send_by(&mut self, claim: ClaimId, at: Time, now: Time) {
+    /// Makes the store hear of a holder's ticket by `at`.
+    pub(super) fn send_by(&mut self, claim: ClaimId, at: Time) {
         if let Some(id) = self.claims[claim].ticket() {
             self.tickets[id].send_by(at);
-            self.plan_ticket(id, now);
         }
-    }
-
-    /// Lists a ticket for its lane's next request, or sets its timer. It follows every change.
-    pub(super) fn plan_ticket(&mut self, id: TicketId, now: Time) {
-        let Some(ticket) = self.tickets.get(id) else { return };
-        let (lane, mut wake_at) = (&mut self.lanes[ticket.lane()], ticket.deadline());
-        if ticket.due() <= now {
-            lane.mark_due(ticket.number(), id);
-        } else {
-            lane.unmark_due(ticket.number());
-            wake_at = wake_at.min(ticket.due());
-        }
-        self.ticket_timers.fire_by(id, wake_at);
     }
 
     pub(in crate::core) fn on_ticket_timer(&mut self, id: TicketId, now: Time) {
-        let (lane, claim) = (self.tickets[id].lane(), self.tickets[id].claim());
-        if let Some(claim) = claim
+        self.tickets.mark(id);
+        if let Some(claim) = self.tickets[id].claim()
             && let Some(held) = self.claims[claim].take_long_hold(now)
         {
             self.notify(claim, Event::LongHold(held));
         }
         self.check_deadline(id, now);
-        self.plan_ticket(id, now);
-        self.review(lane, now);
     }
 
     pub(super) fn check_deadline(&mut self, id: TicketId, now: Time) {
@@ -76,14 +72,18 @@ impl Core {
             _ if ticket.deadline() > now => {}
             (Some(claim), _) if self.is_running(claim) => self.expire(claim, now),
             (Some(_), _) => self.on_gone(id, now),
-            (None, None) => self.report_release(id, ReleaseOutcome::Unconfirmed),
+            (None, None) => self.check_report(id, now),
             (None, Some(outcome)) => self.finish_ticket(id, outcome),
         }
     }
 
     /// A ticket that held the key no longer does.
     pub(super) fn on_gone(&mut self, id: TicketId, now: Time) {
-        let Some(claim_id) = self.tickets[id].claim() else { return };
+        let Some(claim_id) =
+            self.tickets[id].claim().filter(|_| self.tickets[id].holding().is_some())
+        else {
+            return;
+        };
         let claim = &self.claims[claim_id];
         // Nobody may inherit it.
         self.tickets[id].ask_again();
@@ -100,14 +100,12 @@ impl Core {
     /// caller must then move the claim to a state that has no ticket.
     pub(super) fn close_ticket(&mut self, claim: ClaimId, now: Time) -> Option<TicketId> {
         let id = self.claims[claim].ticket()?;
-        let resuming = self.claims[claim].terms().purpose == Purpose::Resuming;
-        if resuming || !self.tickets[id].may_be_in_store() {
+        if !self.tickets[id].may_be_in_store() {
             self.finish_ticket(id, ReleaseOutcome::Done);
             return None;
         }
         self.tickets[id].close(&self.claims[claim], now + self.settings.grace, now);
         self.receipts.begin_work();
-        self.plan_ticket(id, now);
         Some(id)
     }
 
@@ -115,7 +113,6 @@ impl Core {
         self.report_release(id, outcome);
         if let Some(ticket) = self.tickets.remove(id) {
             self.lanes[ticket.lane()].remove_ticket(ticket.number());
-            self.ticket_timers.cancel(id);
             self.move_past(ticket.number());
         }
     }

@@ -3,12 +3,11 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use super::arrival::overloaded;
-use super::fail_open::Moment;
+use super::crowd;
 use crate::core::records::{Claim, Ending, Right, State};
 use crate::core::{ClaimId, Core};
 use crate::model::{BusyReason, Holder, HolderFacts, LockError, Owner, TicketNumber, Time};
-use crate::store::{FaultKind, LaneId};
+use crate::store::LaneId;
 
 pub enum Progress {
     Pending,
@@ -30,7 +29,6 @@ impl Core {
         }
         if let Some(ending) = self.recheck_offer(id, now) {
             self.end(id, ending, now);
-            self.review(self.claims[id].lane(), now);
         }
         let claim = &self.claims[id];
         let progress = match claim.state() {
@@ -46,7 +44,6 @@ impl Core {
         if !starts_now {
             claim.on_poll(now);
             self.effects.register(&mut claim.waker, waker);
-            self.plan_claim(id);
         }
         progress
     }
@@ -81,10 +78,8 @@ impl Core {
     /// The caller has been offered all its keys, so this one's `min_hold` can be written.
     pub(in crate::core) fn make_last_key(&mut self, id: ClaimId, give_up: Time, now: Time) {
         self.claims[id].become_last_key(give_up);
-        self.plan_claim(id);
         if self.awaits_full_lease(&self.claims[id]) {
-            self.send_by(id, now, now);
-            self.review(self.claims[id].lane(), now);
+            self.send_by(id, now);
         }
     }
 
@@ -99,110 +94,17 @@ impl Core {
         }
     }
 
-    /// The next of a claim's deadlines.
-    pub(in crate::core) fn claim_deadline(&self, id: ClaimId) -> Time {
-        let claim = &self.claims[id];
-        match claim.state() {
-            State::Waiting(wait, _) => wait.deadline.min(wait.nudge_at()),
-            State::Trying(wait, _) => wait.give_up,
-            State::Offered { wait, .. } => {
-                let give_up =
-                    if self.awaits_full_lease(claim) { wait.give_up } else { Time::NEVER };
-                give_up.min(wait.nudge_at()).min(wait.ignored_at())
-            }
-            State::Running(_) => claim.max_hold_ends(),
-            State::Cooling { until } => *until,
-            State::Ended { .. } => Time::NEVER,
-        }
-    }
-
-    pub(super) fn plan_claim(&mut self, id: ClaimId) {
-        self.claim_timers.fire_by(id, self.claim_deadline(id));
-    }
-
-    pub(in crate::core) fn on_claim_timer(&mut self, id: ClaimId, now: Time) {
-        let (claim, lane) = (&self.claims[id], self.claims[id].lane());
-        match *claim.state() {
-            _ if self.claim_deadline(id) > now => return self.plan_claim(id),
-            State::Waiting(wait, _) if wait.deadline <= now => self.on_deadline(id, now),
-            State::Trying(..) => self.give_up(id, now),
-            State::Offered { wait, .. } if wait.ignored_at() <= now => {
-                self.end(id, Ending::Ignored, now)
-            }
-            State::Offered { wait, .. } if wait.give_up <= now && self.awaits_full_lease(claim) => {
-                self.give_up(id, now);
-            }
-            State::Waiting(..) | State::Offered { .. } | State::Ended { .. } => {
-                self.effects.wake(self.claims[id].nudge(now));
-                return self.plan_claim(id);
-            }
-            State::Running(_) => self.expire(id, now),
-            State::Cooling { .. } => {
-                self.lanes[lane].holders.remove(self.claims[id].serial());
-                self.remove_claim(id);
-            }
-        }
-        if self.claims.contains_key(id) {
-            self.plan_claim(id);
-        }
-        self.review(lane, now);
-    }
-
-    fn on_deadline(&mut self, id: ClaimId, now: Time) {
-        let (claim, lane) = (&self.claims[id], self.claims[id].lane());
-        let failing = self.lanes[lane]
-            .trouble()
-            .is_some_and(|trouble| trouble.fault.kind != FaultKind::Passing);
-        // `fail_open` needs to know whether the store is still failing.
-        if failing && !claim.terms().fail_open || self.is_blocked(lane, claim.mode(), true) {
-            return self.turn_away(id, now);
-        }
-        // The key may be free, and a short timeout must not turn that into `Busy`.
-        self.lanes[lane].line_mut().stop_waiting(claim.serial());
-        self.lanes[lane].cut_backoff();
-        self.claims[id].stop_waiting();
-    }
-
-    /// The store has decided nothing, and the caller can wait no longer.
-    fn give_up(&mut self, id: ClaimId, now: Time) {
-        if self.may_open(id, Moment::LastChance, now) {
-            return self.offer_without_store(id, now);
-        }
-        let lane = &self.lanes[self.claims[id].lane()];
-        let error = match lane.trouble() {
-            Some(trouble) => trouble.fault.to_error(),
-            None if lane.is_in_outbox() => overloaded(),
-            None => LockError::unavailable("no answer within io_timeout"),
-        };
-        self.refuse(id, error, now);
-    }
-
     /// Refuses a claim that has had its chance, with the best reason that the lane knows.
     pub(super) fn turn_away(&mut self, id: ClaimId, now: Time) {
         let (claim, lane) = (&self.claims[id], &self.lanes[self.claims[id].lane()]);
         let waited = claim.wait().is_some_and(|wait| wait.deadline > wait.arrived);
-        let error = match (lane.trouble(), waited, claim.terms().max_waiters) {
+        let error = match (lane.trouble(), waited, crowd::may_wait(claim.terms())) {
             (Some(trouble), ..) if lane.holders.has_room(claim.mode()) => trouble.fault.to_error(),
             (_, false, _) => self.busy(claim.lane(), BusyReason::Held, now),
-            (_, true, 0) => self.busy(claim.lane(), BusyReason::TooManyWaiters, now),
-            (_, true, _) => self.busy(claim.lane(), BusyReason::TimedOut, now),
+            (_, true, false) => self.busy(claim.lane(), BusyReason::TooManyWaiters, now),
+            (_, true, true) => self.busy(claim.lane(), BusyReason::TimedOut, now),
         };
         self.refuse(id, error, now);
-    }
-
-    /// Refuses the waiters that turn out to be past their `max_waiters`.
-    pub(super) fn shed_crowd(&mut self, lane: LaneId, now: Time) {
-        if self.lanes[lane].waiters() == 0 || !self.lanes[lane].line_mut().take_crowded() {
-            return;
-        }
-        let mut ahead = 0;
-        for id in self.lanes[lane].waiting().collect::<Vec<_>>() {
-            if ahead < self.claims[id].terms().max_waiters {
-                ahead += 1;
-            } else {
-                self.refuse(id, self.busy(lane, BusyReason::TooManyWaiters, now), now);
-            }
-        }
     }
 
     pub(super) fn refuse(&mut self, id: ClaimId, error: LockError, now: Time) {

@@ -9,14 +9,16 @@ use std::time::Duration;
 use fastrand::Rng;
 use smallvec::SmallVec;
 
-use crate::core::{Acquisition, ClaimId, HeldKey, ReceiptId, WatchId};
-use crate::model::{Mode, Terms, Text, TicketNumber, Time};
+use super::job::{Job, Jobs};
+use crate::core::{Acquisition, ClaimId, Detachment, HeldKey, QueryId, ReceiptId, WatchId};
+use crate::model::{Mode, Stamp, Terms, Text, TicketNumber, Time};
 
 pub const LONGEST_MIN_HOLD: Duration = Duration::from_millis(700);
 pub const LONGEST_TTL: Duration = Duration::from_secs(6);
 
 pub struct Call {
     pub client: usize,
+    pub job: Job,
     /// The call in whose body this one is made.
     pub parent: Option<usize>,
     pub keys: Vec<Arc<str>>,
@@ -24,6 +26,10 @@ pub struct Call {
     pub timeout: Duration,
     pub body: Duration,
     pub arrived: Time,
+    /// When its question was answered or dropped.
+    pub left: Time,
+    /// What its value is to be stored under.
+    pub stamp: Stamp,
     pub state: State,
     /// It is polled only when woken, so a lost wake-up shows as a hang.
     pub woken: Arc<Flag>,
@@ -64,8 +70,22 @@ pub struct KeyNotes {
 pub enum State {
     Unborn,
     Acquiring(Box<Acquisition>),
-    Running { grants: SmallVec<[HeldKey; 1]>, watch: WatchId },
-    Releasing { receipts: SmallVec<[ReceiptId; 2]>, since: Time },
+    Running {
+        grants: SmallVec<[HeldKey; 1]>,
+        watch: WatchId,
+    },
+    /// Its body has ended, and it waits for its value to be stored.
+    Storing {
+        grants: SmallVec<[HeldKey; 1]>,
+        watch: WatchId,
+        query: QueryId,
+    },
+    Asking(QueryId),
+    Detaching(Detachment),
+    Releasing {
+        receipts: SmallVec<[ReceiptId; 2]>,
+        since: Time,
+    },
     Finished,
 }
 
@@ -96,6 +116,7 @@ pub struct Habits {
     pub reads: bool,
     /// A caller that has had its turn calls again at once.
     pub loops: bool,
+    pub jobs: Jobs,
 }
 
 pub fn millis(rng: &mut Rng, choices: &[u64]) -> Duration {
@@ -112,6 +133,7 @@ impl Habits {
             fail_open: rng.u32(..3) == 0,
             loops: rng.u32(..4) == 0,
             reads: rng.u32(..6) == 0,
+            jobs: Jobs::random(rng),
         }
     }
 }
@@ -128,6 +150,9 @@ impl Call {
         let count = if rarely() || habits.fail_open && rng.bool() { rng.usize(2..=3) } else { 1 };
         Self {
             client,
+            job: Job::Lock,
+            left: Time::NEVER,
+            stamp: Stamp::default(),
             parent: None,
             keys: (0..count).map(|_| ["a", "b", "c"][rng.usize(..habits.keys)].into()).collect(),
             terms: Terms {
@@ -172,7 +197,7 @@ impl Call {
 
     pub fn grants(&self) -> &[HeldKey] {
         match &self.state {
-            State::Running { grants, .. } => grants,
+            State::Running { grants, .. } | State::Storing { grants, .. } => grants,
             _ => &[],
         }
     }

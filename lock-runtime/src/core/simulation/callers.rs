@@ -6,14 +6,30 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::call::{Call, Pace, State, millis};
-use super::world::{CallEvent, Event, GRACE, HOP, Rarity, World};
-use crate::core::{Acquisition, Standing, WantedKey};
+use super::job::{Job, Question};
+use super::world::{CallEvent, Event, GRACE, HOP, Rarity, Weather, World};
+use crate::core::{Acquired, Acquisition, Standing, WantedKey};
 
 /// Where callers that loop stop.
 const MOST_CALLS: usize = 70;
 
+/// A full window of large values takes a good part of this.
+const SHORTEST_TTL_IN_A_FLOOD: Duration = Duration::from_millis(1000);
+
 impl World {
+    pub fn random_call(&mut self, client: usize) -> Call {
+        let job = Job::random(&mut self.rng, self.habits);
+        Call::random(&mut self.rng, client, self.habits).with_job(job, &mut self.rng)
+    }
+
+    pub fn has_room_for_calls(&self) -> bool {
+        self.calls.len() < MOST_CALLS
+    }
+
     pub fn add_call(&mut self, mut call: Call, span: Duration) {
+        if self.weather == Weather::Overloaded {
+            call.terms.ttl = call.terms.ttl.max(SHORTEST_TTL_IN_A_FLOOD);
+        }
         if self.mishap(if call.parent.is_some() { 6 } else { 40 }) {
             // Only a deadline ends the wait of a caller that always misses its turn.
             call.timeout = call.timeout.min(Duration::from_secs(5));
@@ -24,6 +40,12 @@ impl World {
     }
 
     pub fn on_call_event(&mut self, index: usize, event: CallEvent) {
+        let Call { client, job, keys, parent, .. } = &self.calls[index];
+        self.trace(|| {
+            format!(
+                "call {index}, {job:?} of {keys:?} on client {client}, inside {parent:?}: {event:?}"
+            )
+        });
         match event {
             CallEvent::Arrive => self.arrive(index),
             CallEvent::Poll => self.poll(index),
@@ -51,11 +73,21 @@ impl World {
             self.calls[index].state = State::Finished;
             return;
         }
+        if let Job::Ask(question) = call.job {
+            self.calls[index].arrived = self.now;
+            self.ask(index, question);
+            return self.await_answer(index);
+        }
         let targets = call.keys.iter().map(|key| WantedKey { key: key.clone(), outer: outer(key) });
         let acquisition =
             Acquisition::new(targets, call.terms.clone(), call.timeout, call.parent.is_some());
         (self.calls[index].state, self.calls[index].arrived) =
             (State::Acquiring(Box::new(acquisition)), self.now);
+        self.await_answer(index);
+    }
+
+    /// Polls a caller that has begun to wait, and that may not wait to the end.
+    pub fn await_answer(&mut self, index: usize) {
         if self.rng.u32(..6) == 0 {
             let span = millis(&mut self.rng, &[1, 3, 100, 2000]);
             self.within(span, Event::Call(index, CallEvent::Cancel));
@@ -77,7 +109,9 @@ impl World {
                 acquisition.receipts.drain(..).for_each(|receipt| core.discard(receipt));
                 call.state = State::Finished;
                 match result {
-                    Ok(grants) => {
+                    Ok(Acquired::Value(value)) => self.check_replay(index, &value),
+                    Ok(Acquired::Keys(grants, stamp)) => {
+                        call.stamp = stamp;
                         call.state = State::Running { grants, watch: core.new_watch() };
                         self.begin_body(index);
                     }
@@ -90,11 +124,34 @@ impl World {
                 if standings.any(|standing| matches!(standing, Standing::Lost(_))) {
                     return self.release(index);
                 }
+                if grants.iter().any(|grant| core.is_dismissed(grant.claim)) {
+                    self.saw(Rarity::Dismissed);
+                    return self.dismiss(index);
+                }
                 grants.iter().for_each(|grant| core.watch(grant.claim, *watch, &waker));
+            }
+            State::Storing { query, .. } => {
+                if let Poll::Ready(result) = core.poll_query(*query, now, &waker) {
+                    self.check_stored(index, &result);
+                    self.release(index);
+                }
+            }
+            State::Asking(query) => {
+                if let Poll::Ready(result) = core.poll_query(*query, now, &waker) {
+                    self.check_answer(index, &result);
+                    self.cancel(index);
+                }
+            }
+            State::Detaching(detachment) => {
+                if let Poll::Ready(result) = detachment.poll(core, &waker) {
+                    self.on_detached(index, result);
+                }
             }
             State::Releasing { receipts, since } => {
                 if receipts.iter().all(|receipt| core.poll_receipt(*receipt, &waker).is_ready()) {
-                    let timely = call.hindered || now - *since <= GRACE + HOP;
+                    // It is waited for as long as the store answers other requests.
+                    let silent_since = self.clients[call.client].link.last_answer().max(*since);
+                    let timely = call.hindered || now - silent_since <= GRACE + HOP;
                     assert!(timely, "a release outlasted the I/O timeout");
                     self.cancel(index);
                 }
@@ -132,7 +189,13 @@ impl World {
             _ => 0,
         };
         for _ in 0..children {
-            let child = Call::random(&mut self.rng, client, self.habits);
+            let job = match Job::random(&mut self.rng, self.habits) {
+                job @ Job::Once(..) => job,
+                _ if self.rng.u32(..6) == 0 => Job::Ask(Question::Verify),
+                _ => Job::Lock,
+            };
+            let child =
+                Call::random(&mut self.rng, client, self.habits).with_job(job, &mut self.rng);
             self.add_call(Call { parent: Some(index), keys: vec![key.clone()], ..child }, body);
         }
         self.poll(index);
@@ -147,18 +210,42 @@ impl World {
                 assert!(core.close(grant.claim, self.now).is_none(), "one guard of two released");
             });
         }
+        if !matches!(call.state, State::Running { .. }) {
+            return;
+        }
         let mut standings = call.grants().iter().map(|grant| core.standing(grant.claim, self.now));
         let untold =
             standings.any(|standing| matches!(standing, Standing::Lost(_))) && !call.outlives_loss;
         self.flush();
         assert!(!untold || self.calls[index].poll_due, "a holder was not woken for its loss");
-        self.release(index);
+        match self.calls[index].job {
+            Job::Once(bytes, span) => self.store_value(index, bytes, span),
+            Job::Reserve(span) | Job::Resume(_, Some(span)) => self.detach(index, span),
+            _ => self.release(index),
+        }
     }
 
-    fn release(&mut self, index: usize) {
+    /// A leader's body is dropped. A guard that it has moved elsewhere lives on.
+    fn dismiss(&mut self, index: usize) {
+        let call = &mut self.calls[index];
+        let core = &mut self.clients[call.client].core;
+        call.grants().iter().for_each(|grant| core.stop_leading(grant.claim));
+        (call.job, call.outlives_loss) = (Job::Lock, true);
+        self.drop_guard(index);
+    }
+
+    pub fn release(&mut self, index: usize) {
+        self.note_release(index);
         let (now, call) = (self.now, &mut self.calls[index]);
         let core = &mut self.clients[call.client].core;
-        let State::Running { grants, watch } = &call.state else { return };
+        if let State::Storing { query, .. } = call.state {
+            core.drop_query(query, now);
+        }
+        let (State::Running { grants, watch } | State::Storing { grants, watch, .. }) = &call.state
+        else {
+            return;
+        };
+        grants.iter().for_each(|grant| core.stop_leading(grant.claim));
         grants.iter().for_each(|grant| core.unwatch(grant.claim, *watch));
         let shares = (0..call.guards).flat_map(|_| grants);
         let receipts: SmallVec<[_; 2]> =
@@ -167,14 +254,14 @@ impl World {
             receipts.iter().for_each(|receipt| core.linger(*receipt, now));
         }
         call.state = State::Releasing { receipts, since: now };
-        if self.habits.loops && call.parent.is_none() && self.calls.len() < MOST_CALLS {
-            let again = Call::random(&mut self.rng, self.calls[index].client, self.habits);
+        if self.habits.loops && call.parent.is_none() && self.has_room_for_calls() {
+            let again = self.random_call(self.calls[index].client);
             self.add_call(again, HOP);
         }
         self.poll(index);
     }
 
-    fn cancel(&mut self, index: usize) {
+    pub fn cancel(&mut self, index: usize) {
         self.release(index);
         let call = &mut self.calls[index];
         let core = &mut self.clients[call.client].core;
@@ -184,6 +271,11 @@ impl World {
                 acquisition.receipts
             }
             State::Releasing { receipts, .. } => receipts,
+            State::Detaching(detachment) => detachment.undo(core, self.now),
+            State::Asking(query) => {
+                call.left = self.now;
+                return core.drop_query(query, self.now);
+            }
             _ => return,
         };
         receipts.into_iter().for_each(|receipt| core.discard(receipt));

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::call::{Call, LONGEST_MIN_HOLD, LONGEST_TTL, State};
-use super::world::{GRACE, HOP, Rarity, Shutdown, Weather, World};
+use super::job::Job;
+use super::world::{GRACE, HOP, Rarity, Shutdown, Weather, World, id_of};
 use crate::core::{ClaimId, Loss, Standing};
 use crate::model::{BusyReason, LockError, Mode, Owner, TicketNumber, Time};
 use crate::store::{Answer, Fault, Reply, Request, Step};
@@ -22,6 +23,9 @@ const OUTAGE_AT_LAPSE: Duration = Duration::from_millis(600);
 /// How long a caller that is not polled may keep others waiting.
 const UNPOLLED: Duration = Duration::from_secs(3);
 
+/// How long a leader may go on after a shutdown has begun.
+const LEAD_GRACE: Duration = Duration::from_secs(5);
+
 #[derive(Default)]
 pub struct KeyHistory {
     fences: Vec<(Mode, i64)>,
@@ -31,6 +35,10 @@ pub struct KeyHistory {
 }
 
 impl KeyHistory {
+    pub fn has_evictions(&self) -> bool {
+        !self.evicted.is_empty()
+    }
+
     pub fn note_eviction(&mut self, owner: &Owner, now: Time) {
         self.kept_until = Time::ZERO;
         self.evicted.push((owner.clone(), now));
@@ -38,11 +46,11 @@ impl KeyHistory {
 }
 
 fn owner(call: &Call, ticket: TicketNumber) -> Owner {
-    Owner::Ticket { client: call.client as u64, ticket }
+    Owner::Ticket { client: id_of(call.client), ticket }
 }
 
 impl World {
-    fn standing(&mut self, call: usize, key: &str) -> Option<Standing> {
+    pub fn standing(&mut self, call: usize, key: &str) -> Option<Standing> {
         let call = &self.calls[call];
         Some(self.clients[call.client].core.standing(call.grant(key)?.claim, self.now))
     }
@@ -53,7 +61,7 @@ impl World {
     }
 
     /// An evicted holder is told late, and until then nothing is promised to it.
-    fn evicted_at(&self, call: usize, key: &str) -> Option<Time> {
+    pub fn evicted_at(&self, call: usize, key: &str) -> Option<Time> {
         let (owner, history) = (self.owner(call, key)?, self.history.get(key)?);
         history.evicted.iter().rfind(|(evicted, _)| *evicted == owner).map(|(_, at)| *at)
     }
@@ -83,9 +91,16 @@ impl World {
                 let excused =
                     || self.evicted_at(index, key).is_some_and(|at| now - at < LONGEST_TTL);
                 assert!(held || excused(), "a lease outlived the store's");
+                let client = &self.clients[call.client];
+                let is_late = now > client.shutdown_began + LEAD_GRACE + HOP * 2;
+                let lingers =
+                    call.job == Job::Lead && is_late && call.guards == 1 && !call.hindered;
+                let has_children = || self.calls.iter().any(|other| other.parent == Some(index));
+                assert!(!lingers || has_children(), "a leader held a shutdown up");
             }
             Standing::Degraded => {
                 assert!(call.terms.fail_open, "degraded without fail_open");
+                assert_eq!(self.weather, Weather::Stormy, "degraded with the store there");
                 if !notes.degraded && notes.outer.is_none() {
                     let calm_for = now - self.clients[call.client].link.last_trouble();
                     assert!(calm_for <= OUTAGE_AT_LAPSE, "a holder degraded with no outage");
@@ -98,8 +113,13 @@ impl World {
                 let held = |ticket| self.store.is_held_by(key, &owner(call, ticket), now);
                 assert!(!overdue || !notes.ticket.is_some_and(held), "a key outlived max_hold");
             }
+            Standing::Lost(Loss::MaxHold) => {}
+            Standing::Lost(Loss::Dismissed) => {
+                let is_leader = |call: &Call| call.job == Job::Lead && call.guards == 1;
+                assert!(is_leader(call), "a key was taken from a guard that a leader had kept");
+            }
             Standing::Lost(loss) => {
-                assert!(self.weather != Weather::Calm, "{loss} with nothing wrong")
+                assert!(self.weather == Weather::Stormy, "{loss} with nothing wrong")
             }
         }
     }
@@ -108,7 +128,12 @@ impl World {
     pub fn check_request(&mut self, client: usize, request: &Request) {
         let wants = |call: &Call| {
             let alive = call.polled_inside.is_none_or(|at| self.now - at <= UNPOLLED);
-            call.grant(&request.key).is_some() || call.is_acquiring(&request.key) && alive
+            // A value is stored, and a question asked, whatever becomes of its caller.
+            let has_query =
+                matches!(call.job, Job::Once(..) | Job::Ask(_)) && call.keys[0] == request.key;
+            call.grant(&request.key).is_some()
+                || call.is_acquiring(&request.key) && alive
+                || has_query
         };
         assert!(
             !request.steps.iter().any(|step| matches!(step, Step::Renew { .. }))
@@ -123,7 +148,7 @@ impl World {
         let refused = request.steps.iter().zip(&reply.answers).any(|pair| {
             matches!(pair, (Step::Acquire { mode: Mode::Shared, .. }, Answer::Blocked))
         });
-        let readers = key.holders.iter().all(|holder| holder.0.mode == Mode::Shared);
+        let readers = key.blocker.iter().all(|holder| holder.0.mode == Mode::Shared);
         assert!(!(refused && readers), "a try kept a reader out");
     }
 
@@ -134,8 +159,8 @@ impl World {
         let (now, key) = (self.now, &request.key);
         let blocked = match (&request.steps[..], &reply.answers[..], &reply.snapshot) {
             (&[Step::Acquire { ticket, waiters: 1, .. }], [Answer::Blocked], Some(snapshot)) => {
-                let ours = |owner: &Owner| matches!(owner, Owner::Ticket { client: whose, .. } if *whose == client as u64);
-                let rival = snapshot.holders.first().filter(|holder| !ours(&holder.0.owner));
+                let ours = |owner: &Owner| matches!(owner, Owner::Ticket { client: whose, .. } if *whose == id_of(client));
+                let rival = snapshot.blocker.as_ref().filter(|holder| !ours(&holder.0.owner));
                 rival.map(|_| (ticket, now + snapshot.last_expiry))
             }
             _ => None,
@@ -183,6 +208,9 @@ impl World {
                 self.check_grant(index, &key, fence);
             }
         }
+        if let Job::Once(..) = self.calls[index].job {
+            self.check_once(index);
+        }
     }
 
     fn check_opening(&mut self, index: usize, key: &str) {
@@ -206,9 +234,13 @@ impl World {
             history.kept_until = arrived + terms.min_hold;
         }
         let passed_on = fence % 1024 != 0;
-        let blind =
-            self.migration.contains(&self.now) && arrived > self.migration.start + SIMULTANEOUS;
-        if self.weather == Weather::Calm || passed_on && blind {
+        let is_ordered = match self.weather {
+            Weather::Calm => true,
+            // Only an exclusive holder's line has room to say that waiters could not be queued.
+            Weather::Migrating => self.calls.iter().all(|call| call.terms.mode == Mode::Exclusive),
+            Weather::Overloaded | Weather::Stormy => false,
+        };
+        if is_ordered {
             self.check_order(index);
         }
         if passed_on {
@@ -248,21 +280,26 @@ impl World {
 
     fn check_order(&self, index: usize) {
         let call = &self.calls[index];
+        // A read comes before a place in the queue, and a reservation's owner needs none.
+        let margin = |other: &Call| {
+            if other.job == Job::Lock { SIMULTANEOUS } else { SIMULTANEOUS + HOP * 8 }
+        };
         let overtaken = |other: &Call| {
             matches!(other.state, State::Acquiring(_))
+                && ![call, other].iter().any(|call| matches!(call.job, Job::Resume(..)))
                 && matches!(self.clients[other.client].shutdown, Shutdown::Unasked)
                 && other.parent.is_none()
                 && other.keys == call.keys
                 && other.keys.len() == 1
                 && !other.terms.mode.mixes_with(call.terms.mode)
-                && other.arrived + SIMULTANEOUS < call.arrived
+                && other.arrived + margin(other) < call.arrived
                 && other.arrived + other.timeout > self.now
                 && other.terms.max_waiters == u32::MAX
         };
         assert!(!self.calls.iter().any(overtaken), "a waiter was overtaken");
     }
 
-    fn check_deadline(&self, index: usize) {
+    pub fn check_deadline(&self, index: usize) {
         let call = &self.calls[index];
         let latest = call.arrived + call.timeout + GRACE + HOP * 2;
         let late = self.now - latest;
@@ -274,6 +311,12 @@ impl World {
         let call = &self.calls[index];
         let overdue = self.now >= call.arrived + call.timeout;
         let justified = match error {
+            LockError::Busy { .. } | LockError::Lost { .. }
+                if let Job::Resume(seat, _) = call.job =>
+            {
+                self.may_refuse_resume(index, seat, error)
+            }
+            LockError::Unavailable { .. } if self.weather == Weather::Overloaded => true,
             LockError::Busy { reason: BusyReason::TooManyWaiters, .. } => {
                 call.terms.max_waiters != u32::MAX
             }
@@ -291,19 +334,41 @@ impl World {
         assert!(justified, "refused without cause after {waited:?} of {:?}: {error}", call.timeout);
         if let LockError::Denied { .. } = error {
             self.saw(Rarity::Denied);
+        } else if error.to_string().contains("overloaded") {
+            self.saw(Rarity::Shed);
         }
     }
 
+    /// While the store answers, a shutdown waits for every release, even one that nobody else does.
+    pub fn check_shutdown(&self, client: usize) {
+        let mut calls = self.calls.iter().filter(|call| call.client == client);
+        assert!(calls.clone().all(|call| call.grants().is_empty()), "shut down too soon");
+        let is_quiet = !calls.any(|call| matches!(call.state, State::Acquiring(_)));
+        let holds = self.store.has_holder_of(id_of(client), self.now);
+        assert!(
+            !(holds && is_quiet) || self.weather == Weather::Stormy,
+            "a shutdown left a key locked"
+        );
+    }
+
     pub fn check_nothing_is_left(&mut self) {
-        let finished = |call: &Call| matches!(call.state, State::Finished);
-        assert!(self.calls.iter().all(finished), "a call hangs");
+        let finished = |call: &Call| {
+            matches!(call.state, State::Finished) || self.clients[call.client].crashed
+        };
+        assert_eq!(self.calls.iter().position(|call| !finished(call)), None, "a call hangs");
         for client in self.clients.iter_mut().filter(|client| !client.crashed) {
             assert!(!matches!(client.shutdown, Shutdown::Pending(_)), "a shutdown hangs");
             client.core.check_is_empty();
         }
         // Only a crash or a late request may leave a key to expire.
         let linger = if self.weather == Weather::Calm { LONGEST_MIN_HOLD } else { LONGEST_TTL };
-        let left = self.store.live_keys(self.last_served + linger);
-        assert_eq!(left, 0, "the store has something left");
+        let (at, is_stormy) = (self.last_served + linger, self.weather == Weather::Stormy);
+        for key in self.store.locked_keys(at) {
+            let reservation = self.store.reservation(&key, at);
+            assert!(
+                reservation.is_some_and(|proof| is_stormy || self.is_given_out(proof)),
+                "the store has something left"
+            );
+        }
     }
 }

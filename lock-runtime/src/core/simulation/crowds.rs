@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::network::Link;
 use super::world::{GRACE, HOP};
-use crate::core::{Acquisition, Core, Settings, WantedKey};
+use crate::core::{Acquisition, Core, Settings, WantedKey, WindowSizes};
 use crate::model::{Identity, LockError, Mode, Terms, Text, Time};
 use crate::store::memory::Table;
 use crate::store::{Fault, FaultKind};
@@ -20,6 +20,7 @@ fn requests_to_refuse(modes: impl Iterator<Item = Mode>) -> usize {
         grace: GRACE,
         confirm_offers: false,
         saves_round_trips: true,
+        window: WindowSizes::default(),
     };
     let mut core = Core::new(settings, Arc::<Link>::default());
     let (key, mut now) = (Arc::<str>::from("key"), Time::ZERO + Duration::from_secs(1));

@@ -1,14 +1,21 @@
 //! What must hold between a core's records after every event.
 
+use std::sync::Arc;
+
 use crate::core::Core;
+use crate::core::records::LaneKey;
 use crate::core::records::{State, Status};
-use crate::model::Time;
+use crate::model::{TicketNumber, Time};
 
 impl Core {
     pub(super) fn check_invariants(&self, now: Time) {
         self.check_claims();
         let owed = self.check_tickets();
         self.check_lanes(now);
+        for (id, query) in self.queries.iter() {
+            assert!(self.query_timers.fires_at(id) <= query.deadline(), "a query has no timer");
+            assert!(!query.is_spent(), "a query is for nobody");
+        }
         let offers =
             self.claims.values().filter(|claim| matches!(claim.state(), State::Offered { .. }));
         assert!(self.pickups.len() <= offers.count(), "a pickup is for no offer");
@@ -17,9 +24,9 @@ impl Core {
     }
 
     fn check_claims(&self) {
-        for (id, claim) in &self.claims {
+        for (id, claim) in self.claims.iter() {
             assert!(
-                self.claim_timers.fires_at(id) <= self.claim_deadline(id),
+                self.claim_timers.fires_at(id) <= self.claim_deadline(claim),
                 "a claim has no timer"
             );
             if let State::Ended { .. } = claim.state() {
@@ -50,7 +57,7 @@ impl Core {
     /// Returns how many releases someone may be waiting for.
     fn check_tickets(&self) -> usize {
         let mut owed = 0;
-        for (id, ticket) in &self.tickets {
+        for (id, ticket) in self.tickets.iter() {
             let (lane, timer) = (&self.lanes[ticket.lane()], self.ticket_timers.fires_at(id));
             assert!(lane.ticket(ticket.number()) == Some(id), "a ticket is not in its lane");
             let listed = lane.is_in_flight() || lane.due().any(|due| due == id);
@@ -71,14 +78,16 @@ impl Core {
         let in_flight = self.lanes.values().filter(|lane| lane.is_in_flight()).count();
         assert_eq!(self.outbox.in_flight(), in_flight, "the window miscounts");
         let mut members = 0;
-        for (id, lane) in &self.lanes {
+        for (id, lane) in self.lanes.iter() {
             let pending = lane.line().map(|line| line.len());
             assert_ne!(pending, Some(0), "an empty line is left");
             members += pending.unwrap_or(0) + lane.holders.len();
             if lane.is_in_outbox() {
                 assert!(self.outbox.lists(id), "the outbox has forgotten a lane");
             } else {
-                let send_at = self.next_send(id, now);
+                let queries = lane.queries().filter(|_| !lane.is_in_flight());
+                let send_at =
+                    self.tickets_due(id, now).min(queries.map_or(Time::NEVER, |it| it.due()));
                 assert!(self.lane_timers.fires_at(id) <= send_at, "a lane would never send");
             }
         }
@@ -87,12 +96,22 @@ impl Core {
         assert_eq!(members + ended.count(), self.claims.len(), "a lane has a claim that is gone");
     }
 
+    pub(super) fn has_ticket(&self, key: &Arc<str>, ticket: TicketNumber) -> bool {
+        let lane = self.lane_of.get(&LaneKey { name: key.clone(), within: None });
+        lane.is_some_and(|lane| self.lanes[*lane].ticket(ticket).is_some())
+    }
+
     pub(super) fn check_is_empty(&mut self) {
-        let counts =
-            [self.claims.len(), self.tickets.len(), self.lanes.len(), self.receipts.counts().0];
+        let counts = [
+            self.queries.len(),
+            self.claims.len(),
+            self.tickets.len(),
+            self.lanes.len(),
+            self.receipts.counts().0,
+        ];
         assert_eq!(
             (counts, self.next_tick()),
-            ([0; 4], Time::NEVER),
+            ([0; 5], Time::NEVER),
             "a client has something left"
         );
         assert_eq!(self.take_wakers().count(), 0, "a watcher is left");

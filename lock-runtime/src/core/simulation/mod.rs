@@ -1,13 +1,18 @@
 //! Drives the real core and the memory store through seeded histories on a fake clock.
 //!
-//! `SIM_SEEDS=100000` runs more seeds, and `SIM_SEED=n` only the one that a failure printed.
+//! `SIM_SEEDS=100000` runs more seeds, and `SIM_SEED=n` only the one that a failure printed, and
+//! tells its story.
 
 mod call;
 mod callers;
 mod checks;
 mod crowds;
 mod invariants;
+mod job;
 mod network;
+mod queries;
+mod reservations;
+mod values;
 mod world;
 
 use std::collections::BTreeMap;
@@ -20,7 +25,7 @@ fn run_seeds(weather: Weather, expected: &[Rarity]) {
     let setting =
         |name| std::env::var(name).ok().map(|value| value.parse::<u64>().expect("a number"));
     let seeds =
-        setting("SIM_SEED").map_or(0..setting("SIM_SEEDS").unwrap_or(4000), |seed| seed..seed + 1);
+        setting("SIM_SEED").map_or(0..setting("SIM_SEEDS").unwrap_or(3200), |seed| seed..seed + 1);
     let (mut histories, mut started, mut seen) = (0, 0, BTreeMap::<Rarity, u64>::new());
     let mut failures = 0;
     for seed in seeds.filter(|seed| Weather::of(*seed) == weather) {
@@ -44,7 +49,20 @@ fn run_seeds(weather: Weather, expected: &[Rarity]) {
 #[test]
 fn a_sound_network_serves_callers_in_order() {
     use Rarity::*;
-    run_seeds(Weather::Calm, &[NoSnapshot, PassedOn, SecondGuard, ShutDown]);
+    run_seeds(
+        Weather::Calm,
+        &[
+            NoSnapshot,
+            PassedOn,
+            SecondGuard,
+            ShutDown,
+            Replayed,
+            Forgotten,
+            Resumed,
+            Dismissed,
+            Verified,
+        ],
+    );
 }
 
 #[test]
@@ -55,5 +73,14 @@ fn a_hidden_queue_is_not_jumped() {
 #[test]
 fn faults_never_break_exclusion() {
     use Rarity::*;
-    run_seeds(Weather::Stormy, &[Denied, Evicted, LatePoll, DegradedStart, DegradedHolder]);
+    run_seeds(
+        Weather::Stormy,
+        &[Denied, Evicted, LatePoll, DegradedStart, DegradedHolder, StoredAfterFault, LateResume],
+    );
+}
+
+#[test]
+fn overload_costs_no_lease_and_is_no_outage() {
+    use Rarity::*;
+    run_seeds(Weather::Overloaded, &[Shed, Replayed, ShutDown]);
 }

@@ -5,15 +5,19 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::call::millis;
-use super::world::{ClientEvent, Event, HOP, Rarity, World};
+use super::world::{ClientEvent, Event, HOP, Rarity, Weather, World};
 use crate::model::{Identity, Mode, Time};
 use crate::store::memory::Table;
 use crate::store::{
-    Answer, Contact, Fault, FaultKind, LaneId, Push, Reply, Request, ServerId, Servers, Snapshot,
-    Step,
+    Answer, Contact, Fault, FaultKind, LaneId, News, Push, Reply, Request, ServerId, Servers,
+    Snapshot, Step, ValueStep,
 };
 
 const STORE_TIMEOUT: Duration = Duration::from_millis(450);
+
+/// What an overloaded store takes for a request, and for each byte of a value.
+const PER_REQUEST: Duration = Duration::from_millis(6);
+const PER_BYTE: Duration = Duration::from_nanos(200);
 
 /// Less silence than this is no reason for anything: a third of the shortest lease.
 const NOTICEABLE: Duration = Duration::from_millis(33);
@@ -29,6 +33,8 @@ struct LinkState {
     owed_since: Time,
     contact: Option<Contact>,
     last_trouble: Time,
+    last_fault: Time,
+    last_answer: Time,
 }
 
 impl Link {
@@ -64,9 +70,22 @@ impl Link {
     pub fn on_reply(&self, result: &Result<Reply, Fault>, now: Time) {
         let link = &mut *self.0.lock().unwrap();
         (link.owed, link.owed_since) = (link.owed - 1, now);
+        *if result.is_ok() { &mut link.last_answer } else { &mut link.last_fault } = now;
         if result.as_ref().is_err_and(|fault| fault.kind == FaultKind::Outage) {
             link.last_trouble = now;
         }
+    }
+
+    pub fn last_answer(&self) -> Time {
+        self.0.lock().unwrap().last_answer
+    }
+
+    pub fn last_fault(&self) -> Time {
+        self.0.lock().unwrap().last_fault
+    }
+
+    pub fn was_cut(&self) -> bool {
+        !self.0.lock().unwrap().cut.is_empty()
     }
 
     /// When the client last had a reason to think that the store was away.
@@ -102,16 +121,33 @@ impl World {
         if self.mishap(8) { millis(&mut self.rng, &[5, 60, 400, 2500]) } else { HOP }
     }
 
+    /// When the store is done with a request that is sent now, and with all those before it.
+    fn turn_of(&mut self, request: &Request) -> Time {
+        if self.weather == Weather::Overloaded {
+            let bytes = match &request.steps[..] {
+                [Step::Value(ValueStep::Remember { value, .. })] => value.len(),
+                [Step::Value(ValueStep::Recall { most_bytes })] => {
+                    let stored = self.store.value(&request.key, self.now).map(|value| value.len());
+                    stored.filter(|bytes| bytes <= most_bytes).unwrap_or(0)
+                }
+                _ => 0,
+            };
+            self.busy_until = self.busy_until.max(self.now) + PER_REQUEST + PER_BYTE * bytes as u32;
+        }
+        self.busy_until
+    }
+
     pub fn send(&mut self, client: usize, lane: LaneId, request: Request) {
         let cut_off = !self.clients[client].link.on_send(self.now);
         let unanswered = || Event::AtStore { client, request: request.clone(), reply_to: None };
-        if self.mishap(15) {
-            self.within(Duration::from_secs(3), unanswered());
-        }
         if !cut_off && !self.mishap(15) {
+            if self.mishap(15) {
+                self.within(Duration::from_secs(3), unanswered());
+            }
             let (transit, timeout) = (self.transit().min(STORE_TIMEOUT), self.now + STORE_TIMEOUT);
-            let reply_to = Some((lane, timeout));
-            return self.within(transit, Event::AtStore { client, request, reply_to });
+            let arrival = (self.now + transit.mul_f64(self.rng.f64())).max(self.turn_of(&request));
+            return self
+                .at(arrival, Event::AtStore { client, request, reply_to: Some((lane, timeout)) });
         }
         let kind = match self.rng.u32(..10) {
             _ if cut_off => FaultKind::Outage,
@@ -121,7 +157,7 @@ impl World {
         };
         let fault = Fault { in_doubt: self.rng.bool(), ..Fault::new(kind, "simulated") };
         if fault.in_doubt && self.rng.bool() {
-            let transit = self.transit();
+            let transit = if self.rng.bool() { self.transit() } else { Duration::from_secs(3) };
             self.within(transit, unanswered());
         }
         let wait = if self.rng.bool() { HOP } else { STORE_TIMEOUT };
@@ -131,6 +167,7 @@ impl World {
 
     pub fn serve(&mut self, client: usize, request: Request, reply_to: Option<(LaneId, Time)>) {
         let identity = self.clients[client].identity.clone();
+        let value = self.stored_value(&request.key);
         let mut reply = if self.migration.contains(&self.now) {
             let apply = |store: &mut Table, now, pushes: &mut _| {
                 store.apply_without_queue(now, &identity, &request, pushes)
@@ -139,7 +176,20 @@ impl World {
         } else {
             self.apply(&identity, &request)
         };
+        self.trace(|| {
+            format!(
+                "client {client} at {}: {:.300} -> {:.100}",
+                request.key,
+                format!("{:?}", request.steps),
+                format!("{:?}", reply.answers)
+            )
+        });
         self.check_reply(&request, &reply);
+        self.check_value_change(&request, &reply, value);
+        self.check_reservation_steps(client, &request, &reply, reply_to.is_some());
+        if reply.answers.iter().any(|answer| matches!(answer, Answer::Granted(_))) {
+            self.last_granted.insert(request.key.clone(), self.now);
+        }
         if reply.answers.contains(&Answer::Later) {
             self.saw(Rarity::Later);
         }
@@ -166,12 +216,15 @@ impl World {
         self.last_served = self.now;
         let mut pushes = Vec::new();
         let reply = apply(&mut self.store, self.now, &mut pushes);
-        for (client, push) in pushes {
+        for (client, push) in pushes.into_iter().filter(|(client, _)| *client != 0) {
+            if let News::Offer(_) = push.news {
+                self.last_granted.insert(push.key.clone(), self.now);
+            }
             for _ in 0..if self.mishap(5) { self.rng.u32(0..=2) } else { 1 } {
                 let transit = self.transit();
                 self.within(
                     transit,
-                    Event::Client(client as usize, ClientEvent::Push(push.clone())),
+                    Event::Client(client as usize - 1, ClientEvent::Push(push.clone())),
                 );
             }
         }
@@ -180,8 +233,11 @@ impl World {
 
     pub fn evict(&mut self, key: Arc<str>) {
         let operator = Identity { client: u64::MAX, host: "operator".into(), pid: 1 };
-        let look = self.apply(&operator, &Request::single(key.clone(), Step::Look));
-        if let Some(holder) = look.snapshot.and_then(|mut key| key.holders.pop()) {
+        let look = self.apply(&operator, &Request::single(key.clone(), Step::Look(None)));
+        if let Answer::Page(page) = &look.answers[0]
+            && let Some(holder) = page.holders.last().cloned()
+        {
+            self.note_eviction(&key);
             self.history.entry(key.clone()).or_default().note_eviction(&holder.0.owner, self.now);
             self.apply(&operator, &Request::single(key, Step::Evict(holder)));
             self.saw(Rarity::Evicted);

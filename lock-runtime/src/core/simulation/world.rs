@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -10,8 +10,11 @@ use fastrand::Rng;
 
 use super::call::{Call, Flag, Habits, State, millis};
 use super::checks::KeyHistory;
+use super::job::Jobs;
 use super::network::Link;
-use crate::core::{Core, Settings};
+use super::reservations::Seat;
+use super::values::Value;
+use crate::core::{Core, Settings, WindowSizes};
 use crate::model::{Identity, Time};
 use crate::store::memory::Table;
 use crate::store::{Fault, LaneId, Push, Reply, Request};
@@ -21,7 +24,14 @@ pub const GRACE: Duration = Duration::from_millis(500);
 /// The longest that a message or a woken task takes when nothing is wrong.
 pub const HOP: Duration = Duration::from_micros(300);
 
+/// Since 1970, as a store counts.
+const START: Duration = Duration::from_secs(1_700_000_000);
+
 const CALLS: usize = 30;
+
+/// A flood's calls and keys, and a window that is as small beside them as a real one.
+const FLOOD: (usize, u32) = (90, 40);
+const NARROW: WindowSizes = WindowSizes { smallest: 2, initial: 8, largest: 16 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weather {
@@ -29,6 +39,8 @@ pub enum Weather {
     Calm,
     /// For a while the store cannot see its queues, and grants nothing.
     Migrating,
+    /// The store takes its time over each request and each byte, and gets more than it can serve.
+    Overloaded,
     /// Messages are delayed, lost, repeated and denied; clients pause, crash and are cut off;
     /// holders are evicted; tasks go unpolled.
     Stormy,
@@ -36,9 +48,10 @@ pub enum Weather {
 
 impl Weather {
     pub fn of(seed: u64) -> Self {
-        match seed % 8 {
-            0..3 => Self::Calm,
-            3 => Self::Migrating,
+        match seed % 16 {
+            0..5 => Self::Calm,
+            5 | 6 => Self::Migrating,
+            7 => Self::Overloaded,
             _ => Self::Stormy,
         }
     }
@@ -57,6 +70,14 @@ pub enum Rarity {
     LatePoll,
     DegradedStart,
     DegradedHolder,
+    Replayed,
+    Forgotten,
+    StoredAfterFault,
+    Resumed,
+    LateResume,
+    Dismissed,
+    Verified,
+    Shed,
 }
 
 #[derive(Default)]
@@ -77,6 +98,7 @@ pub enum Event {
     Evict(Arc<str>),
 }
 
+#[derive(Debug)]
 pub enum CallEvent {
     Arrive,
     Poll,
@@ -100,6 +122,12 @@ pub struct Client {
     pub crashed: bool,
     pub resumes: Time,
     pub shutdown: Shutdown,
+    pub shutdown_began: Time,
+}
+
+/// What the store calls a client. To it, 0 is nobody.
+pub fn id_of(client: usize) -> u64 {
+    client as u64 + 1
 }
 
 pub enum Shutdown {
@@ -118,7 +146,13 @@ pub struct World {
     pub weather: Weather,
     pub now: Time,
     pub last_served: Time,
+    /// Until when an overloaded store is at work on earlier requests.
+    pub busy_until: Time,
+    pub last_granted: HashMap<Arc<str>, Time>,
     pub store: Table,
+    /// By the call that made each.
+    pub values: BTreeMap<usize, Value>,
+    pub seats: Vec<Seat>,
     pub clients: Vec<Client>,
     pub calls: Vec<Call>,
     pub history: HashMap<Arc<str>, KeyHistory>,
@@ -128,15 +162,20 @@ pub struct World {
 impl World {
     pub fn new(seed: u64) -> Self {
         let (mut rng, weather) = (Rng::with_seed(seed), Weather::of(seed));
-        let now = Time::ZERO + Duration::from_secs(1_700_000_000);
+        let now = Time::ZERO + START;
         let (confirm_offers, saves_round_trips) = (rng.u32(..5) == 0, rng.u32(..5) != 0);
         let client = |client| {
-            let identity = Identity { client, host: "host".into(), pid: 1 };
+            let identity = Identity { client: id_of(client), host: "host".into(), pid: 1 };
             let settings = Settings {
                 identity: identity.clone(),
                 grace: GRACE,
                 confirm_offers,
                 saves_round_trips,
+                window: if weather == Weather::Overloaded {
+                    NARROW
+                } else {
+                    WindowSizes::default()
+                },
             };
             let link = Arc::<Link>::default();
             let core = Core::new(settings, link.clone());
@@ -147,11 +186,12 @@ impl World {
                 crashed: false,
                 resumes: now,
                 shutdown: Shutdown::Unasked,
+                shutdown_began: Time::NEVER,
             }
         };
         let span = millis(&mut rng, &[5, 40, 600, 4000]);
         let mut world = Self {
-            clients: (0..rng.u64(1..=4)).map(client).collect(),
+            clients: (0..rng.usize(1..=4)).map(client).collect(),
             habits: Habits::random(&mut rng),
             rng,
             events: BTreeMap::new(),
@@ -161,7 +201,11 @@ impl World {
             weather,
             now,
             last_served: now,
+            busy_until: now,
+            last_granted: HashMap::new(),
             store: Table::default(),
+            values: BTreeMap::new(),
+            seats: Vec::new(),
             calls: Vec::new(),
             history: HashMap::new(),
             tally: Tally::default(),
@@ -172,19 +216,32 @@ impl World {
                 world.habits =
                     Habits { keys: 1, rarity: 100, quick: true, loops: true, ..world.habits };
                 let begins = now + span.mul_f64(world.rng.f64() / 2.0);
-                world.migration = begins..begins + millis(&mut world.rng, &[20, 300, 1200]);
+                world.migration = begins..begins + millis(&mut world.rng, &[20, 300, 1200, 2500]);
             }
+            Weather::Overloaded => world.plan_flood(span),
             Weather::Stormy => world.plan_storm(span),
         }
         for _ in 0..if world.habits.loops { CALLS / 2 } else { CALLS } {
             let client = world.rng.usize(..world.clients.len());
-            let call = Call::random(&mut world.rng, client, world.habits);
+            let call = world.random_call(client);
             world.add_call(call, span);
         }
-        if world.rng.u32(..8) == 0 {
+        if world.habits.jobs.leaders || world.rng.u32(..8) == 0 {
+            let span = if world.habits.jobs.leaders { Duration::from_secs(2) } else { span };
             world.within(span * 2, Event::Client(0, ClientEvent::PollShutdown));
         }
         world
+    }
+
+    fn plan_flood(&mut self, span: Duration) {
+        let jobs = Jobs { values: true, ..self.habits.jobs };
+        self.habits = Habits { jobs, loops: true, ..self.habits };
+        self.clients.truncate(2);
+        for _ in 0..FLOOD.0 {
+            let key = self.rng.u32(..FLOOD.1).to_string().into();
+            let call = Call { keys: vec![key], ..self.random_call(0) };
+            self.add_call(call, span / 10);
+        }
     }
 
     fn plan_storm(&mut self, span: Duration) {
@@ -217,6 +274,14 @@ impl World {
         self.now < self.storm_ends && self.rng.u32(..one_in) == 0
     }
 
+    /// Tells the story of a history that runs alone.
+    pub fn trace(&self, line: impl FnOnce() -> String) {
+        static IS_WANTED: LazyLock<bool> = LazyLock::new(|| std::env::var_os("SIM_SEED").is_some());
+        if *IS_WANTED {
+            println!("{:?} {}", self.now - Time::ZERO - START, line());
+        }
+    }
+
     pub fn saw(&mut self, rarity: Rarity) {
         self.tally.seen.insert(rarity);
     }
@@ -245,8 +310,10 @@ impl World {
             };
             assert!(self.now < limit, "the history never ends");
             self.check_holders();
+            self.check_seats();
             self.flush();
             if let Some(client) = client {
+                self.clients[client].core.review(self.now);
                 self.clients[client].core.check_invariants(self.now);
             }
         }
@@ -303,9 +370,10 @@ impl World {
             }
             ClientEvent::PollShutdown => {
                 let woken = Arc::<Flag>::default();
+                client.shutdown_began = client.shutdown_began.min(now);
                 if client.core.poll_shutdown(now, &Waker::from(woken.clone())).is_ready() {
-                    assert!({ calls }.all(|call| call.grants().is_empty()), "shut down too soon");
                     client.shutdown = Shutdown::Done;
+                    self.check_shutdown(index);
                 } else {
                     client.shutdown = Shutdown::Pending(woken);
                 }
@@ -324,6 +392,7 @@ impl World {
             if !self.is_awake(client) {
                 continue;
             }
+            self.clients[client].core.review(self.now);
             while let Some((lane, request)) = self.clients[client].core.next_request(self.now) {
                 self.check_request(client, &request);
                 self.send(client, lane, request);

@@ -1,5 +1,6 @@
 //! Holds every store to the contract in [`super`], through the [`Store`](super::Store) trait alone.
 
+mod jobs;
 mod subject;
 
 use std::collections::BTreeSet;
@@ -7,12 +8,10 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 
+use self::jobs::*;
 use self::subject::{KEY, Subject};
 use super::Answer::{Blocked, Done, Gone, Granted};
-use super::ReservationAction::{Cancel, Detach, Extend, Resume};
-use super::{
-    Answer, Contact, KeySearch, MemoStep, Proof, QUEUE_LIFE, Request, ReservationStep, Step, Token,
-};
+use super::{Answer, Contact, KeySearch, QUEUE_LIFE, Request, Step, Token};
 use crate::model::Mode::{self, Exclusive, Permits, Shared};
 use crate::model::{Text, TicketNumber};
 
@@ -42,7 +41,10 @@ suite! {
     a_try_holds_nobody_up_and_does_not_jump_the_queue,
     a_look_shows_every_holder_of_a_crowd,
     only_the_holder_stores_a_value_and_it_expires,
+    a_late_remember_or_forget_changes_nothing,
     a_reservation_moves_between_tickets_and_its_steps_may_run_twice,
+    a_late_resume_changes_nothing,
+    a_reservation_outlives_the_lease_that_resumed_it,
     a_list_has_every_held_key_under_its_prefix_and_no_other,
     every_job_gets_one_reply_and_an_outage_is_known,
 }
@@ -109,9 +111,9 @@ async fn a_lease_lasts_as_long_as_was_asked_and_then_ends(mut store: Subject) {
     assert_eq!(store.answer(renew(2, brief)).await, Done);
     store.pass(brief * 2).await;
     assert_eq!(store.answer(renew(1, LONG)).await, Gone);
-    assert!(store.look().await.last_expiry > LONG / 2);
+    assert!(store.last_expiry().await > LONG / 2);
     store.ask([renew(2, LONG * 3)]).await;
-    assert!(store.look().await.last_expiry > LONG * 2);
+    assert!(store.last_expiry().await > LONG * 2);
 }
 
 async fn only_the_holder_that_was_seen_is_evicted(mut store: Subject) {
@@ -133,7 +135,7 @@ async fn tokens_rise_past_the_floor(store: Subject) {
             contended: number % 2 == 0,
             ..Request::single(KEY.into(), wait(number, mode))
         };
-        let granted = token(store.submit(vec![request]).await.remove(0).unwrap().answers[0]);
+        let granted = token(store.submit(vec![request]).await.remove(0).unwrap().answers.remove(0));
         assert!(granted > floor);
         floor = store.ask([release(number)]).await.snapshot.unwrap().floor;
         assert!(floor >= granted);
@@ -170,7 +172,7 @@ async fn a_try_holds_nobody_up_and_does_not_jump_the_queue(store: Subject) {
     assert!(matches!(answers[..], [Blocked, Granted(_), Granted(_)]), "{answers:?}");
     let reply = store.ask([wait(5, Exclusive), try_once(6, Shared)]).await;
     assert_eq!(reply.answers[..], [Blocked, Blocked]);
-    assert_eq!(reply.snapshot.unwrap().holders[0].description(), "1");
+    assert_eq!(reply.snapshot.unwrap().blocker.unwrap().description(), "1");
     assert_eq!(store.who().await, ["1 3 4", "5"]);
 }
 
@@ -180,67 +182,6 @@ async fn a_look_shows_every_holder_of_a_crowd(store: Subject) {
     }
     let numbers: Vec<_> = (0..1000).map(|number| number.to_string()).collect();
     assert_eq!(store.who().await[0], numbers.join(" "));
-}
-
-async fn only_the_holder_stores_a_value_and_it_expires(mut store: Subject) {
-    let memo = |step| Step::Memo(Box::new(step));
-    let remember = |number, span| {
-        memo(MemoStep::Remember {
-            ticket: TicketNumber(number),
-            span,
-            value: b"\0\n\xff"[..].into(),
-        })
-    };
-    let recall = async |store: &Subject| {
-        store.ask([memo(MemoStep::Recall)]).await.snapshot.unwrap().remembered
-    };
-    store.ask([wait(1, Exclusive), wait(2, Exclusive)]).await;
-    assert_eq!((store.answer(remember(2, LONG)).await, recall(&store).await), (Gone, None));
-    assert_eq!(store.answer(remember(1, LONG)).await, Done);
-    assert_eq!(recall(&store).await.as_deref(), Some(&b"\0\n\xff"[..]));
-    store.ask([memo(MemoStep::Forget)]).await;
-    assert_eq!(recall(&store).await, None);
-
-    assert_eq!(store.answer(remember(1, Duration::from_millis(20))).await, Done);
-    store.pass(Duration::from_millis(40)).await;
-    assert_eq!(recall(&store).await, None);
-}
-
-async fn a_reservation_moves_between_tickets_and_its_steps_may_run_twice(store: Subject) {
-    let step = |proof, action| {
-        Step::Reservation(Box::new(ReservationStep { proof: Proof([proof; 20]), action }))
-    };
-    let detach =
-        |number| step(7, Detach { ticket: TicketNumber(number), span: Some(LONG), desc: None });
-    let resume = |number| step(7, Resume { ticket: TicketNumber(number), lease: LONG / 100 });
-    let mut last = token(store.answer(wait(1, Exclusive)).await);
-    for (step, answer) in [
-        (step(7, Extend(LONG)), Gone),
-        (detach(2), Gone),
-        (detach(1), Done),
-        (detach(1), Done),
-        (release(1), Gone),
-        (step(8, Cancel), Gone),
-        (step(7, Extend(LONG * 3)), Done),
-        (step(7, Extend(LONG)), Done),
-        (try_once(2, Shared), Blocked),
-    ] {
-        assert_eq!(store.answer(step.clone()).await, answer, "{step:?}");
-    }
-    for _ in 0..2 {
-        let resumed = token(store.answer(resume(3)).await);
-        assert!(std::mem::replace(&mut last, resumed) < resumed);
-    }
-    for other in [resume(4), step(7, Extend(LONG)), step(7, Cancel)] {
-        assert_eq!(store.answer(other).await, Blocked);
-    }
-    assert_eq!(store.answer(renew(3, LONG)).await, Done);
-    let holder = store.look().await.holders.remove(0);
-    assert!(holder.lease_left() > Some(LONG * 2) && !holder.host().unwrap().contains("0707"));
-    for (step, answer) in [(detach(3), Done), (step(7, Cancel), Done), (resume(5), Gone)] {
-        assert_eq!(store.answer(step).await, answer);
-    }
-    assert_eq!(store.who().await, ["", ""]);
 }
 
 async fn a_list_has_every_held_key_under_its_prefix_and_no_other(store: Subject) {

@@ -8,7 +8,9 @@ use tokio::sync::oneshot;
 
 use crate::model::{Identity, Time};
 use crate::store::memory::MemoryStore;
-use crate::store::{Answer, Fault, Job, Message, Reply, ReplyTo, Request, Snapshot, Step, Store};
+use crate::store::{
+    Answer, Fault, Job, Message, Page, Reply, ReplyTo, Request, Step, Store, Token,
+};
 
 pub const KEY: &str = "T:a";
 
@@ -68,23 +70,32 @@ impl Subject {
     }
 
     pub async fn answer(&self, step: Step) -> Answer {
-        self.ask([step]).await.answers[0]
+        self.ask([step]).await.answers.remove(0)
+    }
+
+    async fn page(&self, after: Option<Token>) -> Page {
+        let Answer::Page(page) = self.answer(Step::Look(after)).await else { panic!("no page") };
+        *page
     }
 
     /// With the holders of every page.
-    pub async fn look(&self) -> Snapshot {
-        let mut all = *self.ask([Step::Look]).await.snapshot.unwrap();
-        while let Some(place) = all.more_after {
-            let page = self.ask([Step::LookAfter(place)]).await.snapshot.unwrap();
+    pub async fn look(&self) -> Page {
+        let mut all = self.page(None).await;
+        while all.more_after.is_some() {
+            let page = self.page(all.more_after).await;
             all.holders.extend(page.holders);
             all.more_after = page.more_after;
         }
         all
     }
 
+    pub async fn last_expiry(&self) -> Duration {
+        self.ask([Step::Look(None)]).await.snapshot.unwrap().last_expiry
+    }
+
     /// The descriptions of the holders, and of the queue.
     pub async fn who(&self) -> [String; 2] {
-        let Snapshot { holders, queue, .. } = self.look().await;
+        let Page { holders, queue, .. } = self.look().await;
         let holders: Vec<_> = holders.iter().map(|holder| holder.description()).collect();
         let queue: Vec<_> = queue.iter().map(|waiter| waiter.description()).collect();
         [holders.join(" "), queue.join(" ")]

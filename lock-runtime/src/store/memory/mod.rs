@@ -1,9 +1,10 @@
 //! The store of `LockService::in_memory`.
 
-mod errand;
 mod record;
+mod reservation;
 mod settlement;
 mod table;
+mod value;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};

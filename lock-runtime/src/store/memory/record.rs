@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{Holder, HolderFacts, Identity, Mode, Owner, Text, TicketNumber, Time, Waiter};
-use crate::store::Proof;
+use crate::model::{
+    Holder, HolderFacts, Identity, Mode, Owner, Proof, Stamp, Text, TicketNumber, Time, Waiter,
+};
 
 #[derive(Default)]
 pub(super) struct Record {
@@ -13,7 +14,7 @@ pub(super) struct Record {
     /// In order of [`Entry::place`].
     pub queue: Vec<Entry>,
     /// A remembered value, and its end.
-    pub memo: Option<(Arc<[u8]>, Time)>,
+    pub value: Option<(Arc<[u8]>, Time)>,
 }
 
 pub(super) struct Hold {
@@ -23,9 +24,20 @@ pub(super) struct Hold {
     pub mode: Mode,
     pub desc: Text,
     pub since: Time,
+    pub stamp: Stamp,
+    /// The end of the lease or of the reservation, whichever is later.
     pub until: Time,
     /// Of the reservation that it is, or has resumed.
     pub proof: Option<Proof>,
+    pub resumed: Option<Resumed>,
+    /// Until when waiters that could not be queued may ask again. Only an exclusive hold has it.
+    pub unqueued_until: Time,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Resumed {
+    pub lease_ends: Time,
+    pub reservation_ends: Time,
 }
 
 pub(super) struct Entry {
@@ -45,11 +57,20 @@ impl Record {
     pub fn prune(&mut self, now: Time) {
         self.holders.retain(|holder| holder.until > now);
         self.queue.retain(|entry| entry.until > now);
-        self.memo.take_if(|(_, until)| *until <= now);
+        self.value.take_if(|(_, until)| *until <= now);
+        if let Some(holder) = self.holders.first_mut()
+            && holder.resumed.take_if(|resumed| resumed.lease_ends <= now).is_some()
+        {
+            holder.owner = Owner::RESERVED;
+        }
+    }
+
+    pub fn sole_holder(&mut self) -> Option<&mut Hold> {
+        self.holders.first_mut().filter(|it| it.mode == Mode::Exclusive && it.process.is_some())
     }
 
     pub fn expiry(&self) -> Option<Time> {
-        let remembered = self.memo.as_ref().map(|(_, until)| *until);
+        let remembered = self.value.as_ref().map(|(_, until)| *until);
         let queued = self.queue.iter().map(|entry| entry.until);
         self.holders.iter().map(|holder| holder.until).chain(queued).max().max(remembered)
     }
@@ -61,9 +82,32 @@ impl Record {
 }
 
 impl Hold {
+    /// An exclusive hold of no process.
+    pub fn new(owner: Owner, desc: Text, since: Time, until: Time) -> Self {
+        Self {
+            owner,
+            process: None,
+            mode: Mode::Exclusive,
+            desc,
+            since,
+            stamp: Stamp(micros(since)),
+            until,
+            proof: None,
+            resumed: None,
+            unqueued_until: Time::ZERO,
+        }
+    }
+
+    pub fn extend(&mut self, until: Time) {
+        self.until = self.until.max(until);
+        if let Some(resumed) = &mut self.resumed {
+            resumed.lease_ends = resumed.lease_ends.max(until);
+        }
+    }
+
     /// As [`HolderFacts::since`] has it.
     pub fn stamp(&self) -> Option<u64> {
-        self.process.is_some().then(|| micros(self.since))
+        self.process.is_some().then_some(self.stamp.0)
     }
 
     pub fn describe(&self, key: &Arc<str>, now: Time) -> Holder {
@@ -91,7 +135,7 @@ impl Entry {
 
     pub fn into_hold(self, since: Time, until: Time) -> Hold {
         let (owner, process) = (self.owner(), Some((self.who.host, self.who.pid)));
-        Hold { owner, process, mode: self.mode, desc: self.desc, since, until, proof: None }
+        Hold { process, mode: self.mode, ..Hold::new(owner, self.desc, since, until) }
     }
 
     pub fn describe(&self, now: Time) -> Waiter {

@@ -1,13 +1,19 @@
 //! One request, applied to one record.
 
-use super::record::{Entry, Record, micros};
-use crate::model::{Identity, Owner, TicketNumber, Time};
+use std::time::Duration;
+
+use super::record::{Entry, Hold, Record, micros};
+use crate::model::{Identity, Owner, Stamp, Text, TicketNumber, Time};
 use crate::store::{
-    Answer, News, Offer, Push, QUEUE_LIFE, QUEUE_SHOWN, Reply, Request, Snapshot, Step, Token,
+    Answer, News, Offer, Page, Push, QUEUE_LIFE, QUEUE_SHOWN, Reply, Request, Snapshot, Step, Token,
 };
 
 /// The floor when the counter is out of reach: above every token.
 const NO_FLOOR: Token = Token(1 << 53);
+
+/// How soon a waiter that could not be queued asks again, and how long the key is kept for it.
+const UNQUEUED_RETRY: Duration = Duration::from_millis(100);
+const UNQUEUED_LIFE: Duration = Duration::from_millis(300);
 
 pub(super) struct Settlement<'a> {
     pub now: Time,
@@ -21,24 +27,57 @@ pub(super) struct Settlement<'a> {
 
 impl Settlement<'_> {
     pub fn run(mut self) -> Reply {
-        match &self.request.steps[..] {
-            [Step::Memo(step)] => return self.memo(step),
-            [Step::Reservation(step)] => return self.reservation(step),
-            _ => {}
+        if let [Step::Value(step)] = &self.request.steps[..] {
+            return self.apply_to_value(step).into();
         }
+        let mut unqueued_until =
+            self.record.sole_holder().map_or(Time::ZERO, |it| it.unqueued_until);
+        let is_blind = self.counter.is_none();
+        self.record.holders.retain(|holder| !is_blind || holder.owner != Owner::PLACEHOLDER);
+
         let steps = self.request.steps.iter().enumerate();
         let answers = steps.map(|(index, step)| self.apply(index, step)).collect();
         let mut reply = Reply { answers, snapshot: None };
+        if is_blind && self.record.queue.iter().any(|entry| entry.waiters > 0) {
+            unqueued_until = self.now + UNQUEUED_LIFE;
+        }
+        if !is_blind {
+            self.keep_for_the_unqueued(unqueued_until);
+        }
         self.promote(&mut reply.answers);
-        reply.snapshot = Some(Box::new(self.snapshot(&reply.answers)));
-        reply
+        self.keep_for_the_unqueued(unqueued_until);
+
+        let snapshot = self.snapshot(&reply.answers, unqueued_until);
+        for (step, answer) in self.request.steps.iter().zip(&mut reply.answers) {
+            if let Step::Look(_) = step {
+                *answer = Answer::Page(Box::new(self.page(&snapshot)));
+            }
+        }
+        Reply { snapshot: Some(Box::new(snapshot)), ..reply }
+    }
+
+    pub fn owner(&self, ticket: TicketNumber) -> Owner {
+        Owner::Ticket { client: self.caller.client, ticket }
+    }
+
+    fn keep_for_the_unqueued(&mut self, until: Time) {
+        if until > self.now && self.record.holders.is_empty() {
+            let desc = Text::Static("its waiters, while the key moves to another server");
+            let process = Some((self.caller.host.clone(), self.caller.pid));
+            let placeholder = Hold::new(Owner::PLACEHOLDER, desc, self.now, until);
+            self.record.holders.push(Hold { process, ..placeholder });
+        }
+        if let Some(holder) = self.record.sole_holder() {
+            holder.unqueued_until = until;
+        }
     }
 
     fn apply(&mut self, index: usize, step: &Step) -> Answer {
         let (now, client) = (self.now, self.caller.client);
         let owner = match (step, step.ticket()) {
-            (_, Some(ticket)) => Owner::Ticket { client, ticket },
+            (_, Some(ticket)) => self.owner(ticket),
             (Step::Evict(holder), None) => holder.0.owner.clone(),
+            (Step::Reservation(step), None) => return self.apply_to_reservation(step, None),
             (_, None) => return Answer::Done,
         };
         let Record { holders, queue, .. } = &mut *self.record;
@@ -47,10 +86,10 @@ impl Settlement<'_> {
             || queue.iter().position(|entry| entry.owner() == owner).map(|at| queue.remove(at));
 
         match (step, held) {
+            (Step::Reservation(step), _) => self.apply_to_reservation(step, held),
             (Step::Acquire { lease, .. }, Some(held)) => {
                 let Some(token) = self.next_token() else { return Answer::Later };
-                let holder = &mut self.record.holders[held];
-                holder.until = holder.until.max(now + *lease);
+                self.record.holders[held].extend(now + *lease);
                 Answer::Granted(token)
             }
             (&Step::Acquire { ticket, mode, lease, age, waiters, ref desc }, None) => {
@@ -63,9 +102,10 @@ impl Settlement<'_> {
             }
             (Step::Renew { lease, desc, .. }, Some(held)) => {
                 let holder = &mut holders[held];
-                holder.until = holder.until.max(now + *lease);
+                holder.extend(now + *lease);
                 let Some(desc) = desc else { return Answer::Done };
-                (holder.desc, holder.since, holder.proof) = (desc.clone(), now, None);
+                (holder.desc, holder.since, holder.stamp) = (desc.clone(), now, Stamp(micros(now)));
+                (holder.proof, holder.resumed) = (None, None);
                 self.next_token().map_or(Answer::Done, Answer::Granted)
             }
             (&Step::Release { ticket, min_hold_left }, Some(held)) => {
@@ -74,7 +114,7 @@ impl Settlement<'_> {
                 } else {
                     let holder = &mut holders[held];
                     holder.owner = Owner::Kept { client, ticket };
-                    holder.until = now + min_hold_left;
+                    (holder.until, holder.resumed) = (now + min_hold_left, None);
                 }
                 Answer::Done
             }
@@ -141,27 +181,30 @@ impl Settlement<'_> {
         Some(token)
     }
 
-    fn snapshot(&self, answers: &[Answer]) -> Snapshot {
+    fn snapshot(&self, answers: &[Answer], unqueued_until: Time) -> Snapshot {
         let (now, Record { holders, queue, .. }) = (self.now, &*self.record);
-        let (holders_shown, queue_shown) =
-            if self.request.steps.iter().any(|step| matches!(step, Step::Look)) {
-                (holders.len(), QUEUE_SHOWN)
-            } else {
-                (usize::from(answers.contains(&Answer::Blocked)), 0)
-            };
         let leases = holders.iter().map(|holder| holder.until - now);
         let rival_wait = now - self.record.first_rival(self.caller.client).unwrap_or(now);
-        let shown = holders.iter().take(holders_shown);
+        let blocker = holders.first().filter(|_| answers.contains(&Answer::Blocked));
+        let retry = self.counter.is_none().then_some(UNQUEUED_RETRY);
         Snapshot {
             floor: self.floor().unwrap_or(NO_FLOOR),
-            rival_wait: self.counter.is_some().then_some(rival_wait),
-            next_expiry: leases.clone().min(),
+            rival_wait: (self.counter.is_some() && unqueued_until <= now).then_some(rival_wait),
+            next_expiry: retry.or(leases.clone().min()),
             last_expiry: leases.max().unwrap_or_default(),
             waiters: queue.iter().map(|entry| entry.waiters).sum(),
-            holders: shown.map(|holder| holder.describe(&self.request.key, now)).collect(),
+            blocker: blocker.map(|holder| holder.describe(&self.request.key, now)),
+        }
+    }
+
+    fn page(&self, &Snapshot { floor, waiters, .. }: &Snapshot) -> Page {
+        let (now, Record { holders, queue, .. }) = (self.now, &*self.record);
+        Page {
+            holders: holders.iter().map(|it| it.describe(&self.request.key, now)).collect(),
             more_after: None,
-            remembered: None,
-            queue: queue.iter().take(queue_shown).map(|entry| entry.describe(now)).collect(),
+            floor,
+            waiters,
+            queue: queue.iter().take(QUEUE_SHOWN).map(|entry| entry.describe(now)).collect(),
         }
     }
 }

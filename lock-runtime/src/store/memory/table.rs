@@ -71,7 +71,7 @@ impl Table {
 mod for_tests {
     use super::super::record::Hold;
     use super::*;
-    use crate::model::{Mode, Owner, Text};
+    use crate::model::{Owner, Proof, Text};
 
     impl Table {
         /// As [`apply`](Self::apply), in a store that can reach only the holders for now, as Redis
@@ -97,28 +97,42 @@ mod for_tests {
             let mut record = self.take(key, now);
             if record.holders.is_empty() {
                 let (owner, desc) = (Owner::Foreign(value.into()), Text::Shared(value.into()));
-                let mode = Mode::Exclusive;
-                record.holders.push(Hold {
-                    owner,
-                    process: None,
-                    mode,
-                    desc,
-                    since: now,
-                    until,
-                    proof: None,
-                });
+                record.holders.push(Hold::new(owner, desc, now, until));
             }
             self.put(key, record);
         }
 
         pub fn is_held_by(&self, key: &str, owner: &Owner, now: Time) -> bool {
             let mut holders = self.keys.get(key).into_iter().flat_map(|record| &record.holders);
-            holders.any(|holder| holder.owner == *owner && holder.until > now)
+            holders.any(|holder| {
+                holder.owner == *owner
+                    && holder.resumed.map_or(holder.until, |it| it.lease_ends) > now
+            })
         }
 
-        pub fn live_keys(&mut self, now: Time) -> usize {
-            self.sweep(now);
-            self.keys.len()
+        /// The reservation that has the key, resumed or not.
+        pub fn reservation(&self, key: &str, now: Time) -> Option<Proof> {
+            self.keys.get(key)?.holders.first().filter(|holder| holder.until > now)?.proof
+        }
+
+        pub fn value(&self, key: &str, now: Time) -> Option<&Arc<[u8]>> {
+            let (value, until) = self.keys.get(key)?.value.as_ref()?;
+            (*until > now).then_some(value)
+        }
+
+        pub fn has_holder_of(&self, whose: u64, now: Time) -> bool {
+            let mut holders = self.keys.values().flat_map(|record| &record.holders);
+            holders.any(|it| {
+                it.until > now
+                    && matches!(it.owner, Owner::Ticket { client, .. } if client == whose)
+            })
+        }
+
+        /// Those that have a holder or a waiter.
+        pub fn locked_keys(&mut self, now: Time) -> Vec<Arc<str>> {
+            self.keys.values_mut().for_each(|record| record.prune(now));
+            let locked = self.keys.iter().filter(|(_, it)| it.holders.len() + it.queue.len() > 0);
+            locked.map(|(key, _)| key.clone()).collect()
         }
     }
 }

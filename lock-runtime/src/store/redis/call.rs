@@ -1,18 +1,18 @@
 //! Requests as script calls, and the scripts' replies as [`Reply`]s.
 
-mod errand;
 mod script;
+mod value;
 
 use std::time::Duration;
 
 use redis::{Cmd, Value};
-use smallvec::smallvec;
+use smallvec::SmallVec;
 
 pub(crate) use self::script::{SCRIPT_COMMANDS, Script};
 use super::format::{self, Signature, millis};
 use super::layout::Layout;
-use crate::model::{Identity, Mode, TicketNumber};
-use crate::store::{Answer, Reply, Request, Snapshot, Step, Token};
+use crate::model::{Identity, Mode, Stamp, TicketNumber};
+use crate::store::{Answer, Page, Reply, Request, Snapshot, Step, Token};
 
 /// What a quick script can do for a request, in the order that `quick.lua` takes them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,12 +43,16 @@ impl QuickStep {
     }
 }
 
-/// Which of a lock's keys the settle script is given.
+/// Which of a lock's keys a script is given.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reach {
     Whole,
     /// A migrating slot refuses a script with several keys, but not one with a single key.
     LockOnly,
+    /// The second part of a value's step, after `LockOnly`.
+    ValueOnly,
+    /// The value under its [other](Layout::other) name. It has the stamp that was found before.
+    OtherName(Stamp),
 }
 
 type SideKey = fn(&Layout, &str, &mut Vec<u8>);
@@ -95,12 +99,11 @@ impl Encoder {
                 cmd.arg(1).arg(key).arg(&SCRIPT_COMMANDS);
                 return;
             }
-            ([Step::Memo(step)], _) => return self.memo(key, step, reach, cmd),
-            ([Step::Reservation(step)], _) => return self.reservation(key, step, reach, cmd),
-            (_, Reach::LockOnly) => self.keys(key, &[], cmd),
+            ([Step::Value(step)], _) => return self.value(key, step, reach, cmd),
             (_, Reach::Whole) => {
                 self.keys(key, &[Layout::queue, Layout::counter, Layout::back, Layout::absent], cmd)
             }
+            _ => self.keys(key, &[], cmd),
         }
         let mut args = Args { cmd, buffer: Vec::with_capacity(128) };
         args.cmd.arg(&self.channel_prefix).arg(&self.signature.client).arg(&self.signature.process);
@@ -226,7 +229,7 @@ impl QuickReply {
             QuickStep::Take => Answer::Granted(self.token?),
             QuickStep::Release | QuickStep::Renew => Answer::Done,
         };
-        Some(Reply { answers: smallvec![answer], snapshot: None })
+        Some(answer.into())
     }
 }
 
@@ -236,6 +239,7 @@ fn read_answer(value: &Value) -> Option<Answer> {
         -1 => Some(Answer::Blocked),
         -2 => Some(Answer::Gone),
         -3 => Some(Answer::Later),
+        stamp @ ..-3 => Some(Answer::Stamp(Stamp(stamp.unsigned_abs()))),
         token => format::read_token(token).map(Answer::Granted),
     }
 }
@@ -250,10 +254,8 @@ fn bytes(value: &Value) -> Option<&[u8]> {
 /// Reads the reply of the script that [`Script::of`] gives for `request`.
 pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Reply> {
     match Script::of(request) {
-        Script::Check => {
-            return int(value).map(|_| Reply { answers: smallvec![Answer::Done], snapshot: None });
-        }
-        Script::Memo | Script::Reserve => return errand::read_reply(value),
+        Script::Check => return int(value).map(|_| Answer::Done.into()),
+        Script::Value => return value::read_value_answer(value).map(Reply::from),
         Script::Quick | Script::Take | Script::Release | Script::Settle => {}
     }
     let [floor, rival_wait, next_expiry, last_expiry, waiters, now, foreign, shown, rest @ ..] =
@@ -266,7 +268,7 @@ pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Repl
     let expiry = |value| Some(u64::try_from(int(value)?).ok().map(Duration::from_millis));
     let (now, last_expiry) = (u64::try_from(int(now)?).ok()?, expiry(last_expiry)?);
     let shown = bytes(shown);
-    let holders = if int(foreign)? == 1 {
+    let holders: Vec<_> = if int(foreign)? == 1 {
         vec![format::foreign_holder(&request.key, shown, last_expiry)]
     } else {
         let lines = String::from_utf8_lossy(shown?);
@@ -274,28 +276,26 @@ pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Repl
             |line| format::read_holder(&request.key, line, now, last_expiry.unwrap_or_default());
         lines.split('\n').filter_map(read).collect()
     };
-    let (more_after, queue) = match look {
-        [] => (None, Vec::new()),
-        [Value::Array(look)] => {
-            let [more_after, lines] = &look[..] else { return None };
-            let lines = String::from_utf8_lossy(bytes(lines)?);
-            (format::read_token(int(more_after)?), format::read_queue(&lines, now))
-        }
-        _ => return None,
-    };
+    let mut answers: SmallVec<_> = answers.iter().map(read_answer).collect::<Option<_>>()?;
     let snapshot = Snapshot {
         floor: Token(int(floor)?),
         rival_wait: u64::try_from(int(rival_wait)?).ok().map(Duration::from_micros),
         next_expiry: expiry(next_expiry)?,
         last_expiry: last_expiry.unwrap_or(Duration::MAX),
         waiters: int(waiters)?.try_into().ok()?,
-        holders,
-        more_after,
-        queue,
-        remembered: None,
+        blocker: holders.first().filter(|_| answers.contains(&Answer::Blocked)).cloned(),
     };
-    Some(Reply {
-        answers: answers.iter().map(read_answer).collect::<Option<_>>()?,
-        snapshot: Some(Box::new(snapshot)),
-    })
+    let looks =
+        request.steps.iter().zip(&mut answers).filter(|(it, _)| matches!(it, Step::Look(_)));
+    for (_, answer) in looks {
+        let [more_after, queue] = look.first()?.as_sequence()? else { return None };
+        *answer = Answer::Page(Box::new(Page {
+            holders: holders.clone(),
+            more_after: format::read_token(int(more_after)?),
+            floor: snapshot.floor,
+            waiters: snapshot.waiters,
+            queue: format::read_queue(&String::from_utf8_lossy(bytes(queue)?), now),
+        }));
+    }
+    Some(Reply { answers, snapshot: Some(Box::new(snapshot)) })
 }

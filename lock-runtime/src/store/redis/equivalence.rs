@@ -2,6 +2,7 @@
 //! what the simulation shows of one is true of the other.
 
 mod crowds;
+mod jobs;
 mod mixed;
 mod rig;
 mod timing;
@@ -14,7 +15,7 @@ use lock_harness::Server;
 
 use self::rig::{KEY, Rig, encoder, identity};
 use super::call::{QuickReply, QuickStep, Reach, Script};
-use crate::model::{Holder, Mode, Text, TicketNumber};
+use crate::model::{Holder, Mode, Stamp, Text, TicketNumber};
 use crate::store::memory::Table;
 use crate::store::{Answer, News, Push, Reply, Request, Step};
 
@@ -24,6 +25,8 @@ struct Pair {
     seed: u64,
     /// Holders that replies have shown, to evict one of.
     seen: Vec<Holder>,
+    /// Stamps that replies have shown, the latest last.
+    stamps: Vec<Stamp>,
 }
 
 /// What the requests of a run are made from.
@@ -47,23 +50,42 @@ struct Tally {
 
 impl Pair {
     fn fresh(server: &Server, seed: u64) -> Self {
-        Self { redis: Rig::fresh(server), memory: Table::default(), seed, seen: Vec::new() }
+        Self {
+            redis: Rig::fresh(server),
+            memory: Table::default(),
+            seed,
+            seen: Vec::new(),
+            stamps: vec![Stamp::default()],
+        }
     }
 
-    fn compare(&mut self, client: u64, request: &Request, reach: Reach, tally: &mut Tally) {
+    fn compare(
+        &mut self,
+        client: u64,
+        request: &Request,
+        reach: Reach,
+        tally: &mut Tally,
+    ) -> Reply {
         let apply = if reach == Reach::Whole { Table::apply } else { Table::apply_without_queue };
         let (now, mut pushes) = (self.redis.now(), Vec::new());
         let mut expected = apply(&mut self.memory, now, &identity(client), request, &mut pushes);
         let reply = self.redis.ask_with(Script::Settle.source(), client, request, reach);
-        let (published, [large_group, long_queue]) = (self.redis.pushes(), self.redis.rosters());
+        let (mut published, [large_group, long_queue]) =
+            (self.redis.pushes(), self.redis.rosters());
+        // In memory all the waiters are one service's, which needs no telling.
+        published.retain(|(_, push)| push.news != News::Remembered);
         if long_queue {
             allow_for_a_bounded_look(&mut expected, &mut pushes, &reply, &published);
         }
-        match &reply.snapshot {
-            Some(snapshot) => self.seen.extend(snapshot.holders.first().cloned()),
-            None => {
-                let waiters = expected.snapshot.take().map_or(0, |snapshot| snapshot.waiters);
-                assert_eq!(waiters, 0, "seed {}: {request:?} missed the queue", self.seed);
+        if reply.snapshot.is_none() {
+            let waiters = expected.snapshot.take().map_or(0, |snapshot| snapshot.waiters);
+            assert_eq!(waiters, 0, "seed {}: {request:?} missed the queue", self.seed);
+        }
+        for answer in &reply.answers {
+            match answer {
+                Answer::Page(page) => self.seen.extend(page.holders.first().cloned()),
+                Answer::Stamp(stamp) | Answer::NoValue(stamp) => self.stamps.push(*stamp),
+                _ => {}
             }
         }
         assert_eq!((&reply, &published), (&expected, &pushes), "seed {}: {request:?}", self.seed);
@@ -74,6 +96,7 @@ impl Pair {
         tally.foreign += usize::from(self.seen.last().is_some_and(Holder::is_foreign));
         tally.large_groups += usize::from(large_group);
         tally.long_queues += usize::from(long_queue);
+        reply
     }
 
     /// Returns how many requests `quick.lua` did in its one call.
@@ -123,7 +146,7 @@ impl Pair {
                 ticket,
                 min_hold_left: Duration::from_millis(rng.choice([0, 0, 0, 400]).unwrap()),
             },
-            _ => self.seen.pop().map_or(Step::Look, Step::Evict),
+            _ => self.seen.pop().map_or(Step::Look(None), Step::Evict),
         }
     }
 }
@@ -165,7 +188,7 @@ fn compare_runs(seeds: u64, mix: &Mix) -> Tally {
             let reach = if rng.u32(..8) == 0 { Reach::LockOnly } else { Reach::Whole };
             pair.compare(client, &request, reach, &mut tally);
             pair.redis.millis += 1;
-            pair.compare(client, &rig::request([Step::Look]), Reach::Whole, &mut tally);
+            pair.compare(client, &rig::request([Step::Look(None)]), Reach::Whole, &mut tally);
         }
     }
     tally
@@ -234,7 +257,7 @@ fn each_lock_of_a_batch_keeps_its_own_ticket_lease_and_description() {
             batched += pair.compare_batch(client, &batch);
             pair.redis.millis += 1;
             for Request { key, .. } in batch {
-                let look = Request::single(key, Step::Look);
+                let look = Request::single(key, Step::Look(None));
                 pair.compare(client, &look, Reach::Whole, &mut Tally::default());
             }
         }

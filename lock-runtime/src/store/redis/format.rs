@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::{Holder, HolderFacts, Identity, Mode, Owner, Text, TicketNumber, Waiter};
-use crate::store::{News, Offer, Push, QUEUE_SHOWN, Step, Token};
+use crate::store::{News, Offer, Push, QUEUE_SHOWN, ReservationStep, Step, Token};
 
 /// Added to a ticket's number in Redis. The 19 digits tell the scripts that its client knows
 /// format 2. The sum wraps, so a ticket of format 1 that is read is written back as it was.
@@ -103,11 +103,33 @@ pub(super) fn write_step(step: &Step, out: &mut Vec<u8>) -> std::io::Result<()> 
                 Owner::Unknown => out.extend_from_slice(b"evict - 0"),
             }
         }
-        Step::Look => out.extend_from_slice(b"look "),
-        Step::LookAfter(place) => write!(out, "look - {}", place.0)?,
-        Step::Check | Step::Memo(_) | Step::Reservation(_) => {
-            unreachable!("it has a script of its own")
+        Step::Look(None) => out.extend_from_slice(b"look "),
+        Step::Look(Some(place)) => write!(out, "look - {}", place.0)?,
+        Step::Reservation(reservation) => {
+            let ticket = step.ticket().map_or(0, stored);
+            write!(out, "reservation {ticket} ")?;
+            write_reservation_step(reservation, out)?;
         }
+        Step::Check | Step::Value(_) => unreachable!("it has a script of its own"),
+    }
+    Ok(())
+}
+
+fn write_reservation_step(step: &ReservationStep, out: &mut Vec<u8>) -> std::io::Result<()> {
+    let (verb, voucher, span) = match *step {
+        ReservationStep::Detach { voucher, span, .. } => ("detach", voucher, span),
+        ReservationStep::Revoke { proof, .. } => ("revoke", proof.into(), Duration::ZERO),
+        ReservationStep::Prove(proof) => ("prove", proof.into(), Duration::ZERO),
+        ReservationStep::Resume { voucher, lease, .. } => ("resume", voucher, lease),
+        ReservationStep::GiveBack { voucher: None, .. } => return write!(out, "give_back - 0 0"),
+        ReservationStep::GiveBack { voucher: Some(it), .. } => ("give_back", it, Duration::ZERO),
+        ReservationStep::Extend { voucher, span } => ("extend", voucher, span),
+        ReservationStep::Cancel(voucher) => ("cancel", voucher, Duration::ZERO),
+    };
+    write!(out, "{verb} {} {} {}", voucher.proof, voucher.stamp.0, millis(span))?;
+    if let ReservationStep::Detach { desc: Some(desc), .. } = step {
+        out.push(b' ');
+        write_desc(desc, out);
     }
     Ok(())
 }
@@ -167,8 +189,8 @@ pub(super) fn read_holder(
         None => Owner::Ticket { client, ticket: read_ticket(ticket)? },
     };
     let pid = fields.next()?.parse().ok()?;
-    // A reservation's proof follows a tab.
-    let host = fields.next()?.split('\t').next()?;
+    // What a reservation adds to its line follows white space.
+    let host = fields.next()?.split(char::is_whitespace).next()?;
     Some(Holder::new(HolderFacts {
         key: key.clone(),
         owner,

@@ -40,6 +40,16 @@ impl Layout {
         Self { cluster: true, ..self.clone() }
     }
 
+    /// The names that the same endpoint would get if it began, or ceased, to answer `CROSSSLOT`.
+    /// With a hash tag in the namespace it never does.
+    pub fn other(&self) -> Option<Self> {
+        hash_tag(&self.prefix).is_none().then(|| Self { cluster: !self.cluster, ..self.clone() })
+    }
+
+    pub fn is_by_slot(&self) -> bool {
+        self.cluster
+    }
+
     /// The front of the queue, which is all of it in format 1.
     pub fn queue(&self, key: &str, name: &mut Vec<u8>) {
         self.side_key(":queue:", key, name);

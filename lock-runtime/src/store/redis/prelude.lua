@@ -1,4 +1,5 @@
--- What the settle, memo and reserve scripts share.
+-- What the settle and value scripts share. Of the other answers, a positive one is a token, and a
+-- negative one a stamp that the step should have named.
 local DONE, BLOCKED, GONE, LATER = 0, -1, -2, -3
 local call, format, match, max, tonumber = redis.call, string.format, string.match, math.max, tonumber
 

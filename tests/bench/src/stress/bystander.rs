@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use lock_runtime::{LockGuard, LockService};
 
 use super::figure::Figure;
-use super::stage::{SECOND, key, ms};
+use super::stage::{SECOND, SetOnDrop, key, ms};
 
 /// Leases of 1 s, which need a renewal three times a second.
 pub struct Leases(Vec<LockGuard>);
@@ -54,13 +54,4 @@ pub fn beside<T>(locks: &LockService, work: impl FnOnce() -> T) -> (T, [Figure; 
         };
         (result, probe.join().unwrap())
     })
-}
-
-/// Stops a scoped thread, even if the scope ends in a panic.
-pub struct SetOnDrop<'a>(pub &'a AtomicBool);
-
-impl Drop for SetOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Relaxed);
-    }
 }

@@ -6,6 +6,7 @@ mod bystander;
 mod figure;
 mod fleet;
 mod idle;
+mod jobs;
 mod overload;
 mod stage;
 mod tally;
@@ -24,7 +25,7 @@ pub struct Stress {
     measure: fn() -> Vec<Figure>,
 }
 
-pub const STRESSES: [Stress; 10] = [
+pub const STRESSES: [Stress; 14] = [
     Stress {
         name: "queue",
         title: "1,000 services wait on one key, then each is served",
@@ -64,6 +65,26 @@ pub const STRESSES: [Stress; 10] = [
         name: "cancels",
         title: "5,000 callers that each cancel after 50 ms, in a loop, on a starved machine",
         measure: overload::cancels,
+    },
+    Stress {
+        name: "replays",
+        title: "1,000 fail_open callers at once replay one value of 250 KB",
+        measure: jobs::replays,
+    },
+    Stress {
+        name: "many-replays",
+        title: "400 callers at once replay a value of 250 KB each, over 200 Mbit/s",
+        measure: jobs::many_replays,
+    },
+    Stress {
+        name: "fills",
+        title: "400 bodies end together with 250 KB each, over 200 Mbit/s",
+        measure: jobs::fills,
+    },
+    Stress {
+        name: "extends",
+        title: "50,000 callers each extend a reservation twice a second",
+        measure: jobs::extends,
     },
     Stress {
         name: "steady",

@@ -1,20 +1,17 @@
 //! One service with more calls than there is room for.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread::{scope, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use lock_harness::Server;
 use lock_runtime::LockService;
 
-use super::bystander::{Leases, SetOnDrop, beside};
+use super::bystander::{Leases, beside};
 use super::figure::Figure;
-use super::stage::{RUNTIME, SECOND, ms, service, wait_up_to};
+use super::stage::{MEGABYTE, RUNTIME, SECOND, meanwhile, memory_growth, ms, service, wait_up_to};
 use super::tally::{Answer, STEP, TIMEOUT, Tally};
-use crate::meter::resident_bytes;
 
 const LEASES: usize = 100;
-const MEGABYTE: f64 = 1e6;
 
 /// The default, which these services have.
 const IO_TIMEOUT: Duration = SECOND;
@@ -35,34 +32,6 @@ fn grants_in_the_worst_second(tally: &Tally, seconds: u32) -> Figure {
     let grants = |second| tally.per_second(Answer::Granted, SECOND * second..SECOND * (second + 1));
     let least = (0..seconds).map(grants).fold(f64::MAX, f64::min);
     Figure::new("grants in the worst second", least).at_least(1.0)
-}
-
-/// Runs `work`, and meanwhile `step` again and again on each of `threads` threads.
-fn meanwhile<T>(threads: usize, step: impl Fn() + Sync, work: impl FnOnce() -> T) -> T {
-    let is_over = AtomicBool::new(false);
-    scope(|scope| {
-        let _end = SetOnDrop(&is_over);
-        for _ in 0..threads {
-            scope.spawn(|| {
-                while !is_over.load(Relaxed) {
-                    step();
-                }
-            });
-        }
-        work()
-    })
-}
-
-/// How far resident memory rises while `work` runs, in bytes.
-fn memory_growth(work: impl FnOnce()) -> f64 {
-    let (before, peak) = (resident_bytes(), std::sync::Mutex::new(0.0_f64));
-    let sample = || {
-        sleep(STEP);
-        let mut peak = peak.lock().unwrap();
-        *peak = peak.max(resident_bytes());
-    };
-    meanwhile(1, sample, work);
-    peak.into_inner().unwrap() - before
 }
 
 pub fn burst() -> Vec<Figure> {

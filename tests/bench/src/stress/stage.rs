@@ -2,17 +2,20 @@
 
 use std::fmt::Display;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use lock_harness::Server;
 use lock_runtime::{LockService, LockType, MutexElement};
 use tokio::runtime::Runtime;
 
-use crate::meter::redis_cpu;
+use crate::meter::{redis_cpu, resident_bytes};
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 pub const SECOND: Duration = Duration::from_secs(1);
+
+pub const MEGABYTE: f64 = 1e6;
 
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -55,5 +58,42 @@ impl Cost {
     /// The share of one core.
     pub fn load(&self) -> f64 {
         self.cpu_seconds / self.seconds
+    }
+}
+
+/// Runs `work`, and meanwhile `step` again and again on each of `threads` threads.
+pub fn meanwhile<T>(threads: usize, step: impl Fn() + Sync, work: impl FnOnce() -> T) -> T {
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let _end = SetOnDrop(&is_over);
+        for _ in 0..threads {
+            scope.spawn(|| {
+                while !is_over.load(Relaxed) {
+                    step();
+                }
+            });
+        }
+        work()
+    })
+}
+
+/// How far resident memory rises while `work` runs, in bytes.
+pub fn memory_growth(work: impl FnOnce()) -> f64 {
+    let (before, peak) = (resident_bytes(), std::sync::Mutex::new(0.0_f64));
+    let sample = || {
+        std::thread::sleep(ms(50));
+        let mut peak = peak.lock().unwrap();
+        *peak = peak.max(resident_bytes());
+    };
+    meanwhile(1, sample, work);
+    peak.into_inner().unwrap() - before
+}
+
+/// Stops a scoped thread, even if the scope ends in a panic.
+pub struct SetOnDrop<'a>(pub &'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
     }
 }

@@ -10,9 +10,10 @@ pub(crate) const SCRIPT_COMMANDS: [&str; 13] = [
     "zscore", "zcount",
 ];
 
-// The roster comes before the locals, since each one that it captured would cost every call.
+// The functions come before the locals, since each one that they captured would cost every call.
 const SETTLE: &str = concat!(
     include_str!("../roster.lua"),
+    include_str!("../settle/reservation.lua"),
     include_str!("../prelude.lua"),
     include_str!("../settle/start.lua"),
     include_str!("../settle/read_holders.lua"),
@@ -24,12 +25,11 @@ const SETTLE: &str = concat!(
     include_str!("../settle/answer.lua"),
 );
 
-const MEMO: &str = concat!(
+const VALUE: &str = concat!(
     include_str!("../roster.lua"),
     include_str!("../prelude.lua"),
-    include_str!("../memo.lua")
+    include_str!("../value.lua")
 );
-const RESERVE: &str = concat!(include_str!("../prelude.lua"), include_str!("../reserve.lua"));
 
 /// In the order of [`Script`].
 const SOURCES: [&str; Script::COUNT] = [
@@ -38,8 +38,7 @@ const SOURCES: [&str; Script::COUNT] = [
     include_str!("../release.lua"),
     SETTLE,
     include_str!("../check.lua"),
-    MEMO,
-    RESERVE,
+    VALUE,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,19 +48,17 @@ pub(crate) enum Script {
     Release,
     Settle,
     Check,
-    Memo,
-    Reserve,
+    Value,
 }
 
 impl Script {
-    pub const COUNT: usize = 7;
+    pub const COUNT: usize = 6;
 
     /// The script that can do whatever a request needs. It is never a quick one.
     pub fn of(request: &Request) -> Self {
         match request.steps[..] {
             [Step::Check] => Self::Check,
-            [Step::Memo(_)] => Self::Memo,
-            [Step::Reservation(_)] => Self::Reserve,
+            [Step::Value(_)] => Self::Value,
             _ => Self::Settle,
         }
     }

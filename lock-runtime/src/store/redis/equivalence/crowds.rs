@@ -77,7 +77,7 @@ fn a_thousand_readers_are_let_in_by_stages_and_listed_by_pages() {
     let mut rig = Rig::fresh(&server);
     rig.ask(1, &request([wait(ONE, Mode::Exclusive)]));
     send_all(&mut rig, 2, 0..1000, |ticket| wait(ticket, Mode::Shared));
-    assert_eq!(rig.snapshot(1, Step::Look).queue.len(), 256);
+    assert_eq!(rig.page(None).queue.len(), 256);
 
     let (mut offered, mut snapshot) = (Vec::new(), rig.snapshot(1, release(ONE)));
     loop {
@@ -93,11 +93,11 @@ fn a_thousand_readers_are_let_in_by_stages_and_listed_by_pages() {
     assert_eq!(offered, Vec::from_iter(0..1000));
 
     // Those that leave between pages do not make it skip any that stay.
-    let mut page = rig.snapshot(1, Step::Look);
+    let mut page = rig.page(None);
     let mut listed = page.holders.len();
     send_all(&mut rig, 2, 0..100, release);
     while let Some(place) = page.more_after {
-        page = rig.snapshot(1, Step::LookAfter(place));
+        page = rig.page(Some(place));
         assert!(page.holders.len() <= 256);
         listed += page.holders.len();
     }
@@ -113,6 +113,6 @@ fn dead_permit_holders_count_for_nothing_before_they_are_pruned() {
     rig.ask(1, &request([wait(TicketNumber(999), Mode::Permits(1000))]));
     rig.millis += 1000;
     let blocked = rig.ask(2, &try_once(Mode::Permits(1))).snapshot.unwrap();
-    assert_eq!(blocked.holders[0].lease_left(), Some(Duration::from_secs(599)));
+    assert_eq!(blocked.blocker.unwrap().lease_left(), Some(Duration::from_secs(599)));
     assert!(matches!(rig.ask(2, &try_once(Mode::Permits(2))).answers[0], Answer::Granted(_)));
 }

@@ -46,7 +46,7 @@ impl Fleet {
         // A client that has just come knows of no contention, and so tries a quick script.
         let is_new = matches!(state, State::Waiting { since, .. } if since == self.rig.millis);
         let request = Request { contended: !is_new, ..request([step(ticket)]) };
-        let answer = self.rig.ask_with(script, id as u64, &request, Reach::Whole).answers[0];
+        let answer = self.rig.ask_with(script, id as u64, &request, Reach::Whole).answers.remove(0);
         assert_ne!(answer, Answer::Gone, "a holder lost its lease");
 
         let mut grants: Vec<_> = (self.rig.pushes().into_iter())

@@ -9,7 +9,7 @@ use crate::model::{Identity, Mode, Text, TicketNumber, Time};
 use crate::store::redis::call::{Encoder, QuickReply, QuickStep, Reach, Script, read_settle_reply};
 use crate::store::redis::format::read_push;
 use crate::store::redis::layout::Layout;
-use crate::store::{Push, Reply, Request, Snapshot, Step};
+use crate::store::{Answer, Page, Push, Reply, Request, Snapshot, Step, Token};
 
 pub const KEY: &str = "T:a key";
 
@@ -83,8 +83,16 @@ impl Rig {
             QuickReply::read(script, &self.eval(script.source(), encode)).unwrap().reply(0, request)
         });
         quick.unwrap_or_else(|| {
-            let value = self.eval(settle, |cmd| encoder.settle(request, reach, cmd));
-            read_settle_reply(&value, request).unwrap()
+            let script = Script::of(request);
+            let value = self
+                .eval(if script == Script::Settle { settle } else { script.source() }, |cmd| {
+                    encoder.settle(request, reach, cmd)
+                });
+            let mut reply = read_settle_reply(&value, request).unwrap();
+            match reach.next(request, &mut reply.answers[0], false) {
+                Some(rest) => self.ask_with(settle, client, request, rest),
+                None => reply,
+            }
         })
     }
 
@@ -94,6 +102,12 @@ impl Rig {
 
     pub fn snapshot(&mut self, client: u64, step: Step) -> Snapshot {
         *self.ask(client, &request([step])).snapshot.unwrap()
+    }
+
+    pub fn page(&mut self, after: Option<Token>) -> Page {
+        let answer = self.ask(1, &request([Step::Look(after)])).answers.remove(0);
+        let Answer::Page(page) = answer else { panic!("{answer:?}") };
+        *page
     }
 
     /// What was published since the last call, and to whom.

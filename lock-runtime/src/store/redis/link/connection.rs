@@ -239,9 +239,16 @@ impl Connection {
 
     fn on_result(&mut self, call: ScriptCall, value: &Value) -> Result<(), Fault> {
         let polls = self.manner.polls();
+        let has_other_name = self.manner.is_by_slot() && !self.context.is_cluster();
         let read = call.read(value, |outcome| match outcome {
             Outcome::Again(call) => self.again.push(call),
             Outcome::Answered(job, mut reply) => {
+                if let Some(reach) =
+                    job.reach.next(&job.request, &mut reply.answers[0], has_other_name)
+                {
+                    let job = Job { reach, asking: false, redirections: 0, ..job };
+                    return drop(self.context.redirects.send(Redirect { job, to: None }));
+                }
                 if let (true, Reply { snapshot: Some(snapshot), .. }) = (polls, &mut reply) {
                     let next_expiry = snapshot.next_expiry.unwrap_or(POLL_INTERVAL);
                     snapshot.next_expiry = Some(next_expiry.min(POLL_INTERVAL));

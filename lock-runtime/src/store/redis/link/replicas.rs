@@ -34,7 +34,7 @@ impl Replicas {
 
     /// Gives back what needs no acknowledgement.
     pub fn hold_back(&mut self, job: Job, reply: Reply) -> Option<(Job, Reply)> {
-        let relied_on = |(step, answer): (&Step, &Answer)| step.needs_replicas(*answer);
+        let relied_on = |(step, answer): (&Step, &Answer)| step.needs_replicas(answer);
         if self.wanted == 0 || !job.request.steps.iter().zip(&reply.answers).any(relied_on) {
             return Some((job, reply));
         }

@@ -16,10 +16,12 @@ end
 
 -- Without the counter, nothing can be said of which grants are earlier.
 reply[1] = counter_key and token or 2 ^ 53
-reply[2] = front_key and max(now_us - (client == first_client and second_came or first_came), 0) or -1
+reply[2] = front_key and unqueued_until <= now and max(now_us - (client == first_client and second_came or first_came), 0) or -1
 -- When to ask again: at once if work is left, and not for an expiry that others are ahead for.
 if unfinished or back and back.untidy then
   reply[3] = 0
+elseif not front_key then
+  reply[3] = UNQUEUED_RETRY
 elseif asks_in_back and not asks_in_front then
   reply[3] = -1
 else
@@ -31,7 +33,7 @@ reply[5], reply[6] = waiting + (back and back.waiters or 0), now
 -- Show the first holder to a step that was blocked, and a page of them to a look.
 local more_after = 0
 if foreign and (looking or blocked) then
-  reply[7], reply[8] = 1, value and (looking and value or string.sub(value, 1, 1024))
+  reply[7], reply[8] = 1, value and string.sub(value, 1, FOREIGN_BYTES)
 elseif group and looking then
   local page, last = group.lines(PAGE, look_after)
   reply[8], more_after = table.concat(page, '\n'), page[PAGE] and select(2, group.find(last)) or 0

@@ -1,6 +1,6 @@
 -- Apply the steps to `holders` and `queue`.
 local reply, messages = { 0, 0, 0, 0, 0, 0, 0, '', DONE, DONE }, {}
-local changed, looking, look_after = false, false, nil
+local changed, blocked, looking, look_after = false, false, false, nil
 for index = 4, #ARGV do
   local verb, subject, rest = match(ARGV[index], '^(%S+) (%S*) ?(.*)')
   local slot, answer = FIELDS + index - 3, DONE
@@ -11,7 +11,7 @@ for index = 4, #ARGV do
     local mode, lease, age, waiters, desc = match(rest, '^(%S+) (%d+) (%d+) (%d+) (.*)')
     if holder and counter_key then
       holder.ends, token, changed = max(holder.ends, now + lease), token + 1, true
-      answer = token
+      holder.lease_ends, answer = holder.lease_ends and max(holder.lease_ends, now + lease), token
     elseif holder then
       answer = LATER
     else
@@ -26,11 +26,23 @@ for index = 4, #ARGV do
       entry.ends, entry.waiters, entry.slot, answer = now + QUEUE_LIFE, waiters + 0, slot, BLOCKED
       entry.line = format('%.0f %.0f ', entry.arrived, entry.ends) .. mode .. ' ' .. lease .. ' ' .. waiters
         .. ' ' .. owner .. ' ' .. process .. desc
+      if not front_key and entry.waiters > 0 then unqueued_until = now + UNQUEUED_LIFE end
+    end
+  elseif verb == 'reservation' then
+    local step = { owner = owner, process = process, now_us = now_us, token = counter_key and token + 1 }
+    step.verb, step.rest = match(rest, '^(%S+) (.*)')
+    holder, answer = holder or holders[1] and holders[1].ends > now and holders[1], GONE
+    if holder then
+      local earlier_owner, written = holder.owner
+      answer, written = apply_to_reservation(holder, step)
+      holder_of[earlier_owner], changed = nil, changed or written
+      holder_of[holder.owner] = holder.ends > now and holder or nil
+      token, blocked = max(token, answer), blocked or answer == BLOCKED
     end
   elseif verb == 'look' then
     looking, look_after = true, rest ~= '' and rest or nil
   elseif verb == 'evict_foreign' then
-    if foreign and value == rest then foreign = false else answer = GONE end
+    if foreign and value and string.sub(value, 1, FOREIGN_BYTES) == rest then foreign = false else answer = GONE end
   elseif verb == 'release' and not holder then
     for n = entry and #queue or 0, 1, -1 do
       if queue[n] == entry then table.remove(queue, n) end
@@ -42,12 +54,13 @@ for index = 4, #ARGV do
   elseif verb == 'renew' then
     local lease, renamed, desc = match(rest, '^(%d+)( ?)(.*)')
     holder.ends, changed = max(holder.ends, now + lease), true
+    holder.lease_ends = holder.lease_ends and max(holder.lease_ends, now + lease)
     if renamed ~= '' then
-      holder.card, holder.since = process .. desc, now_text
+      holder.card, holder.since, holder.lease_ends = process .. desc, now_text, nil
       if counter_key then token, answer = token + 1, token + 1 end
     end
   elseif verb == 'release' then
-    holder_of[owner], holder.ends, changed = nil, now + rest, true
+    holder_of[owner], holder.ends, holder.lease_ends, changed = nil, now + rest, nil, true
     -- Under a new name, no late step can find what min_hold leaves behind.
     if rest ~= '0' then holder.owner = owner .. '+' end
   else

@@ -1,7 +1,8 @@
 -- Grant the lock to the head of the queue for as long as the head fits. `unfinished` says that
 -- this call reached one of its limits, so the next may grant more.
-local head, blocked, unfinished = 1, false, false
-while not foreign and (count == 0 or kind ~= 'x') do
+local head, unfinished = 1, false
+local is_kept = count == 0 and not foreign and unqueued_until > now
+while not foreign and not (is_kept and front_key) and (count == 0 or kind ~= 'x') do
   unfinished = #messages >= OFFERS or back and not back.pull(head)
   local entry = queue[head]
   if unfinished or not entry then break end
@@ -32,4 +33,10 @@ while not foreign and (count == 0 or kind ~= 'x') do
       place = token }
   end
   head = head + 1
+end
+
+-- Whoever asked first after a migration would pass the waiters that could not be queued during it.
+if is_kept then
+  holders[1], count, changed = { since = now_text, ends = unqueued_until, mode = 'x', owner = PLACEHOLDER,
+    card = process .. 'its waiters, while the key moves to another server' }, 1, true
 end

@@ -3,15 +3,23 @@
 local HOLDER = 'bl1 (%d+) (%d+) (%S+) (%S+) ([^\n]*)'
 local holders, holder_of, foreign = {}, {}, left ~= -2
 -- `kind` is the mode of any one holder, and `unread` counts those that stay in the group's roster.
-local group, kind, unread = nil, nil, 0
+local group, kind, unread, unqueued_until = nil, nil, 0, 0
 
 if value and string.find(value, '^bl1 %d+ %d+ %S+ %S+ ') then
   foreign = false
   for since, ends, mode, owner, card in string.gmatch(value, HOLDER) do
-    ends = mode == 'x' and now + (left < 0 and FOREVER or left) or ends + 0
-    if ends > now then
-      local holder = { since = since, ends = ends, mode = mode, owner = owner, card = card }
-      holders[#holders + 1], holder_of[owner], kind = holder, holder, mode
+    local holder = { since = since, ends = ends + 0, mode = mode, owner = owner, card = card }
+    if mode == 'x' then
+      unqueued_until, holder.ends = holder.ends, left == -1 and now + FOREVER or now + left
+      local who, lease_ends, reservation_ends, rest = match(card, '^(%d+ [^ \v]*)\v(%d+),(%d+)(\t.*)')
+      if who and lease_ends + 0 > now then
+        holder.card, holder.lease_ends, holder.reservation_ends = who .. rest, lease_ends + 0, reservation_ends + 0
+      elseif who then
+        holder.card, holder.owner = who .. rest, NOBODY
+      end
+    end
+    if holder.ends > now and (front_key or owner ~= PLACEHOLDER) then
+      holders[#holders + 1], holder_of[holder.owner], kind = holder, holder, mode
     end
   end
 elseif foreign and not value then

@@ -17,6 +17,12 @@ local FRONT, SMALL_GROUP = 8, 16
 local OFFERS, PAGE = 128, 256
 -- The lengths that tell a client of format 2 from one of format 1.
 local NEW_TICKET, NEW_OWNER = 19, 36
+-- How soon a waiter that could not be queued asks again, and how long the lock is kept for it.
+local UNQUEUED_RETRY, UNQUEUED_LIFE = 100, 300
+-- The owners of a reservation that is not resumed, and of a lock that is kept for such waiters.
+local NOBODY, PLACEHOLDER = '0000000000000000.1000000000000000000', '0000000000000000.1000000000000000000+'
+-- How much of a foreign value is shown and compared.
+local FOREIGN_BYTES = 1024
 
 local lock, front_key, counter_key, back_key, absent_key = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
 local client, process = ARGV[2], ARGV[3]

@@ -5,14 +5,15 @@ local requeued = front_key and is_wanted and new_front ~= stored[2]
 if back or overflow or requeued and not (changed or granted) then call('PEXPIRE', front_key, QUEUE_LIFE) end
 
 -- An exclusive holder's line says whether anyone waits, so that a quick script need not look.
-local flag = (is_wanted or not front_key) and ' 1 ' or ' 0 '
+local flag = unqueued_until > now and format(' %.0f ', unqueued_until) or (is_wanted or not front_key) and ' 1 ' or ' 0 '
 local lines, first_end, last_end, all_new = {}, math.huge, now, true
 for n = 1, #holders do
   local holder = holders[n]
   first_end, last_end = math.min(first_end, holder.ends), max(last_end, holder.ends)
   all_new = all_new and #holder.owner >= NEW_OWNER
+  local resumed = holder.lease_ends and format('\v%.0f,%.0f\t', holder.lease_ends, holder.reservation_ends)
   lines[n] = 'bl1 ' .. holder.since .. (holder.mode == 'x' and flag or format(' %.0f ', holder.ends))
-    .. holder.mode .. ' ' .. holder.owner .. ' ' .. holder.card
+    .. holder.mode .. ' ' .. holder.owner .. ' ' .. (resumed and string.gsub(holder.card, '\t', resumed, 1) or holder.card)
 end
 
 local lease = count > 0 and format('%.0f', max(last_end - now, group and left or 0))

@@ -1,8 +1,8 @@
-//! Processes of the released commit beside today's, on one Redis. `tests/released` runs this.
-
-use std::process::Command;
+//! Locks in every mode, through an upgrade and a roll back.
 
 use lock_harness::{Cluster, Process, Server, eventually};
+
+use crate::Version;
 
 /// What the processes of both versions do. They all want one key.
 #[derive(Clone, Copy)]
@@ -64,7 +64,7 @@ const MANY: [Scenario; 7] = [
 
 #[derive(Debug)]
 struct Hold {
-    version: &'static str,
+    version: Version,
     key: String,
     mode: String,
     entered: i64,
@@ -73,22 +73,18 @@ struct Hold {
 }
 
 struct Peer {
-    version: &'static str,
+    version: Version,
     process: Process,
 }
 
 impl Peer {
-    fn start(version: &'static str, place: [&str; 2], scenario: Scenario, modes: &str) -> Self {
-        let program = match version {
-            "released" => std::env::var("RELEASED_PEER").expect("tests/released sets this"),
-            _ => env!("CARGO_BIN_EXE_peer").to_owned(),
-        };
+    fn start(version: Version, place: [&str; 2], scenario: Scenario, modes: &str) -> Self {
         let Scenario { services, callers, permits, stay_millis, group, .. } = scenario;
         let options = format!(
             "--modes {modes} --services {services} --callers {callers} --permits {permits} \
              --stay {stay_millis} --group {group}"
         );
-        let process = Process::spawn(Command::new(program).args(place).args(options.split(' ')));
+        let process = Process::spawn(version.command("peer").args(place).args(options.split(' ')));
         Self { version, process }
     }
 
@@ -108,7 +104,7 @@ impl Peer {
 fn assert_nobody_starves(peers: &mut [Peer]) {
     peers.iter_mut().for_each(|peer| peer.process.say(""));
     for Peer { version, process } in peers {
-        eventually(&format!("every caller of the {version} version is served"), || {
+        eventually(&format!("every caller of the {version:?} version is served"), || {
             assert!(process.is_running());
             process.lines_so_far() == ["served"]
         });
@@ -134,7 +130,7 @@ fn assert_exclusion_and_rising_tokens(mut holds: Vec<Hold>, permits: usize) -> u
     largest
 }
 
-fn deploy(url: &str, namespace: &str, scenario: Scenario, versions: [&'static str; 2]) {
+fn deploy(url: &str, namespace: &str, scenario: Scenario, versions: [Version; 2]) {
     let mut peers = Vec::new();
     for (version, modes) in versions.into_iter().zip(scenario.modes) {
         let group = if peers.is_empty() { scenario.group } else { 1 };
@@ -151,10 +147,10 @@ fn deploy(url: &str, namespace: &str, scenario: Scenario, versions: [&'static st
 fn deploy_all(url: &str, servers: &[Server], scenarios: &[Scenario]) {
     std::thread::scope(|scope| {
         for (index, &scenario) in scenarios.iter().enumerate() {
-            for versions in [["released", "current"], ["current", "released"]] {
-                let name = format!("{}, {} first", scenario.name, versions[0]);
+            for versions in Version::BOTH_WAYS {
+                let name = format!("{}, {:?} first", scenario.name, versions[0]);
                 let run =
-                    move || deploy(url, &format!("{}{index}:", versions[0]), scenario, versions);
+                    move || deploy(url, &format!("{:?}{index}:", versions[0]), scenario, versions);
                 std::thread::Builder::new().name(name).spawn_scoped(scope, run).unwrap();
             }
         }

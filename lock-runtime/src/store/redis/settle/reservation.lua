@@ -1,0 +1,53 @@
+-- Applies one of a reservation's steps to an exclusive holder, and changes nothing else.
+--
+-- step  its `verb` and `owner`, the text after them as `rest`, the caller's `process`, the time as
+--       `now_us`, and the `token` to grant, if one can be had.
+-- Returns the answer, and whether the holder must be written.
+local function apply_to_reservation(holder, step)
+  local DONE, BLOCKED, GONE, LATER = 0, -1, -2, -3
+  local NOBODY = '0000000000000000.1000000000000000000'
+  local verb, is_own, now = step.verb, holder.owner == step.owner, math.floor(step.now_us / 1000)
+  local proof, stamp, span, new_desc = string.match(step.rest, '^(%S+) (%d+) (%d+)(.*)')
+  local its_proof, desc = string.match(holder.card, '^%d+ [^ \t]*\t?(%x*)( .*)')
+
+  local function move_to(owner, ends)
+    holder.owner, holder.ends, holder.lease_ends = owner, ends, nil
+    holder.since = string.format('%.0f', math.max(step.now_us, holder.since + 1))
+    holder.card = string.sub(step.process, 1, -2) .. '\t' .. proof .. (new_desc ~= '' and new_desc or desc)
+  end
+
+  if verb == 'give_back' and is_own then
+    proof = its_proof
+    move_to(NOBODY, holder.lease_ends and holder.reservation_ends or now)
+  elseif holder.mode ~= 'x' then
+    return GONE
+  elseif verb == 'detach' and is_own then
+    if tonumber(holder.since) > tonumber(stamp) then return -holder.since end
+    move_to(NOBODY, now + span)
+  elseif its_proof ~= proof then
+    return GONE
+  elseif verb == 'detach' then
+    -- It has run before. Writing again gives WAIT something to wait for.
+  elseif verb == 'give_back' then
+    if holder.owner == NOBODY and holder.since == stamp then holder.since = string.format('%.0f', stamp + 1) end
+  elseif verb == 'resume' and is_own then
+    if not step.token then return LATER end
+    holder.ends, holder.lease_ends = math.max(holder.ends, now + span), math.max(holder.lease_ends, now + span)
+    return step.token, true
+  elseif holder.owner ~= NOBODY then
+    return BLOCKED
+  elseif verb == 'prove' or verb ~= 'revoke' and holder.since ~= stamp then
+    return -holder.since
+  elseif verb == 'extend' then
+    holder.ends = math.max(holder.ends, now + span)
+  elseif verb == 'resume' then
+    if not step.token then return LATER end
+    holder.reservation_ends = holder.ends
+    move_to(step.owner, math.max(holder.ends, now + span))
+    holder.lease_ends = now + span
+    return step.token, true
+  else
+    holder.ends = now
+  end
+  return DONE, true
+end

@@ -1,0 +1,60 @@
+//! One side of a rolling deploy, for remembered values and reservations. `tests/released` also
+//! builds this file against the release. It answers each order on stdin with a line.
+
+use std::time::Duration;
+
+use lock_runtime::{LockError, LockGuard, LockService, LockType, MutexElement};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+struct Peer {
+    locks: LockService,
+    resumed: Option<LockGuard>,
+}
+
+impl Peer {
+    async fn obey(&mut self, verb: &str, word: &str) -> Result<String, LockError> {
+        let (locks, now) = (&self.locks, Duration::ZERO);
+        let key = MutexElement::new(LockType::new("T"), "a").ttl(Duration::from_secs(3));
+        let body = async |_| {
+            if verb == "slowly" {
+                println!("running");
+                while locks.inspect(&key).await?.waiters == 0 {
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
+            }
+            Ok(word.to_owned())
+        };
+        match verb {
+            "once" | "slowly" => return locks.once(&key, HOUR, HOUR, body).await,
+            "reserve" => return Ok(locks.lock(&key, now).await?.detach(HOUR).await?.to_string()),
+            "detach" => return Ok(self.resumed.take().unwrap().detach(HOUR).await?.to_string()),
+            "forget" => locks.forget(&key).await?,
+            "try" => locks.lock(&key, now).await?.unlock().await?,
+            "resume" => self.resumed = Some(locks.resume(&word.parse()?).await?),
+            "extend" => locks.extend(&word.parse()?, HOUR).await?,
+            "release" => locks.release(&word.parse()?).await?,
+            "unlock" => self.resumed.take().unwrap().unlock().await?,
+            _ => panic!("no such order: {verb}"),
+        }
+        Ok("ok".into())
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let builder = LockService::builder(std::env::args().nth(1).unwrap());
+    let locks = builder.io_timeout(Duration::from_secs(20)).connect().await.unwrap();
+    let (mut peer, mut orders) =
+        (Peer { locks, resumed: None }, BufReader::new(tokio::io::stdin()).lines());
+    while let Some(order) = orders.next_line().await.unwrap() {
+        let (verb, word) = order.split_once(' ').unwrap_or((&order, ""));
+        match peer.obey(verb, word).await {
+            Ok(answer) => println!("{answer}"),
+            Err(LockError::Busy { .. }) => println!("busy"),
+            Err(LockError::Lost { .. }) => println!("lost"),
+            Err(error) => println!("{error}"),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! A remembered value is read and written by the lock's own rules.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use lock_harness::{Action, Cluster, Flow, PATIENCE, Proxy, Relay, Server};
+use lock_runtime::{Lease, LockError, LockService, business_lock};
+use lock_tests::*;
+use tokio::time::sleep;
+
+use crate::{HOUR, connect, give};
+
+/// A proxy that changes to `flow` at a call's second read, which is the one after its grant.
+fn after_the_grant(server: &Server, flow: Flow) -> (Arc<OnceLock<Proxy>>, Arc<AtomicUsize>, Relay) {
+    let (proxy, reads) = (Arc::<OnceLock<Proxy>>::default(), Arc::<AtomicUsize>::default());
+    let (front, count) = (Arc::downgrade(&proxy), reads.clone());
+    let relay = Relay::to(server.port(), move |words| {
+        if words.iter().any(|word| word == "recall") && count.fetch_add(1, SeqCst) == 1 {
+            front.upgrade().unwrap().wait().set(flow);
+        }
+        Action::Pass
+    });
+    proxy.get_or_init(|| Proxy::to(relay.port()));
+    (proxy, reads, relay)
+}
+
+#[tokio::test]
+async fn an_outage_just_after_the_grant_is_waited_out_or_fails_open() {
+    for fail_open in [false, true] {
+        let server = Server::start();
+        let (proxy, reads, _relay) = after_the_grant(&server, Flow::Cut);
+        let (locks, mutex) = (connect(&proxy.wait().url()).await, key("a").fail_open(fail_open));
+        let body = async |lease: Lease| Ok::<_, LockError>(lease.is_degraded());
+        let (degraded, ()) = tokio::join!(locks.once(&mutex, PATIENCE, HOUR, body), async {
+            until("the outage begins", async || reads.load(SeqCst) > 1).await;
+            sleep(ms(1500)).await;
+            proxy.wait().set(Flow::Open);
+        });
+        assert_eq!(degraded.unwrap(), fail_open);
+    }
+}
+
+#[business_lock(type = "T", key = "a", service = locks, timeout = 60, ttl = "300ms", remember = "1h")]
+fn give_one(locks: &LockService) -> Result<u32, LockError> {
+    Ok(1)
+}
+
+#[tokio::test]
+async fn a_read_that_is_answered_after_the_lease_has_ended_starts_no_body() {
+    let server = Server::start();
+    let (proxy, reads, _relay) = after_the_grant(&server, Flow::HoldReplies);
+    let locks = LockService::builder(proxy.wait().url()).io_timeout(PATIENCE).build().unwrap();
+    let late = tokio::task::spawn_blocking(move || give_one(&locks));
+    until("the read is on its way", async || reads.load(SeqCst) > 1).await;
+    assert_eq!(give(&connect(&server.url()).await, 2).await.unwrap(), 2);
+    proxy.wait().set(Flow::Open);
+    assert_eq!(late.await.unwrap().unwrap(), 2);
+}
+
+#[tokio::test]
+async fn a_stale_holder_stores_nothing_while_the_slot_migrates() {
+    let cluster = Cluster::start();
+    let (ours, theirs) = (connect(&cluster.url()).await, connect(&cluster.url()).await);
+    let mut migration = None;
+    let body = async |_| {
+        cluster.servers[cluster.owner("T:a")].run(&["DEL", "T:a"]);
+        give(&theirs, 2).await?;
+        migration = Some(cluster.begin_migration("T:a"));
+        Ok::<_, LockError>(1)
+    };
+    ours.once(&key("a"), NOW, HOUR, body).await.unwrap();
+    assert_eq!(give(&theirs, 3).await.unwrap(), 2);
+    migration.unwrap().finish();
+    assert_eq!(give(&theirs, 4).await.unwrap(), 2);
+}
+
+#[tokio::test]
+async fn a_value_is_replayed_after_the_endpoint_starts_or_stops_to_want_one_slot() {
+    for at_first in [false, true] {
+        let (server, by_slot) = (Server::start(), Arc::new(AtomicBool::new(at_first)));
+        let wants_one_slot = by_slot.clone();
+        let relay = Relay::to(server.port(), move |words| match wants_one_slot.load(SeqCst) {
+            true => Action::unless_cross_slot(words),
+            false => Action::Pass,
+        });
+        let earlier = connect(&relay.url()).await;
+        give(&earlier, 1).await.unwrap();
+        by_slot.store(!at_first, SeqCst);
+        let later = connect(&relay.url()).await;
+        assert_eq!((give(&earlier, 2).await.unwrap(), give(&later, 3).await.unwrap()), (1, 1));
+        later.forget(&key("a")).await.unwrap();
+        assert_eq!(give(&earlier, 4).await.unwrap(), 4);
+    }
+}
