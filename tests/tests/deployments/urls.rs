@@ -61,6 +61,7 @@ fn a_bad_url_is_explained_without_its_password() {
         ("cache.example:6380,password=hunter2,ssl=True", "rediss://:PASSWORD@cache.example:6380,"),
         ("redis://cache:6379,password=hunter2,abortConnect=False", "redis://:PASSWORD@cache:6379,"),
         ("cache:6380, password=hunter2@x, ssl=true", "rediss://:PASSWORD@host:port,"),
+        ("cache:6380,password=x://hunter2:1,ssl=true", "rediss://:PASSWORD@cache:6380,"),
         ("s1:26379,s2:26379,serviceName=main,password=hunter2", "redis+sentinel://:PASSWORD@"),
         ("redis://127.0.0.1:1?password=hunter2", "redis://USER:PASSWORD@"),
         ("redis://:hunter2@127.0.0.1:1?ssl=true", "rediss://"),

@@ -70,8 +70,8 @@ pub(super) fn judge_parameter(name: &str, value: &str, secure: bool) -> Result<(
 
 /// For StackExchange.Redis's `host:6380,password=x,ssl=True`, the URL that means the same.
 pub(super) fn url_for_option_list(text: &str) -> Option<String> {
-    let text = text.split_once("://").map_or(text, |(_, rest)| rest);
-    let (host, options) = text.split_once(',')?;
+    let (first, options) = text.split_once(',')?;
+    let host = first.split_once("://").map_or(first, |(_, rest)| rest);
     let options = options.to_ascii_lowercase().replace(' ', "");
     let has = |start| options.split(',').any(|option| option.starts_with(start));
     if host.contains('@')
