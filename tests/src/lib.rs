@@ -71,7 +71,14 @@ pub async fn enqueue(
     let ahead = locks.inspect(mutex).await.unwrap().waiters;
     let (service, wanted) = (locks.clone(), mutex.clone());
     let task = tokio::spawn(async move { service.lock(&wanted, PATIENCE).await });
-    await_waiters(locks, mutex, ahead + 1).await;
+    until("the waiter is queued", async || {
+        let has_ended = task.is_finished();
+        let is_queued = locks.inspect(mutex).await.is_ok_and(|status| status.waiters == ahead + 1);
+        // A server that stalls for 2 s forgets its queues, and may then let a newcomer in.
+        assert!(is_queued || !has_ended, "the call has ended instead of waiting");
+        is_queued
+    })
+    .await;
     task
 }
 

@@ -75,7 +75,7 @@ impl Crew {
     /// Kills a worker, and starts another in its place.
     pub fn replace(&mut self, index: usize) {
         let Member { life, recipe, .. } = &mut self.members[index];
-        assert!(life.process.is_running(), "worker {index} died by itself");
+        assert!(life.process.is_running(), "worker {index} died: {}", life.process.wait());
         life.process.kill();
         life.journal.read_into(&mut self.history);
         *life = recipe.spawn();
