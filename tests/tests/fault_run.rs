@@ -54,6 +54,27 @@ fn the_run_fails_without_the_lock() {
     }
 }
 
+#[test]
+fn the_fence_keeps_the_banks_books_under_every_kind_of_fault() {
+    let (passed, printed) = fault_run("bank --faults 10 --seed 7");
+    assert!(passed, "{printed}");
+    let kinds = "in-the-read between-transactions before-the-fence between-the-writes during-commit \
+                 flushed restarted-empty evicted beside-the-primary to-a-stale-replica refused";
+    for kind in kinds.split(' ') {
+        assert!(printed.contains(kind), "no {kind} in\n{printed}");
+    }
+}
+
+#[test]
+fn the_bank_loses_money_without_the_fence() {
+    let (passed, printed) = fault_run("bank --faults 100 --without-fence --seed 7");
+    assert!(!passed && printed.contains("FAILED with seed 7"), "{printed}");
+    for finding in ["balances that have lost a transfer", "change in the total"] {
+        let line = printed.lines().find(|line| line.starts_with(finding)).unwrap();
+        assert!(!line.ends_with(" 0"), "{printed}");
+    }
+}
+
 /// The client starts from the last server, and has to be told of the others.
 fn assert_discovered_servers_can_be_cut_off(servers: &[&Server], url: impl Fn(u16) -> String) {
     let ports: Vec<_> = servers.iter().map(|server| server.port()).collect();

@@ -1,6 +1,7 @@
 //! Worker processes update counters under locks while they and Redis are killed, frozen, cut off
 //! and overloaded. Then their history is checked against the lock's promises.
 
+mod bank;
 mod check;
 mod crew;
 mod deployment;
@@ -25,6 +26,7 @@ use figures::Figures;
 ///
 /// It starts its own servers on loopback. REDIS_SERVER picks the binary.
 #[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
 struct Arguments {
     /// The deployments to run, side by side
     #[arg(long, value_delimiter = ',', default_value = "standalone,sentinel,cluster")]
@@ -37,20 +39,31 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Role {
+    /// Checks the fence instead: a bank on PostgreSQL, with frozen tellers and a Redis that forgets
+    Bank(bank::Plan),
+    /// Times a PostgreSQL transaction with and without the fence
+    FenceCost,
+    #[command(hide = true)]
+    Teller(bank::teller::Orders),
     #[command(hide = true)]
     Worker(worker::Orders),
 }
 
 fn main() -> ExitCode {
     let Arguments { deployments, plan, role } = Arguments::parse();
-    if let Some(Role::Worker(orders)) = role {
-        worker::work(orders);
-        return ExitCode::SUCCESS;
+    match role {
+        None => return run_side_by_side(&deployments, &plan),
+        Some(Role::Bank(plan)) => return bank::run(&plan),
+        Some(Role::FenceCost) => bank::cost::measure(),
+        Some(Role::Teller(orders)) => bank::teller::work(orders),
+        Some(Role::Worker(orders)) => worker::work(orders),
     }
+    ExitCode::SUCCESS
+}
 
+fn run_side_by_side(deployments: &[Topology], plan: &run::Plan) -> ExitCode {
     println!("seed {}", plan.seed);
     let began = std::time::Instant::now();
-    let plan = &plan;
     let verdicts: Vec<_> = std::thread::scope(|scope| {
         let start = |&topology| scope.spawn(move || run::run(topology, plan));
         let runs: Vec<_> = deployments.iter().map(start).collect();
