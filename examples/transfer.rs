@@ -30,7 +30,8 @@ enum Outcome {
     Overtaken,
 }
 
-#[business_lock(type = "ACCOUNT", keys = [from, to], timeout = "1m", guard = lease)]
+/// The fence makes it safe to finish after a loss, so a transfer that committed is reported as paid.
+#[business_lock(type = "ACCOUNT", keys = [from, to], timeout = "1m", on_lost = "finish", guard = lease)]
 async fn transfer(database: Database, from: i64, to: i64, amount: i64) -> Result<Outcome> {
     ensure!(from != to && amount > 0, "a transfer needs two accounts and a positive amount");
     let fenced = |id| lease.fence_for(id).map(|fence| (id, fence)).context("it is not locked");
@@ -46,16 +47,17 @@ fn move_money(db: &mut Connection, from: Fenced, to: Fenced, amount: i64) -> Res
         let sql = "UPDATE accounts SET fence = ?2 WHERE id = ?1 AND fence <= ?2 RETURNING balance";
         db.query_one(sql, account, |row| row.get::<_, i64>(0)).optional()
     };
-    let (Some(payer), Some(payee)) = (stamp_and_read(from)?, stamp_and_read(to)?) else {
+    let (Some(payer), Some(_)) = (stamp_and_read(from)?, stamp_and_read(to)?) else {
         return Ok(Outcome::Overtaken);
     };
     if payer < amount {
         return Ok(Outcome::TooLittleMoney);
     }
     let transaction = db.transaction()?;
-    for ((id, fence), balance) in [(from, payer - amount), (to, payee + amount)] {
-        let sql = "UPDATE accounts SET balance = ? WHERE id = ? AND fence = ?";
-        if transaction.execute(sql, [balance, id, fence])? == 0 {
+    // Writing back a balance that was read would undo a deposit that takes no lock.
+    for ((id, fence), change) in [(from, -amount), (to, amount)] {
+        let sql = "UPDATE accounts SET balance = balance + ? WHERE id = ? AND fence = ?";
+        if transaction.execute(sql, [change, id, fence])? == 0 {
             return Ok(Outcome::Overtaken);
         }
     }
