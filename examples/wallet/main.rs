@@ -11,7 +11,7 @@ mod transfer;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use axum::extract::{Path, State};
 use axum::routing::{get, post};
 use axum::{Form, Json, Router};
@@ -76,7 +76,7 @@ async fn main() -> ExitCode {
             "set DATABASE_URL to a PostgreSQL database, as in postgres://localhost/wallet",
         )?;
         let risk = RiskService::from_settings()?;
-        migrate(&url).await.context("cannot use DATABASE_URL")?;
+        migrate(&url).await.map_err(|error| anyhow!("cannot use DATABASE_URL: {error}"))?;
         let app = App { locks: locks.clone(), pool: PgPool::connect_lazy(&url)?, risk };
         let routes = Router::new()
             .route("/transfers", post(pay))
