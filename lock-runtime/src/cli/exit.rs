@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use crate::LockError;
 
 #[derive(Clone, Copy)]
-#[cfg_attr(not(unix), expect(dead_code, reason = "`run` is for Unix"))]
+#[cfg_attr(not(unix), allow(dead_code, reason = "`run` is for Unix"))]
 pub enum Exit {
     Done,
     /// Nothing went wrong with `lockctl`, but the answer is no.
