@@ -81,3 +81,20 @@ async fn a_list_passes_over_a_hash_where_wrongtype_comes_wrapped() {
     let listed = locks.list(None).await.unwrap();
     assert_eq!(listed.iter().map(|lock| lock.holders.len()).collect::<Vec<_>>(), [18]);
 }
+
+/// It needs no relay, because `tests/kvrocks` runs it on a server whose `NX` sees only strings.
+#[tokio::test]
+async fn a_writer_replaces_neither_a_crowd_of_readers_nor_a_hash() {
+    let server = Server::start();
+    server.run(&["HSET", "T:cart", "shoe", "1"]);
+    let (ours, theirs) = (connect(&server.url()).await, connect(&server.url()).await);
+    let reader = key("crowd").shared();
+    let readers = join_all((0..18).map(|_| ours.lock(&reader, PATIENCE))).await;
+    for name in ["crowd", "cart"] {
+        assert_error!(theirs.lock(&key(name), NOW).await, Busy);
+    }
+    for guard in readers {
+        guard.unwrap().unlock().await.unwrap();
+    }
+    assert_eq!(server.call::<String>(&["HGET", "T:cart", "shoe"]), "1");
+}

@@ -3,6 +3,7 @@
 
 mod crowds;
 mod jobs;
+mod kvrocks;
 mod mixed;
 mod rig;
 mod timing;

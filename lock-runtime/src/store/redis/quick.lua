@@ -39,11 +39,14 @@ if takes > 0 then
   local time = call('TIME')
   local now = time[1] * 1000000 + time[2]
   local head, left = string.format('bl1 %.0f', now), #reply
+  -- take.lua says why.
+  local doubts_nx = (redis.REDIS_VERSION_NUM or 0) < 0x070000
   first = 1
   while first <= takes do
     local last, value, lease = tonumber(ARGV[run]), head .. ARGV[run + 1], ARGV[run + 2]
     for n = first, last do
-      if stored[queues + n] or not call('SET', KEYS[n], value, 'NX', 'PX', lease) then
+      if stored[queues + n] or doubts_nx and call('PTTL', KEYS[n]) ~= -2
+        or not call('SET', KEYS[n], value, 'NX', 'PX', lease) then
         reply[#reply + 1] = n
       end
     end
