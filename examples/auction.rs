@@ -105,7 +105,7 @@ fn internal(error: anyhow::Error) -> (StatusCode, &'static str) {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    lock_examples::run(async |locks| {
+    lock_examples::run(async |_| {
         let database = Database::open("auction.db", SCHEMA)?;
         let (listener, url) = lock_examples::listen()?;
         println!("Bid on lot 1, 2 or 3, and list the bids that were accepted:");
@@ -116,7 +116,7 @@ async fn main() -> ExitCode {
             .route("/lots/{lot}/bids", get(accepted_bids).post(place_bid))
             .with_state(database);
         axum::serve(tokio::net::TcpListener::from_std(listener)?, app)
-            .with_graceful_shutdown(lock_examples::shut_down_on_signal(locks.clone()))
+            .with_graceful_shutdown(lock_examples::stop_signal())
             .await?;
         Ok(())
     })

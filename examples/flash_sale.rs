@@ -90,7 +90,7 @@ fn internal(error: anyhow::Error) -> actix_web::Error {
 
 #[actix_web::main]
 async fn main() -> ExitCode {
-    lock_examples::run(async |locks| {
+    lock_examples::run(async |_| {
         let buy_route = match lock_examples::setting("LOCK")?.as_deref() {
             None | Some("on") => || web::post().to(buy),
             Some("off") => {
@@ -114,7 +114,8 @@ async fn main() -> ExitCode {
                 .route("/restart", web::post().to(restart_sale))
         };
         HttpServer::new(app)
-            .shutdown_signal(lock_examples::shut_down_on_signal(locks.clone()))
+            .shutdown_signal(lock_examples::stop_signal())
+            .shutdown_timeout(60) // longer than a buyer can wait
             .listen(listener)?
             .run()
             .await?;

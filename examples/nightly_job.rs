@@ -1,7 +1,7 @@
 //! `cargo run --example nightly_job`
 //!
-//! Every replica wakes at each tick, and one of them pays the interest. A night lasts five
-//! seconds here; `EVERY=24h` makes it midnight, UTC.
+//! Every replica wakes at each tick, and one of them pays the interest. If it dies, another does.
+//! A night lasts five seconds here; `EVERY=24h` makes it midnight, UTC.
 
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -13,44 +13,54 @@ use rusqlite::{Connection, params};
 
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS savings (id INTEGER PRIMARY KEY, cents INTEGER NOT NULL);
+    CREATE TABLE IF NOT EXISTS paid (tick TEXT PRIMARY KEY);
     CREATE TABLE IF NOT EXISTS runs (tick TEXT NOT NULL, pid INTEGER NOT NULL);
     INSERT OR IGNORE INTO savings VALUES (1, 100000);
 ";
 
-/// The job takes milliseconds. Without `min_hold`, a replica that woke a little late would find
-/// the lock free and pay again. Make it longer than any replica can be late.
-#[business_lock(type = "INTEREST", key = tick, min_hold = "10m", guard = lease)]
+/// The other replicas wait, so that one of them runs the tick if this one fails or dies. Once it
+/// has succeeded they get its answer, as does a replica that wakes late.
+#[business_lock(
+    type = "INTEREST",
+    key = tick,
+    timeout = "30m",
+    ttl = 3,
+    remember = "24h",
+    guard = lease,
+    on_lost = "finish"
+)]
 async fn nightly_job(database: &Database, tick: String) -> Result<i64> {
+    println!("{tick} runs here");
     database.spawn_holding(lease.keep(), move |db| pay_interest(db, &tick)).await
 }
 
 fn pay_interest(db: &mut Connection, tick: &str) -> Result<i64> {
-    let cents: i64 = db.query_one("SELECT cents FROM savings", [], |row| row.get(0))?;
-    let cents = cents.checked_add(cents / 10_000).context("the balance is too large")?;
     let transaction = db.transaction()?;
-    transaction.execute("UPDATE savings SET cents = ?", [cents])?;
     transaction.execute("INSERT INTO runs VALUES (?, ?)", params![tick, std::process::id()])?;
+    // A replica that dies just after this commit has its tick run again.
+    if transaction.execute("INSERT OR IGNORE INTO paid VALUES (?)", [tick])? == 1 {
+        transaction.execute("UPDATE savings SET cents = cents + cents / 10000", [])?;
+    }
+    let cents = transaction.query_one("SELECT cents FROM savings", [], |row| row.get(0))?;
     transaction.commit()?;
     Ok(cents)
 }
 
-/// Ticks count from the epoch, so that replicas agree on them whenever each one started.
-async fn next_tick(every: Duration) -> Result<String> {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
-    let wait = every - Duration::from_nanos_u128(now.as_nanos() % every.as_nanos());
-    tokio::time::sleep(wait).await;
-    Ok(humantime::format_rfc3339_millis(UNIX_EPOCH + now + wait).to_string())
-}
-
 async fn run_schedule(database: &Database, every: Duration) -> Result<()> {
+    // Ticks count from the epoch, so that replicas agree on them whenever each one started.
+    let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
+    let mut due = UNIX_EPOCH + now - Duration::from_nanos_u128(now.as_nanos() % every.as_nanos());
     loop {
-        let tick = next_tick(every).await?;
+        // Counting on from the last one skips no tick that fell due during a long wait.
+        due = due.checked_add(every).context("EVERY is too long")?;
+        tokio::time::sleep(due.duration_since(SystemTime::now()).unwrap_or_default()).await;
+        let tick = humantime::format_rfc3339_millis(due).to_string();
         match nightly_job(database, tick.clone()).await {
-            Ok(cents) => println!("{tick} ran: the balance is {cents} cents"),
-            Err(error) => match error.downcast_ref() {
-                Some(LockError::Busy { .. }) => println!("{tick} skipped: it is already taken"),
-                _ => eprintln!("{tick} failed: {error:#}"),
-            },
+            Ok(cents) => println!("{tick} is done: the balance is {cents} cents"),
+            Err(error) if matches!(error.downcast_ref(), Some(LockError::ShutDown)) => {
+                return Ok(());
+            }
+            Err(error) => eprintln!("{tick} failed: {error:#}"),
         }
     }
 }

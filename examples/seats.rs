@@ -102,7 +102,7 @@ async fn main() -> ExitCode {
             .route("/pay", post(pay))
             .with_state((locks.clone(), database));
         axum::serve(tokio::net::TcpListener::from_std(listener)?, app)
-            .with_graceful_shutdown(lock_examples::shut_down_on_signal(locks.clone()))
+            .with_graceful_shutdown(lock_examples::stop_signal())
             .await?;
         Ok(())
     })

@@ -56,7 +56,7 @@ async fn deliver(
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    lock_examples::run(async |locks| {
+    lock_examples::run(async |_| {
         let database = Database::open("webhook.db", SCHEMA)?;
         let (listener, url) = lock_examples::listen()?;
         println!("Hang up on one delivery, then send 30 more:");
@@ -67,7 +67,7 @@ async fn main() -> ExitCode {
 
         let app = Router::new().route("/events", post(deliver)).with_state(database);
         axum::serve(tokio::net::TcpListener::from_std(listener)?, app)
-            .with_graceful_shutdown(lock_examples::shut_down_on_signal(locks.clone()))
+            .with_graceful_shutdown(lock_examples::stop_signal())
             .await?;
         Ok(())
     })

@@ -66,7 +66,7 @@ async fn post_reset(
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    lock_examples::run(async |locks| {
+    lock_examples::run(async |_| {
         let database = Database::open("password_reset.db", employee::SCHEMA)?;
         let (listener, url) = lock_examples::listen()?;
         println!("Open that in a browser, or send ten resets at once (employees: E1001 to E1010):");
@@ -80,7 +80,7 @@ async fn main() -> ExitCode {
             .route("/reset", post(post_reset))
             .with_state(database);
         axum::serve(tokio::net::TcpListener::from_std(listener)?, app)
-            .with_graceful_shutdown(lock_examples::shut_down_on_signal(locks.clone()))
+            .with_graceful_shutdown(lock_examples::stop_signal())
             .await?;
         Ok(())
     })

@@ -48,9 +48,11 @@ async fn connect() -> Result<LockService> {
     Ok(locks)
 }
 
-/// Completes after Ctrl-C or SIGTERM, once the waiters have been refused and the holders have
-/// finished. It listens from the moment that it is called.
-pub fn shut_down_on_signal(locks: LockService) -> impl Future<Output = ()> {
+/// Completes on Ctrl-C or SIGTERM. It listens from the moment that it is called.
+///
+/// A server drains its requests on this, and [`run`] shuts the locks down afterwards. In the other
+/// order, the requests that are still on their way to a lock would get 503.
+pub fn stop_signal() -> impl Future<Output = ()> {
     #[cfg(unix)]
     let [mut interrupt, mut terminate] = {
         use tokio::signal::unix::{SignalKind, signal};
@@ -66,6 +68,15 @@ pub fn shut_down_on_signal(locks: LockService) -> impl Future<Output = ()> {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
+    }
+}
+
+/// For a program with no requests to drain: refuses the waiters on Ctrl-C or SIGTERM, and
+/// completes once the holders have finished.
+pub fn shut_down_on_signal(locks: LockService) -> impl Future<Output = ()> {
+    let stop = stop_signal();
+    async move {
+        stop.await;
         locks.shutdown().await;
     }
 }

@@ -84,7 +84,7 @@ async fn main() -> ExitCode {
             .route("/accounts/{account}/deposits", post(deposit))
             .with_state(app);
 
-        let stop = lock_examples::shut_down_on_signal(locks.clone());
+        let stop = lock_examples::stop_signal();
         let (listener, url) = lock_examples::listen()?;
         println!(
             "Try: curl {url}/transfers -d 'id=t1&from=1&to=2&amount=300'; curl {url}/accounts"

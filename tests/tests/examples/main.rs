@@ -2,9 +2,11 @@
 
 mod auction;
 mod browser;
+mod draining;
 mod flash_sale;
 mod nightly_job;
 mod outbox;
+mod partitions;
 mod password_reset;
 mod reposts;
 mod seats;

@@ -20,8 +20,15 @@ fn repeated_runs(deployment: &Deployment) -> i64 {
     deployment.number("SELECT count(*) - count(DISTINCT tick) FROM runs")
 }
 
+#[track_caller]
+fn expect_interest_once_a_tick(deployment: &Deployment) {
+    let ticks = deployment.number("SELECT count(DISTINCT tick) FROM runs");
+    let cents = (0..ticks).fold(100_000, |cents, _| cents + cents / 10_000);
+    assert_eq!(deployment.number("SELECT cents FROM savings"), cents);
+}
+
 #[test]
-fn each_tick_runs_once_even_when_a_replica_wakes_late() {
+fn each_tick_is_paid_once_even_when_a_replica_wakes_late() {
     let deployment = Deployment::on_redis("nightly_job");
     let [mut punctual, mut late] = start_replicas(&deployment);
     await_more_runs(&deployment, 3);
@@ -38,12 +45,38 @@ fn each_tick_runs_once_even_when_a_replica_wakes_late() {
     await_more_runs(&deployment, 2);
     interrupt(&mut late);
 
-    assert_eq!(repeated_runs(&deployment), 0);
+    // Only the run that was frozen can have lost its lease.
+    assert!(repeated_runs(&deployment) <= 1);
     assert_eq!(deployment.number("SELECT count(DISTINCT pid) FROM runs"), 2);
-    for (tick,) in deployment.rows::<(String,)>("SELECT tick FROM runs") {
-        let seconds_left: i64 = deployment.redis().call(&["TTL", &format!("INTEREST:{tick}")]);
-        assert!((60..=600).contains(&seconds_left), "{tick} is held for {seconds_left} s more");
-    }
+    expect_interest_once_a_tick(&deployment);
+}
+
+#[test]
+fn another_replica_runs_the_tick_of_one_that_is_killed() {
+    let deployment = Deployment::on_redis("nightly_job");
+    let mut replicas = start_replicas(&deployment);
+    await_more_runs(&deployment, 2);
+
+    let stall = deployment.stall_writes();
+    let is_paid = |tick: &str| {
+        deployment.number(&format!("SELECT count(*) FROM paid WHERE tick = '{tick}'")) > 0
+    };
+    let mut stalled = None;
+    eventually("a run is stalled", || {
+        stalled = replicas.iter().enumerate().find_map(|(index, replica)| {
+            let lines = replica.lines_so_far();
+            let mut ticks = lines.iter().filter_map(|line| line.strip_suffix(" runs here"));
+            Some((index, ticks.find(|tick| !is_paid(tick))?.to_owned()))
+        });
+        stalled.is_some()
+    });
+    let (runner, tick) = stalled.unwrap();
+    replicas[runner].kill();
+    drop(stall);
+
+    eventually("the other runs that tick", || is_paid(&tick));
+    interrupt(&mut replicas[1 - runner]);
+    expect_interest_once_a_tick(&deployment);
 }
 
 #[test]

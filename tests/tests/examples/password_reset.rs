@@ -120,7 +120,7 @@ fn a_client_that_disconnects_does_not_free_the_lock_under_its_write() {
 }
 
 #[test]
-fn ctrl_c_refuses_new_resets_and_lets_a_running_one_finish() {
+fn ctrl_c_closes_the_port_and_lets_a_running_one_finish() {
     let deployment = Deployment::on_redis("password_reset");
     let [mut service] = deployment.serve(&[]);
     let stall = deployment.stall_writes();
@@ -129,7 +129,7 @@ fn ctrl_c_refuses_new_resets_and_lets_a_running_one_finish() {
     assert_eq!(service.post("/reset", &form("E9999")).status, 404);
 
     service.process.signal(Signal::SIGINT);
-    eventually("it refuses", || service.post("/reset", &form("E9999")).status == 503);
+    service.await_closed_port();
     drop(stall);
 
     assert_eq!(running.join().unwrap().status, 200);

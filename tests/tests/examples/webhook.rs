@@ -1,5 +1,4 @@
 use std::io::Write;
-use std::net::TcpStream;
 
 use lock_harness::eventually;
 
@@ -12,7 +11,7 @@ fn thirty_deliveries_make_one_credit_though_the_first_hangs_up() {
     let credits = || deployment.number("SELECT count(*) FROM credits");
 
     let stall = deployment.stall_writes();
-    let mut first = TcpStream::connect(replicas[0].url.strip_prefix("http://").unwrap()).unwrap();
+    let mut first = replicas[0].connect().unwrap();
     let request = "POST /events HTTP/1.1\r\nhost: localhost\r\ncontent-length: 18\r\n\
                    content-type: application/x-www-form-urlencoded\r\n\r\nid=evt_1&cents=500";
     first.write_all(request.as_bytes()).unwrap();

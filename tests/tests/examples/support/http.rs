@@ -1,6 +1,7 @@
+use std::net::TcpStream;
 use std::thread::JoinHandle;
 
-use lock_harness::{PATIENCE, Process};
+use lock_harness::{PATIENCE, Process, eventually};
 use serde_json::Value;
 use ureq::Agent;
 
@@ -40,6 +41,16 @@ impl Service {
         let form: Vec<_> =
             form.iter().map(|&(name, text)| (name.to_owned(), text.to_owned())).collect();
         std::thread::spawn(move || post(&url, &path, &form))
+    }
+
+    pub fn connect(&self) -> std::io::Result<TcpStream> {
+        TcpStream::connect(self.url.strip_prefix("http://").unwrap())
+    }
+
+    /// Waits until it has acted on a signal to stop.
+    #[track_caller]
+    pub fn await_closed_port(&self) {
+        eventually("it takes no more connections", || self.connect().is_err());
     }
 
     pub fn json(&self, path: &str) -> Value {
