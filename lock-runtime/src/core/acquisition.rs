@@ -105,6 +105,8 @@ impl Acquisition {
             legs.dedup_by(|a, b| a.key == b.key);
         }
         let (limit, last_key) = (Limit::Timeout(timeout), needs_one_offer(&legs, &terms));
+        // A shutdown lets a body finish its nested calls, but one that leads would never end.
+        let inside_body = inside_body && terms.purpose != Purpose::Reign;
         let read = match terms.purpose {
             Purpose::Once | Purpose::Resume(_) => Read::First(None),
             Purpose::Work | Purpose::Reign => Read::Nothing,

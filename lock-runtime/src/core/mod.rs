@@ -42,6 +42,8 @@ pub(crate) struct Settings {
     /// Whether a round trip is worth saving, by passing a ticket on or letting a release linger.
     pub saves_round_trips: bool,
     pub window: WindowSizes,
+    /// With more callers of other services waiting for a key, its permits go in rough order.
+    pub crowd: usize,
 }
 
 pub(crate) struct Core {

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use super::reporter::Reporter;
 use super::state::{Broken, State};
 use super::wakers::Wakers;
-use crate::core::{Core, Effects, Settings};
+use crate::core::{Core, Effects, Settings, WindowSizes};
 use crate::model::{Identity, Time};
 use crate::store::{Inbox, Message, Store};
 use crate::telemetry;
@@ -46,7 +46,8 @@ impl Driver {
     pub(super) fn new(identity: Identity, store: Arc<dyn Store>, io_timeout: Duration) -> Self {
         let abilities = store.abilities();
         let settings = Settings {
-            window: crate::core::WindowSizes::default(),
+            window: WindowSizes::default(),
+            crowd: 256,
             identity,
             // Timers fire a little late, and a call must still end within `io_timeout`.
             grace: io_timeout - io_timeout / 20,

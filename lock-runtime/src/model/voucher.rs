@@ -7,6 +7,11 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Stamp(pub u64);
 
+impl Stamp {
+    /// No stamp is later.
+    pub const LAST: Self = Self(1 << 53);
+}
+
 /// A reservation's hash: it tells a reservation for what it is, but cannot be made into one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Proof(pub [u8; 20]);

@@ -8,7 +8,7 @@
 //!    a release or an eviction ends it sooner.
 //! 4. **Tokens rise** with each grant of a key, and lie between 1 and 2^53.
 //! 5. **The queue is in order of arrival.** An entry lives for [`QUEUE_LIFE`] after its last
-//!    `Acquire`, and a lease that is handed to it ends by then. An `Acquire` that does not wait
+//!    `Acquire` or `Stay`, and a lease that is handed to it ends by then. An `Acquire` that does not wait
 //!    holds nobody up. A store that cannot reach its queue for a while keeps the key for the
 //!    waiters that it could not queue, until they have had time to ask again.
 //! 6. **Every job gets one reply** in bounded time, and a [`Fault`] says whether it may have run.
@@ -38,7 +38,7 @@ use std::time::Duration;
 
 use crate::model::Time;
 
-/// How long a queue entry outlives its last [`Step::Acquire`]. A lease that is handed to the
+/// How long a queue entry outlives its last heartbeat. A lease that is handed to the
 /// entry ends then too, so any number of dead waiters cost this much once. Part of format 1.
 pub(crate) const QUEUE_LIFE: Duration = Duration::from_secs(2);
 

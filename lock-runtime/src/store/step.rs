@@ -13,6 +13,7 @@ use crate::model::{Holder, Mode, Proof, Stamp, Text, TicketNumber, Voucher};
 #[derive(Clone, Debug)]
 pub(crate) struct Request {
     pub key: Arc<str>,
+    /// Never empty.
     pub steps: SmallVec<[Step; 1]>,
     /// The key may have other holders or waiters, so the reply must have a snapshot.
     pub contended: bool,
@@ -37,6 +38,9 @@ pub(crate) enum Step {
         waiters: usize,
         desc: Text,
     },
+    /// Keeps a queue entry alive, and does nothing else. The answer is `Blocked`, with a snapshot
+    /// that counts no waiters, or `Gone` if it takes an `Acquire` to say more. It goes alone.
+    Stay(TicketNumber),
     /// Lengthens a lease, and never shortens one. `desc` names a new caller under the ticket,
     /// and then the answer is a new token for the callers after it.
     Renew {
@@ -92,10 +96,11 @@ pub(crate) enum ReservationStep {
         span: Duration,
         desc: Option<Text>,
     },
-    /// Ends a reservation whose text was never given out.
+    /// Ends a reservation that the ticket has resumed, or that nobody has and whose stamp is no later
+    /// than the voucher's. Otherwise the answer is `Gone`.
     Revoke {
         ticket: TicketNumber,
-        proof: Proof,
+        voucher: Voucher,
     },
     /// Asks for its stamp.
     Prove(Proof),
@@ -124,6 +129,7 @@ impl Step {
         use ReservationStep::{Detach, GiveBack, Resume, Revoke};
         match *self {
             Self::Acquire { ticket, .. }
+            | Self::Stay(ticket)
             | Self::Renew { ticket, .. }
             | Self::Release { ticket, .. }
             | Self::Value(ValueStep::Remember { ticket, .. })

@@ -12,6 +12,8 @@ pub enum Flow {
     Open,
     /// Each reply arrives this much later.
     Delayed(Duration),
+    /// Each reply is delayed by a random number of milliseconds between these, and none overtakes.
+    Varying(u64, u64),
     /// Each way carries this many bytes a second.
     Narrow(u32),
     HoldReplies,
@@ -232,6 +234,9 @@ fn relay(
                 .unwrap()
                 .flow_of(number);
             if let (Flow::Delayed(delay), Direction::Replies) = (flow, direction) {
+                std::thread::sleep(delay.saturating_sub(read_at.elapsed()));
+            } else if let (Flow::Varying(least, most), Direction::Replies) = (flow, direction) {
+                let delay = Duration::from_millis(fastrand::u64(least..=most));
                 std::thread::sleep(delay.saturating_sub(read_at.elapsed()));
             } else if let Flow::Narrow(bytes) = flow {
                 free_at = free_at.max(read_at) + Duration::from_secs(chunk.len() as u64) / bytes;

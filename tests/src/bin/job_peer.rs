@@ -30,6 +30,13 @@ impl Peer {
             "once" | "slowly" => return locks.once(&key, HOUR, HOUR, body).await,
             "reserve" => return Ok(locks.lock(&key, now).await?.detach(HOUR).await?.to_string()),
             "detach" => return Ok(self.resumed.take().unwrap().detach(HOUR).await?.to_string()),
+            "wait" => {
+                return Ok(locks
+                    .run(&key, HOUR, |lease| async move { lease.fence() })
+                    .await?
+                    .to_string());
+            }
+            "waiters" => return Ok(locks.inspect(&key).await?.waiters.to_string()),
             "forget" => locks.forget(&key).await?,
             "try" => locks.lock(&key, now).await?.unlock().await?,
             "resume" => self.resumed = Some(locks.resume(&word.parse()?).await?),

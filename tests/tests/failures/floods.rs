@@ -94,3 +94,12 @@ async fn a_shutdown_waits_for_every_release_while_redis_answers() {
     rig.locks.shutdown().await;
     assert_eq!(rig.server.lock_keys().len(), 0);
 }
+
+#[tokio::test]
+async fn readers_of_one_key_verify_together() {
+    let (rig, reader) = (Rig::start().await, key("a").shared().ttl(HOUR));
+    let guards =
+        join_all((0..300).map(async |_| rig.locks.lock(&reader, PATIENCE).await.unwrap())).await;
+    rig.proxy.set(Flow::Delayed(ms(20)));
+    assert!(join_all(guards.iter().map(|guard| guard.verify())).await.iter().all(Result::is_ok));
+}

@@ -43,3 +43,16 @@ async fn a_guard_that_a_leader_kept_has_the_key_past_the_shutdowns_grace() {
     });
     led.unwrap();
 }
+
+#[tokio::test]
+async fn a_standby_inside_a_body_is_refused_at_shutdown() {
+    let (rig, mutex) = (Rig::start().await, key("a"));
+    let _leader = rig.rival.lock(&mutex, NOW).await.unwrap();
+    let outer = key("b");
+    let standby = rig.locks.run(&outer, NOW, |_| rig.locks.lead(&mutex, |_| async {}));
+    let (led, ()) = tokio::join!(soon(standby), async {
+        await_waiters(&rig.rival, &mutex, 1).await;
+        rig.locks.shutdown().await;
+    });
+    assert_error!(led.unwrap(), ShutDown);
+}

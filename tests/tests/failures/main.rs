@@ -26,6 +26,7 @@ mod suspension;
 mod traffic;
 mod user_code;
 mod values;
+mod waiting;
 
 use std::time::Duration;
 

@@ -67,3 +67,17 @@ async fn local_callers_do_not_pass_a_waiter_while_or_after_the_slot_migrates() {
         callers.shutdown().await;
     }
 }
+
+#[tokio::test]
+async fn a_permit_is_handed_to_one_of_two_waiters_that_have_long_been_quiet() {
+    let (rig, mutex) = (Rig::start().await, key("a").permits(2));
+    let (first, second) = tokio::join!(rig.rival.lock(&mutex, NOW), rig.rival.lock(&mutex, NOW));
+    let waiters = [enqueue(&rig.locks, &mutex).await, enqueue(&rig.locks, &mutex).await];
+    let mut guards = Vec::new();
+    for (holder, waiter) in [first, second].into_iter().zip(waiters) {
+        sleep(ms(100)).await;
+        holder.unwrap().unlock().await.unwrap();
+        guards.push(waiter.await.unwrap().unwrap());
+    }
+    assert!(guards[0].is_held() && guards[0].fence() < guards[1].fence());
+}

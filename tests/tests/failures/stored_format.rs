@@ -124,8 +124,10 @@ async fn what_a_crowd_writes() {
         panic!("{back:?}")
     };
     assert_eq!((expiry, marker, place), (&format!("@{owner}"), &("~bl2".into(), 1.0), line_place));
-    let start = format!("{owner} {place} {} x 30000 1 {owner} ", -minus_ends);
-    assert!(line.starts_with(&start) && line.ends_with(" w"), "{line}");
+    let (ends, rest) =
+        line.strip_prefix(&format!("{owner} {place} ")).unwrap().split_once(' ').unwrap();
+    assert!(ends.len() == 13 && ends.parse::<f64>().unwrap() <= -minus_ends, "{line}");
+    assert!(rest.starts_with(&format!("x 30000 1 {owner} ")) && line.ends_with(" w"), "{line}");
 }
 
 #[tokio::test]
@@ -186,4 +188,26 @@ async fn a_key_is_kept_for_waiters_that_could_not_be_queued() {
     guard.unlock().await.unwrap();
     let line: String = rig.server.call(&["GET", "T:a"]);
     assert!(line.contains(&format!(" {FAR} x 0000000000000000.1000000000000000000+ ")), "{line}");
+}
+
+#[tokio::test]
+async fn an_entry_in_the_back_lives_by_its_score() {
+    let rig = Rig::start().await;
+    let (owner, place) = ("00000000000000bb.1000000000000000007", "1700000000000000");
+    let line = format!("{owner} {place} 1700000000001 x 30000 1 {owner} 42 h writer");
+    let (ends, expiry) = (format!("-{FAR}"), format!("@{owner}"));
+    rig.server.run(&[
+        "ZADD",
+        "~bl:back:T:a",
+        &ends,
+        &expiry,
+        "1",
+        "~bl2",
+        place,
+        owner,
+        place,
+        &line,
+    ]);
+    rig.server.run(&["SET", "~bl:queue:T:a", ""]);
+    assert_error!(rig.locks.lock(&key("a"), NOW).await, Busy, "writer");
 }

@@ -92,3 +92,16 @@ async fn a_value_is_replayed_after_the_endpoint_starts_or_stops_to_want_one_slot
         assert_eq!(give(&earlier, 4).await.unwrap(), 4);
     }
 }
+
+#[tokio::test]
+async fn a_value_that_cannot_be_stored_keeps_no_other_question_waiting() {
+    let server = Server::start();
+    let relay =
+        Relay::to(server.port(), |words| match words.iter().any(|word| word == "remember") {
+            true => Action::error("NOPERM not this one"),
+            false => Action::Pass,
+        });
+    let locks = connect(&relay.url()).await;
+    assert_eq!(give(&locks, 1).await.unwrap(), 1);
+    assert_eq!(locks.inspect(&key("a")).await.unwrap().holders.len(), 1);
+}

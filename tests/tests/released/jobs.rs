@@ -1,4 +1,4 @@
-//! Remembered values and reservations, made by one version and used by the other.
+//! Remembered values and reservations, made by one version and used by the other, and a long wait.
 
 use lock_harness::{Action, Cluster, Process, Relay, Server, eventually};
 
@@ -95,4 +95,25 @@ fn the_release_gives_no_seat_away_whose_resumer_has_died() {
     });
     heir.expect("detach", &text);
     old.expect(&format!("resume {text}"), "ok");
+}
+
+#[test]
+#[ignore = "tests/released builds the released commit, and runs this"]
+fn waiters_that_have_long_been_in_the_back_are_served_in_order() {
+    for [most, few] in Version::BOTH_WAYS {
+        let server = Server::start();
+        let mut holder = Peer::start(most, &server.url());
+        let release = format!("release {}", holder.ask("reserve"));
+        let join = |place: usize| {
+            let mut waiter =
+                Peer::start(if (10..13).contains(&place) { few } else { most }, &server.url());
+            waiter.0.say("wait");
+            eventually("it is queued", || holder.ask("waiters") == (place + 1).to_string());
+            waiter
+        };
+        let waiters: Vec<_> = (0..16).map(join).collect();
+        std::thread::sleep(std::time::Duration::from_secs(3));
+        holder.expect(&release, "ok");
+        assert!(waiters.iter().map(|waiter| waiter.0.line().parse::<i64>().unwrap()).is_sorted());
+    }
 }

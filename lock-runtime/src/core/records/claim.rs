@@ -311,6 +311,12 @@ impl Claim {
         wait.attention = Attention::Polled(now);
     }
 
+    /// Whether it waits, and has not been polled just now.
+    pub fn is_worth_a_nudge(&self, now: Time) -> bool {
+        let attention = self.wait().map(|wait| wait.attention);
+        matches!(attention, Some(Attention::Polled(at)) if now - at > NUDGE_STEP / 2)
+    }
+
     /// Returns the waker to wake.
     pub fn nudge(&mut self, now: Time) -> Option<Waker> {
         match self.wait_mut().map(|wait| &mut wait.attention) {

@@ -11,6 +11,7 @@ use super::outbox::Priority;
 use super::queries::Queries;
 use super::ticket::TicketId;
 use super::trouble::{Backoff, Trouble};
+use super::window::Load;
 use crate::model::{Mode, TicketNumber, Time};
 use crate::store::{Fault, ServerId};
 
@@ -39,10 +40,20 @@ pub struct Lane {
     last_sent: Time,
     /// Of the requests for its tickets.
     backoff: Backoff,
-    /// The store last showed others wanting the key.
-    contended: bool,
+    /// `None` until the store has answered.
+    queue: Option<QueueView>,
     /// It has had a reader or a permit holder.
     grouped: bool,
+}
+
+/// What the store last showed of the key's queue.
+#[derive(Clone, Copy, Default)]
+pub struct QueueView {
+    /// Someone waited, or was refused.
+    pub is_contended: bool,
+    /// How many callers of other services waited, and when the first of them came.
+    pub rivals: usize,
+    pub first_rival: Time,
 }
 
 /// At most one request is in flight, so the store sees a lane's steps in order.
@@ -59,8 +70,7 @@ pub struct Flight {
     pub server: ServerId,
     /// It is a query's, and not its tickets'.
     pub is_query: bool,
-    /// What it takes of the window's bytes.
-    pub bytes: usize,
+    pub load: Load,
 }
 
 impl Lane {
@@ -77,7 +87,7 @@ impl Lane {
             last_sent: Time::ZERO,
             has_large_listing: false,
             backoff: Backoff::default(),
-            contended: false,
+            queue: None,
             grouped: false,
         }
     }
@@ -192,13 +202,26 @@ impl Lane {
         self.offered.pop_first().map(|(_, id)| id)
     }
 
-    pub fn note_contention(&mut self, contended: bool) {
-        self.contended = contended;
+    pub fn note_queue(&mut self, queue: QueueView) {
+        self.queue = Some(queue);
+    }
+
+    /// The store has handed the key over, so it was wanted.
+    pub fn note_hand_over(&mut self) {
+        self.queue.get_or_insert_default().is_contended = true;
+    }
+
+    pub fn queue(&self) -> Option<QueueView> {
+        self.queue
     }
 
     /// Whether the store may have other holders or waiters for the key than one ticket.
     pub fn has_rivals(&self) -> bool {
-        self.contended || self.grouped
+        self.queue.is_some_and(|queue| queue.is_contended) || self.grouped
+    }
+
+    pub fn is_grouped(&self) -> bool {
+        self.grouped
     }
 
     pub fn claims(&self) -> usize {

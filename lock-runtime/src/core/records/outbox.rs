@@ -1,7 +1,8 @@
 //! The lanes that have something to send, for each server. A request is written only when there
 //! is room for it, so a caller that leaves before then has cost the store nothing.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
 use super::window::{Window, WindowSizes};
@@ -18,16 +19,22 @@ const BUSY: usize = 16;
 const ENOUGH: usize = 256;
 const GATHERING: Duration = Duration::from_millis(1);
 
+/// How many more acquires must lately have joined a queue than not, for a backlog of them to be
+/// paced as upkeep is. They lose no place by that, since each carries its caller's age.
+const JOINING: u32 = 16;
+
 /// The most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     Renew,
-    /// Also a waiter's heartbeat.
+    /// Also a waiter that may have been granted the key.
     Release,
     /// A query that moves many bytes. Few go at a time, so they keep no acquire waiting.
     Large,
     /// Also most queries.
     Acquire,
+    /// Heartbeats. They have room of their own, and slow down when the server does.
+    Upkeep,
 }
 
 #[derive(Default)]
@@ -40,10 +47,15 @@ pub struct Outbox {
 
 struct Backlog {
     window: Window,
-    renewals: VecDeque<LaneId>,
+    /// The lease that ends first goes first.
+    renewals: BinaryHeap<Reverse<(Time, LaneId)>>,
     releases: VecDeque<LaneId>,
     large: Arrivals,
     acquires: Arrivals,
+    upkeep: VecDeque<LaneId>,
+    joins: u32,
+    /// When the next acquire may go, while they are paced.
+    join_at: Option<Time>,
 }
 
 /// Requests whose callers may give up while they wait.
@@ -66,27 +78,30 @@ impl Outbox {
         Self { sizes, ..Self::default() }
     }
 
-    pub fn push(&mut self, server: ServerId, priority: Priority, lane: LaneId, now: Time) {
+    /// `time` is when a renewal's lease ends, and for any other request the present.
+    pub fn push(&mut self, server: ServerId, priority: Priority, lane: LaneId, time: Time) {
         if self.servers.len() <= server.0 {
             self.servers.resize_with(server.0 + 1, || Backlog::new(self.sizes));
         }
         let backlog = &mut self.servers[server.0];
         match priority {
-            Priority::Renew => backlog.renewals.push_back(lane),
+            Priority::Renew => backlog.renewals.push(Reverse((time, lane))),
             Priority::Release => backlog.releases.push_back(lane),
-            Priority::Large => backlog.large.push(lane, backlog.window.in_flight(), now),
-            Priority::Acquire => backlog.acquires.push(lane, backlog.window.in_flight(), now),
+            Priority::Upkeep => backlog.upkeep.push_back(lane),
+            Priority::Large => backlog.large.push(lane, backlog.window.in_flight(), time),
+            Priority::Acquire => backlog.acquires.push(lane, backlog.window.in_flight(), time),
         }
     }
 
+    /// Now, or at [`send_at`](Self::send_at).
     pub fn can_send(&self) -> bool {
-        self.servers.iter().any(|backlog| backlog.next().is_some())
+        self.servers.iter().any(|backlog| backlog.next(Time::NEVER).is_some())
     }
 
     /// Whether such a request is next, and none is in flight that others could gather behind.
     pub fn is_next_alone(&self, priority: Priority) -> bool {
         self.servers.iter().all(|backlog| backlog.window.in_flight() == 0)
-            && self.servers.iter().any(|backlog| backlog.next() == Some(priority))
+            && self.servers.iter().any(|backlog| backlog.next(Time::ZERO) == Some(priority))
     }
 
     /// When the next request should be sent, if there is one.
@@ -98,13 +113,32 @@ impl Outbox {
     pub fn pop(&mut self, now: Time) -> Option<(ServerId, Priority, LaneId)> {
         let count = self.servers.len();
         let mut turns = (1..=count).map(|step| (self.turn + step) % count);
-        self.turn = turns.find(|turn| self.servers[*turn].next().is_some())?;
+        self.turn = turns.find(|turn| self.servers[*turn].next(now).is_some())?;
         let (priority, lane) = self.servers[self.turn].pop(now)?;
         Some((ServerId(self.turn), priority, lane))
     }
 
+    /// A lone acquire has been answered.
+    pub fn on_acquire(&mut self, server: ServerId, has_joined: bool, sent: Time, now: Time) {
+        let backlog = &mut self.servers[server.0];
+        backlog.joins = if has_joined {
+            (backlog.joins + 1).min(JOINING * 2)
+        } else {
+            backlog.joins.saturating_sub(1)
+        };
+        let is_paced =
+            backlog.joins > JOINING && backlog.acquires.oldest_wait(now) > STANDING_QUEUE;
+        backlog.join_at = is_paced.then(|| now + backlog.window.pause_after(now - sent));
+    }
+
     pub fn window(&mut self, server: ServerId) -> &mut Window {
         &mut self.servers[server.0].window
+    }
+
+    /// Whether a request that may turn out to be large would keep none waiting that is known to be.
+    pub fn has_bytes_to_spare(&self, server: ServerId) -> bool {
+        let backlog = &self.servers[server.0];
+        backlog.large.entries.is_empty() && backlog.window.has_room_for_large()
     }
 
     pub fn last_answer(&self, server: ServerId) -> Time {
@@ -119,10 +153,19 @@ impl Outbox {
 
     #[cfg(test)]
     pub fn lists(&self, lane: LaneId) -> bool {
-        self.servers.iter().any(|Backlog { renewals, releases, large, acquires, .. }| {
-            let arrivals = large.entries.iter().chain(&acquires.entries).map(|entry| &entry.lane);
-            renewals.iter().chain(releases).chain(arrivals).any(|listed| *listed == lane)
-        })
+        self.servers.iter().any(
+            |Backlog { renewals, releases, large, acquires, upkeep, .. }| {
+                let arrivals =
+                    large.entries.iter().chain(&acquires.entries).map(|entry| &entry.lane);
+                renewals
+                    .iter()
+                    .map(|Reverse((_, lane))| lane)
+                    .chain(releases)
+                    .chain(upkeep)
+                    .chain(arrivals)
+                    .any(|listed| *listed == lane)
+            },
+        )
     }
 
     #[cfg(test)]
@@ -133,13 +176,24 @@ impl Outbox {
 
 impl Backlog {
     fn new(sizes: WindowSizes) -> Self {
-        let (renewals, releases, large, acquires) = Default::default();
-        Self { window: Window::new(sizes), renewals, releases, large, acquires }
+        let (renewals, releases, large, acquires, upkeep) = Default::default();
+        Self {
+            window: Window::new(sizes),
+            renewals,
+            releases,
+            large,
+            acquires,
+            upkeep,
+            joins: 0,
+            join_at: None,
+        }
     }
 
-    fn next(&self) -> Option<Priority> {
+    fn next(&self, now: Time) -> Option<Priority> {
         if !self.renewals.is_empty() && self.window.has_room_to_renew() {
             Some(Priority::Renew)
+        } else if self.upkeep_at().is_some_and(|at| at <= now) {
+            Some(Priority::Upkeep)
         } else if !self.window.has_room() {
             None
         } else if !self.releases.is_empty() {
@@ -147,28 +201,43 @@ impl Backlog {
         } else if !self.large.entries.is_empty() && self.window.has_room_for_large() {
             Some(Priority::Large)
         } else {
-            (!self.acquires.entries.is_empty()).then_some(Priority::Acquire)
+            self.acquire_at().filter(|at| *at <= now).map(|_| Priority::Acquire)
         }
+    }
+
+    /// When an acquire may go, if one waits and there is room for it.
+    fn acquire_at(&self) -> Option<Time> {
+        let has_room =
+            self.window.has_room() && (self.join_at.is_none() || self.window.has_room_to_join());
+        (has_room && !self.acquires.entries.is_empty()).then(|| self.join_at.unwrap_or(Time::ZERO))
+    }
+
+    fn upkeep_at(&self) -> Option<Time> {
+        self.window.upkeep_at().filter(|_| !self.upkeep.is_empty())
     }
 
     fn send_at(&self, now: Time) -> Time {
         let gathered = self.releases.len() + self.acquires.entries.len() >= ENOUGH;
-        match self.next() {
-            None => Time::NEVER,
-            Some(Priority::Renew) => Time::ZERO,
+        match self.next(now) {
+            None => {
+                self.upkeep_at().into_iter().chain(self.acquire_at()).min().unwrap_or(Time::NEVER)
+            }
+            Some(Priority::Renew | Priority::Upkeep) => Time::ZERO,
             Some(_) if gathered || self.window.in_flight() < BUSY => Time::ZERO,
             Some(_) => now + GATHERING,
         }
     }
 
     fn pop(&mut self, now: Time) -> Option<(Priority, LaneId)> {
-        let priority = self.next()?;
+        let priority = self.next(now)?;
         let lane = match priority {
-            Priority::Renew => self.renewals.pop_front(),
+            Priority::Renew => self.renewals.pop().map(|Reverse((_, lane))| lane),
             Priority::Release => self.releases.pop_front(),
+            Priority::Upkeep => self.upkeep.pop_front(),
             Priority::Large => self.large.pop(now),
             Priority::Acquire => self.acquires.pop(now),
         };
+        self.join_at.take_if(|_| self.acquires.entries.is_empty());
         Some((priority, lane?))
     }
 }
@@ -204,6 +273,7 @@ impl Arrivals {
 
 #[cfg(test)]
 mod tests {
+    use super::super::window::Load;
     use super::*;
 
     fn lanes<const N: usize>() -> [LaneId; N] {
@@ -223,12 +293,12 @@ mod tests {
         outbox.push(full, Priority::Release, release, now);
         outbox.push(full, Priority::Renew, renew, now);
         while outbox.window(full).has_room() {
-            outbox.window(full).on_send(0);
+            outbox.window(full).on_send(Load::Bytes(0), now);
         }
         outbox.push(ServerId(2), Priority::Acquire, elsewhere, now);
         assert_eq!(drain(&mut outbox, now), [elsewhere, renew]);
         assert!(!outbox.can_send());
-        outbox.window(full).on_failure(0);
+        outbox.window(full).on_failure(Load::Bytes(0), now);
         assert_eq!(drain(&mut outbox, now), [release, acquire]);
     }
 
@@ -238,9 +308,9 @@ mod tests {
         let [large, acquire] = lanes();
         outbox.push(server, Priority::Large, large, now);
         outbox.push(server, Priority::Acquire, acquire, now);
-        outbox.window(server).on_send(1 << 20);
+        outbox.window(server).on_send(Load::Bytes(1 << 20), now);
         assert_eq!(drain(&mut outbox, now), [acquire]);
-        outbox.window(server).on_answer(1 << 20, now, now);
+        outbox.window(server).on_answer(Load::Bytes(1 << 20), now, now);
         assert_eq!(drain(&mut outbox, now), [large]);
     }
 

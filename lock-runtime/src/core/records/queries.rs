@@ -1,6 +1,7 @@
 //! The open queries of one lane.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
 use super::claim::Serial;
@@ -9,7 +10,7 @@ use super::trouble::Backoff;
 use crate::model::Time;
 
 /// How often listeners read the value, in case the store could not tell them of it.
-const LISTEN_INTERVAL: Duration = Duration::from_millis(500);
+const LISTEN_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Queries {
@@ -21,6 +22,8 @@ pub struct Queries {
     listen_at: Time,
     /// The last listener that the read in flight serves.
     served: Serial,
+    /// The last query of the last request, if that failed. Others go first, since they may not.
+    failed: Serial,
     /// The lane has sent its tickets' steps while these waited.
     passed_over: bool,
     /// The size of the key's value, as far as it is known.
@@ -38,7 +41,11 @@ impl Queries {
             self.listeners.insert(query.serial(), id);
         } else {
             self.unsent.insert(query.serial(), id);
-            self.backoff.cut();
+            // A caller that can wait shares the next attempt.
+            if !matches!(query.retry(), Retry::ForCaller { deadline, fail_open: false } if deadline > now)
+            {
+                self.backoff.cut();
+            }
         }
     }
 
@@ -63,7 +70,8 @@ impl Queries {
 
     /// The query whose step goes next.
     pub fn first(&self) -> Option<QueryId> {
-        self.unsent.values().chain(self.listeners.values()).next().copied()
+        let later = self.unsent.range((Excluded(self.failed), Unbounded)).map(|(_, id)| id);
+        later.chain(self.unsent.values()).chain(self.listeners.values()).next().copied()
     }
 
     /// There is reason to think that the key has a value, of about this size.
@@ -79,10 +87,14 @@ impl Queries {
         self.passed_over
     }
 
-    /// A request goes out for the first query, and for those that `share` its step.
-    pub fn send(&mut self, share: impl Fn(QueryId) -> bool, now: Time) {
+    /// A request goes out for the first query, and for those that can `share` it, up to `most`.
+    pub fn send(&mut self, share: impl Fn(QueryId) -> bool, most: usize, now: Time) {
         let first = self.first();
-        self.sent = self.unsent.extract_if(.., |_, id| Some(*id) == first || share(*id)).collect();
+        self.sent = self
+            .unsent
+            .extract_if(.., |_, id| Some(*id) == first || share(*id))
+            .take(most)
+            .collect();
         self.passed_over = false;
         self.served = match self.listeners.last_key_value().filter(|(_, id)| share(**id)) {
             Some((last, _)) => {
@@ -93,9 +105,14 @@ impl Queries {
         };
     }
 
+    pub fn sent(&self) -> impl Iterator<Item = QueryId> {
+        self.sent.values().copied()
+    }
+
     /// The request has ended. Its queries count as unsent until they are removed.
-    pub fn receive(&mut self) -> Vec<QueryId> {
+    pub fn receive(&mut self, has_failed: bool) -> Vec<QueryId> {
         let sent = std::mem::take(&mut self.sent);
+        self.failed = sent.keys().next_back().copied().filter(|_| has_failed).unwrap_or_default();
         self.unsent.extend(&sent);
         sent.into_values().collect()
     }

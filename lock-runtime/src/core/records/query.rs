@@ -82,7 +82,12 @@ impl Query {
 
     /// Whether one request can serve both. Of two that remove a holder, only one may succeed.
     pub fn can_share_with(&self, other: &Self) -> bool {
-        self.step == other.step && !self.removes_a_holder()
+        self.step == other.step && !self.removes_a_holder() || self.verifies() && other.verifies()
+    }
+
+    /// Such steps differ by their tickets, and go in one request all the same.
+    pub fn verifies(&self) -> bool {
+        matches!(self.step, Step::Renew { .. })
     }
 
     fn removes_a_holder(&self) -> bool {

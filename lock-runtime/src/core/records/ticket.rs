@@ -5,11 +5,24 @@ use std::time::Duration;
 use super::claim::{Claim, ClaimId, State};
 use super::receipts::{ReceiptId, ReleaseOutcome};
 use super::wrong_state;
-use crate::model::{Mode, Proof, Stamp, Text, TicketNumber, Time, Voucher};
-use crate::store::{LaneId, Offer, ReservationStep, Step, Token};
+use crate::model::{Holder, Mode, Proof, Stamp, Text, TicketNumber, Time, Voucher};
+use crate::store::{LaneId, Offer, QUEUE_LIFE, ReservationStep, Snapshot, Step, Token};
 
-/// How often a queued ticket is kept alive. This is also the poll for what publishes nothing.
-pub const HEARTBEAT: Duration = Duration::from_millis(500);
+/// How often a queued ticket is kept alive. This is also the poll for what publishes nothing. With
+/// the life of an entry it stays within the 3 s that dead waiters may cost.
+const HEARTBEAT: Duration = Duration::from_millis(800);
+
+/// The same behind a foreign holder, whose release is never published.
+const FOREIGN_HEARTBEAT: Duration = Duration::from_millis(500);
+
+/// Heartbeats fall on multiples of this, so that those of many keys share a script.
+const HEARTBEAT_GRID: Duration = Duration::from_millis(100);
+
+/// A store counts in these.
+const ROUNDING: Duration = Duration::from_millis(1);
+
+/// How often a release is repeated.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How long a release is repeated for a request that may yet arrive, from a slow network or a
 /// frozen server.
@@ -43,8 +56,8 @@ pub enum Exit {
         span: Duration,
         desc: Option<Text>,
     },
-    /// The ticket never had the key. It ends a reservation that nobody was told of.
-    Revoke(Proof),
+    /// The reservation ends too, even if the lease runs out first.
+    Revoke(Voucher),
 }
 
 /// Whether the store can have a record of a ticket.
@@ -75,8 +88,22 @@ struct Queued {
     basis: Time,
     floor: Token,
     ask_at: Time,
+    /// When its entry, and any lease that is handed to that, is certain to have ended.
+    ends: Time,
     /// How many callers the store thinks that it stands for.
     callers: usize,
+    need: Need,
+}
+
+/// What a ticket needs when it is next due.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// To keep its place behind one holder.
+    Stay,
+    /// To keep its place where the key has to be settled too, or to give its place up.
+    Upkeep,
+    /// Someone may be waiting for it.
+    Answer,
 }
 
 pub struct Holding {
@@ -103,6 +130,8 @@ struct Closing {
     min_hold_until: Time,
     send_at: Time,
     abandon_at: Time,
+    /// From then on the store has nothing of it, even with no release.
+    moot_at: Time,
     report: Report,
 }
 
@@ -155,7 +184,7 @@ impl Ticket {
         Self { number, lane, stage, trace: Trace::None, voucher, exit }
     }
 
-    /// One that is closing from the start, to revoke a reservation.
+    /// One that is closing from the start, to revoke a reservation that nobody was told of.
     pub fn revoking(
         number: TicketNumber,
         lane: LaneId,
@@ -170,12 +199,22 @@ impl Ticket {
             stage,
             trace: Trace::Possible,
             voucher: None,
-            exit: Exit::Revoke(proof),
+            exit: Exit::Revoke(Voucher { proof, stamp: Stamp::LAST }),
         }
     }
 
     pub fn is_resumed(&self) -> bool {
         self.voucher.is_some()
+    }
+
+    /// How it leaves once its caller has had the key.
+    pub fn final_exit(&self) -> Exit {
+        match self.voucher.zip(self.holding()) {
+            Some((voucher, held)) => {
+                Exit::Revoke(Voucher { stamp: held.latest_stamp(), ..voucher })
+            }
+            None => Exit::Release,
+        }
     }
 
     /// Whether it has nothing to do with a reservation.
@@ -215,6 +254,14 @@ impl Ticket {
         }
     }
 
+    pub fn need(&self) -> Need {
+        match self.stage {
+            Stage::Asking { queued: Some(queued), .. } => queued.need,
+            Stage::Closing(Closing { moot_at, .. }) if moot_at != Time::NEVER => Need::Upkeep,
+            _ => Need::Answer,
+        }
+    }
+
     pub fn may_be_in_store(&self) -> bool {
         self.trace != Trace::None
     }
@@ -233,10 +280,10 @@ impl Ticket {
         match &self.stage {
             Stage::Asking { .. } => Time::NEVER,
             Stage::Holding(_, holding) => holding.valid_until,
-            Stage::Closing(Closing { report: Report::Owed { by, receipt }, .. }) => {
-                receipt.map_or(*by, |(_, latest)| latest.min(*by))
+            Stage::Closing(Closing { report: Report::Owed { by, receipt }, moot_at, .. }) => {
+                receipt.map_or(*by, |(_, latest)| latest.min(*by)).min(*moot_at)
             }
-            Stage::Closing(closing) => closing.abandon_at,
+            Stage::Closing(closing) => closing.abandon_at.min(closing.moot_at),
         }
     }
 
@@ -245,14 +292,16 @@ impl Ticket {
         let ticket = self.number;
         match (&mut self.stage, claim) {
             (Stage::Closing(closing), _) => Step::Reservation(match self.exit.clone() {
-                Exit::Release => {
+                Exit::Revoke(voucher) if closing.min_hold_until <= now => {
+                    ReservationStep::Revoke { ticket, voucher }
+                }
+                Exit::Release | Exit::Revoke(_) => {
                     return Step::Release { ticket, min_hold_left: closing.min_hold_until - now };
                 }
                 Exit::GiveBack => ReservationStep::GiveBack { ticket, voucher: self.voucher },
                 Exit::Detach { voucher, span, desc } => {
                     ReservationStep::Detach { ticket, voucher, span, desc }
                 }
-                Exit::Revoke(proof) => ReservationStep::Revoke { ticket, proof },
             }),
             (Stage::Holding(_, holding), Some(claim)) => {
                 let committed =
@@ -311,22 +360,31 @@ impl Ticket {
     }
 
     /// The store has it in its queue for `callers`, or, with none, has turned it away.
-    pub fn on_blocked(&mut self, callers: usize, sent: Time, floor: Token, expiry: Time) {
+    pub fn on_blocked(&mut self, callers: usize, sent: Time, key: &Snapshot, now: Time) {
         if self.trace != Trace::Stray {
             self.trace = if callers > 0 { Trace::Possible } else { Trace::None };
         }
         if let Stage::Asking { queued, offer, .. } = &mut self.stage {
             // Waiters that came together must not beat together ever after.
-            let early = queued.is_none().then(|| sent.jitter(self.lane, HEARTBEAT * 4 / 5));
-            let ask_at = expiry.min(sent + HEARTBEAT - early.unwrap_or_default());
-            *queued = (callers > 0).then_some(Queued { basis: sent, floor, ask_at, callers });
+            let is_foreign = key.blocker.as_ref().is_some_and(Holder::is_foreign);
+            let period = if is_foreign { FOREIGN_HEARTBEAT } else { HEARTBEAT } - HEARTBEAT_GRID;
+            let early = queued.is_none().then(|| sent.jitter(self.lane, period * 4 / 5));
+            let expiry = key.next_expiry.map_or(Time::NEVER, |left| now + left + ROUNDING);
+            let ends = now + QUEUE_LIFE + QUEUE_LIFE / 100;
+            let ask_at =
+                expiry.min((sent + period - early.unwrap_or_default()).round_up(HEARTBEAT_GRID));
+            let (floor, need) = (key.floor, Need::after(key));
+            *queued =
+                (callers > 0).then_some(Queued { basis: sent, floor, ask_at, ends, callers, need });
             *offer = offer.filter(|_| callers > 0);
         }
     }
 
     pub fn on_offer(&mut self, news: Offer) {
-        if let Stage::Asking { offer, .. } = &mut self.stage {
-            *offer = Some(news);
+        match &mut self.stage {
+            Stage::Asking { offer, .. } => *offer = Some(news),
+            Stage::Closing(closing) => closing.moot_at = Time::NEVER,
+            Stage::Holding(..) => {}
         }
     }
 
@@ -399,10 +457,22 @@ impl Ticket {
     /// Makes it due by `at`.
     pub fn send_by(&mut self, at: Time) {
         match &mut self.stage {
-            Stage::Holding(_, Holding { update_at: due, .. })
-            | Stage::Asking { queued: Some(Queued { ask_at: due, .. }), .. } => *due = at.min(*due),
+            Stage::Holding(_, holding) => holding.update_at = at.min(holding.update_at),
+            Stage::Asking { queued: Some(queued), .. } => {
+                (queued.ask_at, queued.need) = (at.min(queued.ask_at), Need::Answer);
+            }
             _ => wrong_state(),
         }
+    }
+
+    /// A `Stay` did not find it. If it came too late to expect that, there is no offer to hurry for,
+    /// and hurrying would only make other heartbeats late too.
+    pub fn on_missed(&mut self, sent: Time, now: Time) {
+        let Stage::Asking { queued: Some(queued), .. } = &mut self.stage else {
+            return wrong_state();
+        };
+        let is_late = sent - queued.basis >= QUEUE_LIFE;
+        (queued.ask_at, queued.need) = (now, if is_late { Need::Upkeep } else { Need::Answer });
     }
 
     /// There is a sign that the store no longer agrees that it holds.
@@ -412,8 +482,13 @@ impl Ticket {
     }
 
     pub fn pass_to(&mut self, heir: ClaimId) {
-        let Stage::Holding(claim, holding) = &mut self.stage else { return wrong_state() };
-        (*claim, holding.passes, holding.passed_on) = (heir, holding.passes + 1, true);
+        match &mut self.stage {
+            Stage::Holding(claim, holding) => {
+                (*claim, holding.passes, holding.passed_on) = (heir, holding.passes + 1, true);
+            }
+            Stage::Asking { claim, .. } => *claim = heir,
+            Stage::Closing(_) => wrong_state(),
+        }
     }
 
     pub fn set_exit(&mut self, exit: Exit) {
@@ -428,10 +503,22 @@ impl Ticket {
     }
 
     /// Its claim has gone. Whoever waits for the release is let go by `report_by`.
-    pub fn close(&mut self, claim: &Claim, report_by: Time, now: Time) {
+    pub fn close(&mut self, claim: &Claim, is_in_flight: bool, report_by: Time, now: Time) {
         let Some(_) = self.claim() else { return wrong_state() };
         let (min_hold_left, lease) = (claim.min_hold_left(now), claim.full_lease(now));
-        self.stage = Stage::Closing(Closing::new(min_hold_left, lease, report_by, now));
+        let moot_at = match (&self.stage, self.trace, is_in_flight) {
+            (Stage::Asking { queued: Some(queued), .. }, Trace::Possible, false) => queued.ends,
+            _ => Time::NEVER,
+        };
+        self.stage = Stage::Closing(Closing {
+            moot_at,
+            ..Closing::new(min_hold_left, lease, report_by, now)
+        });
+    }
+
+    /// Whether it is closing, and its entry has ended while the release waited for its turn.
+    pub fn is_moot(&self, now: Time) -> bool {
+        matches!(&self.stage, Stage::Closing(closing) if closing.moot_at <= now)
     }
 
     /// Whether it is closing, and its release has not been reported.
@@ -451,7 +538,7 @@ impl Ticket {
             return true;
         };
         closing.abandon_at = closing.abandon_at.min(now + RELEASE_PERSISTENCE);
-        (closing.send_at, self.exit) = (now + HEARTBEAT * 2, Exit::Release);
+        (closing.send_at, self.exit) = (now + RELEASE_INTERVAL, Exit::Release);
         false
     }
 
@@ -502,12 +589,27 @@ impl Ticket {
     }
 }
 
+impl Need {
+    fn after(key: &Snapshot) -> Self {
+        let has_one_holder = key.blocker.as_ref().is_some_and(|it| it.0.mode == Mode::Exclusive);
+        // A store that counts this waiter and not its rivals has not been able to queue it.
+        let is_unqueued = key.waiters > 0 && key.rival_wait.is_none();
+        match key.next_expiry {
+            Some(Duration::ZERO) => Self::Answer,
+            _ if is_unqueued => Self::Answer,
+            _ if has_one_holder => Self::Stay,
+            _ => Self::Upkeep,
+        }
+    }
+}
+
 impl Closing {
     fn new(min_hold_left: Duration, lease: Duration, report_by: Time, now: Time) -> Self {
         Self {
             min_hold_until: now + min_hold_left,
             send_at: now,
             abandon_at: now + lease + RELEASE_PERSISTENCE,
+            moot_at: Time::NEVER,
             report: Report::Owed { by: report_by, receipt: None },
         }
     }
@@ -580,7 +682,15 @@ mod tests {
     #[test]
     fn only_an_offer_above_the_floor_is_believed() {
         let (mut ticket, ..) = sent();
-        ticket.on_blocked(1, at(0), Token(5), Time::NEVER);
+        let key = Snapshot {
+            floor: Token(5),
+            rival_wait: None,
+            next_expiry: None,
+            last_expiry: SECOND,
+            waiters: 1,
+            blocker: None,
+        };
+        ticket.on_blocked(1, at(0), &key, at(0));
         for (token, believed) in [(5, false), (6, true)] {
             ticket.on_offer(Offer { token: Token(token), lead: Duration::ZERO });
             assert_eq!(ticket.take_offer().is_some(), believed);
@@ -593,7 +703,7 @@ mod tests {
             let (mut ticket, claim, step) = sent();
             ticket.on_unanswered(&step, in_doubt, at(1));
             assert_eq!(ticket.may_be_in_store(), in_doubt);
-            ticket.close(&claim, at(500), at(2));
+            ticket.close(&claim, false, at(500), at(2));
             assert_eq!(ticket.on_released(at(3)), !in_doubt);
         }
     }

@@ -10,7 +10,9 @@ impl Core {
     /// The next of a claim's deadlines.
     pub(in crate::core) fn claim_deadline(&self, claim: &Claim) -> Time {
         match claim.state() {
-            State::Waiting(wait, _) => wait.deadline.min(wait.nudge_at()),
+            // The answers to its heartbeats nudge it, and they slow down under load.
+            State::Waiting(wait, Some(_)) => wait.deadline,
+            State::Waiting(wait, None) => wait.deadline.min(wait.nudge_at()),
             State::Trying(wait, _) => wait.give_up,
             State::Offered { wait, .. } => {
                 let give_up =

@@ -12,6 +12,7 @@
 //! | `release` | the end of a claim, and the wait for the store to confirm it |
 //! | `shutdown` | the end of the service, and of its leaders |
 //! | `reporting` | what an operator is told |
+//! | `front` | which waiters have tickets |
 //! | `tickets` | a ticket's numbers and deadlines |
 //! | `querying` | a query, from its arrival to its answer |
 //! | `sending` | when a lane sends, and whether for its tickets or for a query |
@@ -22,6 +23,7 @@ mod arrival;
 mod crowd;
 mod deadlines;
 mod fail_open;
+mod front;
 mod querying;
 mod release;
 mod reply;

@@ -5,6 +5,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::arrival::overloaded;
+use super::request::STEPS;
 use crate::core::records::{Priority, Query, Retry, SMALL_BYTES};
 use crate::core::{ClaimId, Core, QueryId, Standing};
 use crate::model::{LockError, Stamp, Time};
@@ -173,11 +174,17 @@ impl Core {
             return None;
         }
         let (first, lane) = (&self.queries[id], &mut self.lanes[lane]);
-        lane.queries_mut().send(|other| first.can_share_with(&self.queries[other]), now);
+        let most = if first.verifies() { STEPS } else { usize::MAX };
+        lane.queries_mut().send(|other| first.can_share_with(&self.queries[other]), most, now);
+        if first.verifies() {
+            let steps =
+                lane.queries_mut().sent().map(|id| self.queries[id].step().clone()).collect();
+            return Some((Request { key: lane.key().name.clone(), steps, contended: true }, 0));
+        }
         let mut step = first.step().clone();
         if let Step::Value(ValueStep::Recall { most_bytes }) = &mut step {
             // While there is room, a value of any size takes one round trip.
-            if bytes == 0 && self.outbox.window(server).has_room_for_large() {
+            if bytes == 0 && self.outbox.has_bytes_to_spare(server) {
                 bytes = LARGEST_VALUE;
             }
             *most_bytes = bytes.max(SMALL_BYTES);
@@ -185,22 +192,24 @@ impl Core {
         Some((Request::single(lane.key().name.clone(), step), bytes))
     }
 
-    pub(super) fn on_query_answer(
+    pub(super) fn on_query_answers(
         &mut self,
         lane: LaneId,
-        step: &Step,
-        answer: &Answer,
+        steps: &[Step],
+        answers: &[Answer],
         now: Time,
     ) {
-        if let (Step::Renew { ticket, .. }, Answer::Gone) = (step, answer)
-            && let Some(ticket) = self.lanes[lane].ticket(*ticket)
-        {
-            self.on_gone(ticket, now);
+        for pair in steps.iter().zip(answers) {
+            if let (Step::Renew { ticket, .. }, Answer::Gone) = pair
+                && let Some(ticket) = self.lanes[lane].ticket(*ticket)
+            {
+                self.on_gone(ticket, now);
+            }
         }
         let queries = self.lanes[lane].queries_mut();
         queries.backoff.clear();
-        let mut served = queries.receive();
-        match answer {
+        let mut served = queries.receive(false);
+        match &answers[0] {
             Answer::Value(value) => {
                 served.extend(queries.served_listeners());
                 queries.expect_value(value.len());
@@ -208,13 +217,16 @@ impl Core {
             Answer::Larger(bytes) => queries.expect_value(*bytes),
             Answer::NoValue(_) => queries.value_bytes = 0,
             Answer::Done | Answer::MoreAfter(_) => {
-                if let Step::Value(ValueStep::Remember { value, .. }) = step {
+                if let Step::Value(ValueStep::Remember { value, .. }) = &steps[0] {
                     queries.expect_value(value.len());
                 }
             }
             _ => {}
         }
         for id in served {
+            let ticket = self.queries[id].step().ticket();
+            let answer =
+                &answers[steps.iter().position(|step| step.ticket() == ticket).unwrap_or(0)];
             if let Some(answer) = self.queries[id].on_answer(answer) {
                 self.end_query(id, Ok(answer), now);
             }
@@ -225,7 +237,7 @@ impl Core {
         let (longest, key) = (self.longest_pause(lane), self.lanes[lane].key().name.clone());
         let queries = self.lanes[lane].queries_mut();
         queries.backoff.fail(fault.clone(), longest, &key, now);
-        for id in queries.receive() {
+        for id in queries.receive(true) {
             // Renewals may work where the query never will, and the key must not be kept for ever.
             let ttl = self.kept_claim(id).map(|claim| self.claims[claim].terms().ttl);
             if !self.queries[id].on_fault(fault, now + ttl.unwrap_or_default(), now) {

@@ -81,7 +81,10 @@ impl Core {
         match claim.state() {
             State::Ended { .. } => return None,
             State::Waiting(..) | State::Trying(..) => {
-                self.lanes[claim.lane()].line_mut().leave(claim)
+                self.lanes[claim.lane()].line_mut().leave(claim);
+                if self.pass_place_on(id) {
+                    return None;
+                }
             }
             _ => {
                 self.lanes[claim.lane()].holders.remove(claim.serial());

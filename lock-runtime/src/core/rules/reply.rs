@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::tickets::LAZY_WRITE;
-use crate::core::records::{Grant, HEARTBEAT, LaneKey, TicketId};
+use crate::core::records::{Grant, LaneKey, Line, Load, QueueView, TicketId};
 use crate::core::{Core, Event, ReleaseOutcome};
 use crate::model::{LockError, Mode, Owner, Time};
 use crate::store::{
@@ -13,6 +13,9 @@ use crate::store::{
 
 /// Callers that arrive this close together count as simultaneous.
 const SAME_INSTANT: Duration = Duration::from_millis(1);
+
+/// Between two attempts at a request that fails.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// How many of a lane's holders are looked at where any would do.
 const SAMPLE: usize = 256;
@@ -30,13 +33,17 @@ impl Core {
         let (flight, sent) = (self.lanes[lane].receive(), self.lanes[lane].last_sent());
         let window = self.outbox.window(flight.server);
         match &result {
-            Ok(_) => window.on_answer(flight.bytes, sent, now),
-            Err(_) => window.on_failure(flight.bytes),
+            Ok(_) => window.on_answer(flight.load, sent, now),
+            Err(_) => window.on_failure(flight.load, now),
+        }
+        if let (Ok(reply), [Step::Acquire { waiters, .. }], Load::Bytes(_)) =
+            (&result, &request.steps[..], flight.load)
+        {
+            let has_joined = *waiters > 0 && reply.answers[0] == Answer::Blocked;
+            self.outbox.on_acquire(flight.server, has_joined, sent, now);
         }
         match (result, flight.is_query) {
-            (Ok(reply), true) => {
-                self.on_query_answer(lane, &request.steps[0], &reply.answers[0], now)
-            }
+            (Ok(reply), true) => self.on_query_answers(lane, &request.steps, &reply.answers, now),
             (Err(fault), true) => self.on_query_fault(lane, &fault, now),
             (Ok(reply), false) => self.on_answers(lane, request, &reply, now),
             (Err(fault), false) => self.on_fault(lane, request, fault, now),
@@ -68,7 +75,15 @@ impl Core {
                 core.on_answer(ticket, &request.steps[index], &reply.answers[index], snapshot, now);
         });
         let blocked = reply.answers.contains(&Answer::Blocked);
-        self.lanes[lane].note_contention(blocked || snapshot.is_some_and(|key| key.waiters > 0));
+        if !matches!(request.steps[..], [Step::Stay(_)]) {
+            let (waiters, lane) = (snapshot.map_or(0, |key| key.waiters), &mut self.lanes[lane]);
+            let rival_wait = snapshot.and_then(|key| key.rival_wait).unwrap_or(Duration::MAX);
+            lane.note_queue(QueueView {
+                is_contended: blocked || waiters > 0,
+                rivals: waiters.saturating_sub(lane.line().map_or(0, Line::reported)),
+                first_rival: lane.last_sent() - rival_wait,
+            });
+        }
         if let Some(snapshot) = snapshot.filter(|_| blocked) {
             decided &= self.note_blocker(lane, snapshot, now);
         }
@@ -105,7 +120,7 @@ impl Core {
         // A store leaves the snapshot out only when nobody waits.
         let rival_wait = snapshot.map_or(Some(Duration::ZERO), |key| key.rival_wait);
         let cutoff = rival_wait.map(|waited| (sent + SAME_INSTANT - waited, !waited.is_zero()));
-        use ReservationStep::Resume;
+        use ReservationStep::{Resume, Revoke};
         match (step, answer, snapshot) {
             (
                 &Step::Acquire { lease: length, .. }
@@ -129,6 +144,11 @@ impl Core {
             (&Step::Acquire { waiters, .. }, Answer::Blocked, Some(snapshot)) => {
                 self.on_blocked(id, waiters, snapshot, now);
             }
+            (Step::Stay(_), ..) => match (self.tickets[id].queued_callers(), snapshot) {
+                (Some(callers), Some(snapshot)) => self.on_blocked(id, callers, snapshot, now),
+                (Some(_), None) => self.tickets[id].on_missed(sent, now),
+                (None, _) => {}
+            },
             (Step::Reservation(Resume { .. }), Answer::Blocked | Answer::Gone, Some(snapshot)) => {
                 let claim = self.tickets[id].claim();
                 self.on_blocked(id, 0, snapshot, now);
@@ -154,7 +174,8 @@ impl Core {
             ) => {
                 // After a failure, a release may itself be why the ticket is gone.
                 let is_own_doing =
-                    matches!(step, Step::Release { .. }) && self.lanes[lane].trouble().is_some();
+                    matches!(step, Step::Release { .. } | Step::Reservation(Revoke { .. }))
+                        && self.lanes[lane].trouble().is_some();
                 let lost = *answer == Answer::Gone && !is_own_doing;
                 let outcome = if lost { ReleaseOutcome::Gone } else { ReleaseOutcome::Done };
                 self.report_release(id, outcome);
@@ -196,8 +217,12 @@ impl Core {
         let ticket = &mut self.tickets[id];
         let lane = &self.lanes[ticket.lane()];
         let newly_queued = callers > 0 && ticket.queued_callers().is_none();
-        let expiry = snapshot.next_expiry.map_or(Time::NEVER, |left| now + left + SAME_INSTANT);
-        ticket.on_blocked(callers, lane.last_sent(), snapshot.floor, expiry);
+        ticket.on_blocked(callers, lane.last_sent(), snapshot, now);
+        if let Some(claim) =
+            ticket.claim().filter(|claim| self.claims[*claim].is_worth_a_nudge(now))
+        {
+            self.effects.wake(self.claims[claim].nudge(now));
+        }
         match ticket.claim() {
             Some(claim) if newly_queued && self.reports_waiting && lane.holders.len() == 0 => {
                 self.notify(claim, Event::Waiting);
@@ -283,7 +308,7 @@ impl Core {
     pub(super) fn longest_pause(&self, lane: LaneId) -> Duration {
         let leases =
             self.lanes[lane].holders.live().take(SAMPLE).map(|id| self.claims[id].terms().ttl);
-        leases.map(|ttl| ttl / 8).fold(HEARTBEAT, Duration::min)
+        leases.map(|ttl| ttl / 8).fold(LONGEST_PAUSE, Duration::min)
     }
 
     pub fn on_push(&mut self, Push { key, ticket: number, news }: Push, now: Time) {
@@ -313,7 +338,7 @@ impl Core {
             ticket.send_by(now);
         } else if let Some(wait) = claim.wait() {
             let cutoff = Some((wait.arrived + offer.lead + SAME_INSTANT, true));
-            self.lanes[claim.lane()].note_contention(true);
+            self.lanes[claim.lane()].note_hand_over();
             self.accept(id, offer.token, &Grant { sent, length: claim.short_lease(), cutoff }, now);
         }
     }

@@ -4,21 +4,19 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::tickets::LAZY_WRITE;
-use crate::core::records::{Claim, Lane, TicketId, Wait};
-use crate::core::{ClaimId, Core};
+use super::front::FRONT;
+use crate::core::Core;
+use crate::core::records::{Lane, Need, TicketId};
 use crate::model::{Mode, Time};
 use crate::store::{LaneId, Request, ReservationStep, Step};
 
-/// The most waiters of one lane that have tickets. The rest get theirs as the line moves up,
-/// and their age puts them in their rightful place in the store's queue.
-const FRONT: usize = 64;
-
 /// The most tickets in one request, during which the store does nothing else.
-const STEPS: usize = 256;
+pub(super) const STEPS: usize = 256;
 
-/// How soon the store hears that the number of waiters has changed.
+/// How soon the store hears that the number of waiters has changed. Where many wait, there is more
+/// time for each of them, and the next heartbeat may come first.
 const COUNT_DELAY: Duration = Duration::from_millis(50);
+const COUNT_DELAY_EACH: Duration = Duration::from_millis(2);
 
 impl Core {
     pub(in crate::core) fn tickets_due(&self, id: LaneId, now: Time) -> Time {
@@ -30,53 +28,39 @@ impl Core {
             Some(line) if line.has_question() => now,
             Some(line) => {
                 let recount = !line.is_count_reported() && self.asking(lane).next().is_some();
-                let recount_at = if recount { lane.last_sent() + COUNT_DELAY } else { Time::NEVER };
+                let delay = COUNT_DELAY.max(
+                    COUNT_DELAY_EACH
+                        * u32::try_from(lane.queue().unwrap_or_default().rivals)
+                            .unwrap_or(u32::MAX),
+                );
+                let recount_at = if recount { lane.last_sent() + delay } else { Time::NEVER };
                 recount_at.min(self.front_due(lane))
             }
         };
         lane.after_backoff(wanted)
     }
 
-    /// The waiters that the store could admit before it hears from this lane again, and the
-    /// first one that it could not.
-    pub(super) fn front(&self, lane: &Lane) -> impl Iterator<Item = (ClaimId, &Claim)> {
-        let (mut waiting, mut count, mut full) = (lane.waiting(), 0, false);
-        std::iter::from_fn(move || {
-            let id = if full { None } else { waiting.next() }?;
-            let (claim, mode) = (&self.claims[id], self.claims[id].mode());
-            count += 1;
-            // Permits that are full for these waiters may not be for another service's.
-            full = mode == Mode::Exclusive || count > mode.capacity() || count == FRONT;
-            Some((id, claim))
-        })
+    /// Whether the next request would only keep the lane's entries in the queue up to date.
+    pub(super) fn needs_only_upkeep(&self, lane: &Lane, now: Time) -> bool {
+        lane.line().is_none_or(|line| !line.has_question())
+            && lane.due().all(|id| self.tickets[id].need() != Need::Answer)
+            && self.front_due(lane) > now
     }
 
-    /// The front's tickets that do not hold.
-    fn asking(&self, lane: &Lane) -> impl Iterator<Item = TicketId> {
-        let tickets = self.front(lane).filter_map(|(_, claim)| claim.ticket());
-        tickets.filter(|id| self.tickets[*id].holding().is_none())
-    }
-
-    /// When the front should all have tickets.
-    fn front_due(&self, lane: &Lane) -> Time {
-        let without_ticket = self.front(lane).find(|(_, claim)| claim.ticket().is_none());
-        let Some(&Wait { arrived, .. }) = without_ticket.and_then(|(_, claim)| claim.wait()) else {
-            return Time::NEVER;
-        };
-        // Nobody can overtake while this service holds the key alone, and a quick holder will
-        // pass its ticket on or send the waiter's along with its release.
-        let holder = lane.holders.live().next().map(|id| &self.claims[id]);
-        let holder =
-            holder.filter(|claim| claim.mode() == Mode::Exclusive && claim.ticket().is_some());
-        match holder.map(|claim| (claim.run(), claim.wait())) {
-            None => arrived,
-            Some((Some(run), _)) => run.since.max(arrived) + LAZY_WRITE,
-            Some((_, Some(wait))) if wait.last_key => Time::NEVER,
-            Some(_) => arrived + LAZY_WRITE,
-        }
+    /// The lane's one waiting ticket, if the store's entry for it needs no change.
+    fn only_stays(&self, lane: &Lane, now: Time) -> Option<TicketId> {
+        let is_unchanged = lane.line()?.is_count_reported() && self.needs_only_upkeep(lane, now);
+        let ticket = lane.due().next().filter(|_| is_unchanged && lane.due_count() == 1)?;
+        (self.tickets[ticket].need() == Need::Stay && self.asking(lane).eq([ticket]))
+            .then_some(ticket)
     }
 
     pub(super) fn compose(&mut self, id: LaneId, now: Time) -> Request {
+        if let Some(ticket) = self.only_stays(&self.lanes[id], now) {
+            let (lane, number) = (&mut self.lanes[id], self.tickets[ticket].number());
+            lane.unmark_due(number);
+            return Request::single(lane.key().name.clone(), Step::Stay(number));
+        }
         let mut steps = SmallVec::<[Step; 1]>::new();
         let mut last_waiter = None;
         if self.lanes[id].line().is_some() {
@@ -110,7 +94,8 @@ impl Core {
     /// Lists the front's tickets that belong in this request. Returns the last one, and the number
     /// of callers that it stands for: its own, and all those that have no ticket.
     fn list_front(&mut self, id: LaneId, now: Time) -> Option<(TicketId, usize)> {
-        if self.front_due(&self.lanes[id]) <= now {
+        let lane = &self.lanes[id];
+        if self.front_due(lane) <= now || self.is_in_a_crowd(lane) && lane.is_grouped() {
             for claim in Vec::from_iter(self.front(&self.lanes[id]).map(|(id, _)| id)) {
                 self.issue_ticket(claim);
             }

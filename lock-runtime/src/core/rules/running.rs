@@ -32,7 +32,8 @@ impl Core {
                 self.send_by(id, now + LAZY_WRITE);
             }
             if self.tickets[ticket].is_resumed() {
-                self.tickets[ticket].set_exit(Exit::Release);
+                let exit = self.tickets[ticket].final_exit();
+                self.tickets[ticket].set_exit(exit);
             }
         } else {
             self.notify(id, Event::Degraded);

@@ -2,9 +2,9 @@
 
 use super::arrival::overloaded;
 use crate::core::Core;
-use crate::core::records::{Flight, Priority, Trouble};
+use crate::core::records::{Flight, Load, Priority, SETTLE_COST, Trouble};
 use crate::model::Time;
-use crate::store::{Fault, FaultKind, LaneId, Request, ServerId};
+use crate::store::{Fault, FaultKind, LaneId, Request, ServerId, Step};
 
 impl Core {
     /// Whether [`next_request`](Self::next_request) may have one.
@@ -39,7 +39,7 @@ impl Core {
                 && let Some((request, flight)) = self.choose_request(id, server, now)
             {
                 self.lanes[id].send(flight, now);
-                self.outbox.window(server).on_send(flight.bytes);
+                self.outbox.window(server).on_send(flight.load, now);
                 self.review(now);
                 return Some((id, request));
             }
@@ -57,11 +57,20 @@ impl Core {
         let tickets_are_due = self.tickets_due(id, now) <= now;
         let is_passed_over = self.lanes[id].queries().is_some_and(|it| it.is_passed_over());
         let is_query = (is_passed_over || !tickets_are_due) && self.can_send_query(id, server, now);
-        let (request, bytes) = match is_query {
-            true => self.compose_query(id, server, now)?,
-            false => tickets_are_due.then(|| (self.compose(id, now), 0))?,
+        let (request, load) = match is_query {
+            true => self
+                .compose_query(id, server, now)
+                .map(|(request, bytes)| (request, Load::Bytes(bytes)))?,
+            false if !tickets_are_due => return None,
+            false => {
+                let is_upkeep = self.needs_only_upkeep(&self.lanes[id], now);
+                let request = self.compose(id, now);
+                let cost = if let [Step::Stay(_)] = request.steps[..] { 1 } else { SETTLE_COST };
+                (request, if is_upkeep { Load::Upkeep(cost) } else { Load::Bytes(0) })
+            }
         };
-        Some((request, Flight { server, is_query, bytes }))
+        // A recount may find that every entry is as it should be.
+        (!request.steps.is_empty()).then_some((request, Flight { server, is_query, load }))
     }
 
     /// Puts a lane in the outbox for what is due, and sets its timer for the rest.
@@ -73,7 +82,7 @@ impl Core {
             // With nothing to retry no success would clear it, and it would outlive the outage.
             Time::NEVER => self.lanes.unmarked()[id].forget_trouble(),
             at if at > now => self.lane_timers.fire_by(id, at),
-            _ => self.enter_outbox(id, self.tickets_priority(id), now),
+            _ => self.enter_outbox(id, self.tickets_priority(id, now), now),
         }
         match self.lanes[id].queries().map_or(Time::NEVER, |queries| queries.due()) {
             at if at > now => self.lane_timers.fire_by(id, at),
@@ -81,9 +90,10 @@ impl Core {
         }
     }
 
-    fn tickets_priority(&self, id: LaneId) -> Priority {
+    fn tickets_priority(&self, id: LaneId, now: Time) -> Priority {
         let lane = &self.lanes[id];
         match lane.due().next().map(|oldest| &self.tickets[oldest]) {
+            _ if self.needs_only_upkeep(lane, now) => Priority::Upkeep,
             Some(_) if lane.holders.live().next().is_some() => Priority::Renew,
             Some(oldest) if oldest.may_be_in_store() => Priority::Release,
             _ => Priority::Acquire,
@@ -92,7 +102,10 @@ impl Core {
 
     fn enter_outbox(&mut self, id: LaneId, priority: Priority, now: Time) {
         if self.lanes.unmarked()[id].enter_outbox(priority) {
-            self.outbox.push(self.server_of(id), priority, id, now);
+            let oldest = self.lanes[id].due().next().filter(|_| priority == Priority::Renew);
+            let lease = oldest.and_then(|ticket| self.tickets[ticket].holding());
+            let time = lease.map_or(now, |held| held.valid_until());
+            self.outbox.push(self.server_of(id), priority, id, time);
         }
     }
 

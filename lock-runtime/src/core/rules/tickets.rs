@@ -72,6 +72,7 @@ impl Core {
             _ if ticket.deadline() > now => {}
             (Some(claim), _) if self.is_running(claim) => self.expire(claim, now),
             (Some(_), _) => self.on_gone(id, now),
+            (None, _) if ticket.is_moot(now) => self.finish_ticket(id, ReleaseOutcome::Done),
             (None, None) => self.check_report(id, now),
             (None, Some(outcome)) => self.finish_ticket(id, outcome),
         }
@@ -104,7 +105,8 @@ impl Core {
             self.finish_ticket(id, ReleaseOutcome::Done);
             return None;
         }
-        self.tickets[id].close(&self.claims[claim], now + self.settings.grace, now);
+        let is_in_flight = self.lanes[self.tickets[id].lane()].is_in_flight();
+        self.tickets[id].close(&self.claims[claim], is_in_flight, now + self.settings.grace, now);
         self.receipts.begin_work();
         Some(id)
     }

@@ -117,6 +117,7 @@ impl World {
             Standing::Lost(Loss::Dismissed) => {
                 let is_leader = |call: &Call| call.job == Job::Lead && call.guards == 1;
                 assert!(is_leader(call), "a key was taken from a guard that a leader had kept");
+                self.saw(Rarity::Dismissed);
             }
             Standing::Lost(loss) => {
                 assert!(self.weather == Weather::Stormy, "{loss} with nothing wrong")
@@ -126,6 +127,10 @@ impl World {
 
     /// No key is renewed for nobody.
     pub fn check_request(&mut self, client: usize, request: &Request) {
+        assert!(!request.steps.is_empty(), "a request has no step");
+        if self.clients[client].core.has_a_crowd(&request.key) {
+            self.saw(Rarity::Crowd);
+        }
         let wants = |call: &Call| {
             let alive = call.polled_inside.is_none_or(|at| self.now - at <= UNPOLLED);
             // A value is stored, and a question asked, whatever becomes of its caller.
@@ -158,7 +163,11 @@ impl World {
         let Ok(reply) = result else { return };
         let (now, key) = (self.now, &request.key);
         let blocked = match (&request.steps[..], &reply.answers[..], &reply.snapshot) {
-            (&[Step::Acquire { ticket, waiters: 1, .. }], [Answer::Blocked], Some(snapshot)) => {
+            (
+                &[Step::Acquire { ticket, waiters: 1, .. } | Step::Stay(ticket)],
+                [Answer::Blocked],
+                Some(snapshot),
+            ) => {
                 let ours = |owner: &Owner| matches!(owner, Owner::Ticket { client: whose, .. } if *whose == id_of(client));
                 let rival = snapshot.blocker.as_ref().filter(|holder| !ours(&holder.0.owner));
                 rival.map(|_| (ticket, now + snapshot.last_expiry))
@@ -240,7 +249,8 @@ impl World {
             Weather::Migrating => self.calls.iter().all(|call| call.terms.mode == Mode::Exclusive),
             Weather::Overloaded | Weather::Stormy => false,
         };
-        if is_ordered {
+        // A caller for a permit may have the place of one that gave up.
+        if is_ordered && !self.tally.seen.contains(&Rarity::Crowd) {
             self.check_order(index);
         }
         if passed_on {

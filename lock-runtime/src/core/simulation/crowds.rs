@@ -21,6 +21,7 @@ fn requests_to_refuse(modes: impl Iterator<Item = Mode>) -> usize {
         confirm_offers: false,
         saves_round_trips: true,
         window: WindowSizes::default(),
+        crowd: usize::MAX,
     };
     let mut core = Core::new(settings, Arc::<Link>::default());
     let (key, mut now) = (Arc::<str>::from("key"), Time::ZERO + Duration::from_secs(1));

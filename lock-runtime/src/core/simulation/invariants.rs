@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::core::Core;
-use crate::core::records::LaneKey;
+use crate::core::records::{LaneKey, Load};
 use crate::core::records::{State, Status};
 use crate::model::{TicketNumber, Time};
 
@@ -75,7 +75,12 @@ impl Core {
 
     fn check_lanes(&self, now: Time) {
         assert_eq!(self.lanes.len(), self.lane_of.len());
-        let in_flight = self.lanes.values().filter(|lane| lane.is_in_flight()).count();
+        let in_flight = self
+            .lanes
+            .values()
+            .filter_map(|lane| lane.flight())
+            .filter(|it| !matches!(it.load, Load::Upkeep(_)))
+            .count();
         assert_eq!(self.outbox.in_flight(), in_flight, "the window miscounts");
         let mut members = 0;
         for (id, lane) in self.lanes.iter() {
@@ -99,6 +104,11 @@ impl Core {
     pub(super) fn has_ticket(&self, key: &Arc<str>, ticket: TicketNumber) -> bool {
         let lane = self.lane_of.get(&LaneKey { name: key.clone(), within: None });
         lane.is_some_and(|lane| self.lanes[*lane].ticket(ticket).is_some())
+    }
+
+    pub(super) fn has_a_crowd(&self, key: &Arc<str>) -> bool {
+        let lane = self.lane_of.get(&LaneKey { name: key.clone(), within: None });
+        lane.is_some_and(|lane| self.is_in_a_crowd(&self.lanes[*lane]))
     }
 
     pub(super) fn check_is_empty(&mut self) {

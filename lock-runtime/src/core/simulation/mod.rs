@@ -61,6 +61,8 @@ fn a_sound_network_serves_callers_in_order() {
             Resumed,
             Dismissed,
             Verified,
+            Stayed,
+            Crowd,
         ],
     );
 }

@@ -193,6 +193,9 @@ impl World {
         if reply.answers.contains(&Answer::Later) {
             self.saw(Rarity::Later);
         }
+        if let ([Step::Stay(_)], [Answer::Blocked]) = (&request.steps[..], &reply.answers[..]) {
+            self.saw(Rarity::Stayed);
+        }
         if needs_no_snapshot(&request, &reply) && self.rng.u32(..4) != 0 {
             reply.snapshot = None;
             self.saw(Rarity::NoSnapshot);

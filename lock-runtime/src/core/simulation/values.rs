@@ -83,7 +83,13 @@ impl World {
     pub fn check_stored(&mut self, index: usize, result: &Result<Answer, Fault>) {
         let value = self.values.get_mut(&index).unwrap();
         value.confirmed = matches!(result, Ok(Answer::Done));
-        assert!(!value.confirmed || value.stored <= self.now, "a value was said to be stored");
+        // In a migration the value of a nested call is not replaced.
+        let is_kept_out = self.weather == Weather::Migrating
+            && self.calls.iter().any(|call| call.parent == Some(index));
+        assert!(
+            !value.confirmed || value.stored <= self.now || is_kept_out,
+            "a value was said to be stored"
+        );
     }
 
     pub fn check_replay(&mut self, index: usize, value: &[u8]) {

@@ -15,7 +15,7 @@ use super::network::Link;
 use super::reservations::Seat;
 use super::values::Value;
 use crate::core::{Core, Settings, WindowSizes};
-use crate::model::{Identity, Time};
+use crate::model::{Identity, Mode, Time};
 use crate::store::memory::Table;
 use crate::store::{Fault, LaneId, Push, Reply, Request};
 
@@ -31,7 +31,7 @@ const CALLS: usize = 30;
 
 /// A flood's calls and keys, and a window that is as small beside them as a real one.
 const FLOOD: (usize, u32) = (90, 40);
-const NARROW: WindowSizes = WindowSizes { smallest: 2, initial: 8, largest: 16 };
+const NARROW: WindowSizes = WindowSizes { smallest: 2, burst: 8, largest: 16 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weather {
@@ -78,6 +78,8 @@ pub enum Rarity {
     Dismissed,
     Verified,
     Shed,
+    Stayed,
+    Crowd,
 }
 
 #[derive(Default)]
@@ -164,6 +166,7 @@ impl World {
         let (mut rng, weather) = (Rng::with_seed(seed), Weather::of(seed));
         let now = Time::ZERO + START;
         let (confirm_offers, saves_round_trips) = (rng.u32(..5) == 0, rng.u32(..5) != 0);
+        let has_rush = rng.u32(..16) == 0;
         let client = |client| {
             let identity = Identity { client: id_of(client), host: "host".into(), pid: 1 };
             let settings = Settings {
@@ -171,6 +174,7 @@ impl World {
                 grace: GRACE,
                 confirm_offers,
                 saves_round_trips,
+                crowd: if has_rush { 3 } else { usize::MAX },
                 window: if weather == Weather::Overloaded {
                     NARROW
                 } else {
@@ -221,6 +225,9 @@ impl World {
             Weather::Overloaded => world.plan_flood(span),
             Weather::Stormy => world.plan_storm(span),
         }
+        if has_rush {
+            world.plan_rush(span);
+        }
         for _ in 0..if world.habits.loops { CALLS / 2 } else { CALLS } {
             let client = world.rng.usize(..world.clients.len());
             let call = world.random_call(client);
@@ -241,6 +248,17 @@ impl World {
             let key = self.rng.u32(..FLOOD.1).to_string().into();
             let call = Call { keys: vec![key], ..self.random_call(0) };
             self.add_call(call, span / 10);
+        }
+    }
+
+    /// More callers for permits than can be served in time.
+    fn plan_rush(&mut self, span: Duration) {
+        for _ in 0..CALLS {
+            let client = self.rng.usize(..self.clients.len().min(2));
+            let mut call = Call::random(&mut self.rng, client, self.habits);
+            (call.keys, call.terms.mode) = (vec!["a".into()], Mode::Permits(2));
+            (call.timeout, call.body) = (span / 3, span / 4);
+            self.add_call(call, span);
         }
     }
 
@@ -295,7 +313,16 @@ impl World {
         loop {
             let live = self.clients.iter().enumerate().filter(|(_, client)| !client.crashed);
             let tick = live
-                .map(|(index, client)| (client.core.next_tick().max(client.resumes), index))
+                .map(|(index, client)| {
+                    (
+                        client
+                            .core
+                            .next_tick()
+                            .min(client.core.send_at(self.now))
+                            .max(client.resumes),
+                        index,
+                    )
+                })
                 .min();
             let next_event = self.events.first_key_value().map_or(Time::NEVER, |((at, _), _)| *at);
             let client = if let Some((at, client)) = tick.filter(|(at, _)| *at < next_event) {

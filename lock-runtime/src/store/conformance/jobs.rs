@@ -7,7 +7,7 @@ use super::{LONG, release, renew, token, try_once, wait};
 use crate::model::Mode::{Exclusive, Shared};
 use crate::model::{Proof, Stamp, TicketNumber, Voucher};
 use crate::store::Answer::{self, Blocked, Done, Gone};
-use crate::store::ReservationStep::{Cancel, Detach, Extend, GiveBack, Prove, Resume};
+use crate::store::ReservationStep::{Cancel, Detach, Extend, GiveBack, Prove, Resume, Revoke};
 use crate::store::{Step, ValueStep};
 
 const VALUE: &[u8] = b"\0\n\xff";
@@ -132,8 +132,19 @@ pub async fn a_late_resume_changes_nothing(store: Subject) {
 pub async fn a_reservation_outlives_the_lease_that_resumed_it(mut store: Subject) {
     store.ask([wait(1, Exclusive)]).await;
     let brief = Duration::from_millis(20);
-    token(store.answer(resume(2, reserve(&store, 1).await, brief)).await);
+    let voucher = reserve(&store, 1).await;
+    store.pass(brief).await;
+    token(store.answer(resume(2, voucher, brief)).await);
+    let granted = Stamp(store.look().await.floor.0.unsigned_abs());
     store.pass(brief * 2).await;
+    assert_eq!(store.answer(detach(2, granted)).await, Gone);
     assert_eq!(store.ask([release(2), try_once(3, Exclusive)]).await.answers[..], [Gone, Blocked]);
-    token(store.answer(resume(4, prove(&store).await, LONG)).await);
+    let granted = token(store.answer(resume(4, prove(&store).await, brief)).await);
+    store.pass(brief * 2).await;
+    let voucher = Voucher { proof: PROOF, stamp: Stamp(granted.0.unsigned_abs()) };
+    assert_eq!(
+        store.answer(Step::Reservation(Revoke { ticket: TicketNumber(4), voucher })).await,
+        Done
+    );
+    assert_eq!(store.who().await, ["", ""]);
 }

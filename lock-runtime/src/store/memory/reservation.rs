@@ -1,5 +1,7 @@
 //! Reservations in the memory store.
 
+use std::time::Duration;
+
 use super::record::{Resumed, micros};
 use super::settlement::Settlement;
 use crate::model::{Owner, Proof, Stamp, Time, Voucher};
@@ -31,9 +33,9 @@ impl Settlement<'_> {
     fn apply_to_sole_holder(&mut self, step: &ReservationStep, is_own: bool) -> Option<Answer> {
         let Voucher { proof, stamp } = match *step {
             Detach { voucher, .. } | Resume { voucher, .. } | Extend { voucher, .. } => voucher,
-            Cancel(voucher) => voucher,
+            Revoke { voucher, .. } | Cancel(voucher) => voucher,
             GiveBack { voucher, .. } => voucher?,
-            Revoke { proof, .. } | Prove(proof) => proof.into(),
+            Prove(proof) => proof.into(),
         };
         let (now, holder) = (self.now, self.record.sole_holder()?);
         let (until, is_reserved) = (holder.until, holder.owner == Owner::RESERVED);
@@ -43,10 +45,16 @@ impl Settlement<'_> {
             }
             Detach { span, ref desc, .. } if is_own => {
                 holder.desc = desc.clone().unwrap_or_else(|| holder.desc.clone());
+                holder.stamp = stamp;
                 self.reserve(Owner::RESERVED, proof, now + span);
             }
             _ if holder.proof != Some(proof) => return None,
+            Detach { .. } if holder.stamp <= stamp => return None,
             Detach { .. } => {}
+            Revoke { .. } if is_own || is_reserved && holder.stamp <= stamp => {
+                self.record.holders.clear()
+            }
+            Revoke { .. } => return None,
             Resume { lease, .. } if is_own => {
                 let Some(token) = self.next_token() else { return Some(Answer::Later) };
                 self.record.holders[0].extend(now + lease);
@@ -55,7 +63,6 @@ impl Settlement<'_> {
             GiveBack { .. } if is_reserved && holder.stamp == stamp => holder.stamp.0 += 1,
             GiveBack { .. } => {}
             _ if !is_reserved => return Some(Answer::Blocked),
-            Revoke { .. } => self.record.holders.clear(),
             Prove(_) => return Some(Answer::Stamp(holder.stamp)),
             _ if holder.stamp != stamp => return Some(Answer::Stamp(holder.stamp)),
             Cancel(_) => self.record.holders.clear(),
@@ -75,8 +82,8 @@ impl Settlement<'_> {
     fn reserve(&mut self, owner: Owner, proof: Proof, until: Time) {
         let holder = &mut self.record.holders[0];
         (holder.owner, holder.proof, holder.resumed) = (owner, Some(proof), None);
-        (holder.since, holder.until) = (self.now, until);
         holder.stamp = Stamp(micros(self.now).max(holder.stamp.0 + 1));
+        (holder.since, holder.until) = (Time::ZERO + Duration::from_micros(holder.stamp.0), until);
         holder.process = Some((self.caller.host.clone(), self.caller.pid));
     }
 }

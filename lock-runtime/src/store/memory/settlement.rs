@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::record::{Entry, Hold, Record, micros};
-use crate::model::{Identity, Owner, Stamp, Text, TicketNumber, Time};
+use crate::model::{Identity, Mode, Owner, Stamp, Text, TicketNumber, Time};
 use crate::store::{
     Answer, News, Offer, Page, Push, QUEUE_LIFE, QUEUE_SHOWN, Reply, Request, Snapshot, Step, Token,
 };
@@ -27,8 +27,12 @@ pub(super) struct Settlement<'a> {
 
 impl Settlement<'_> {
     pub fn run(mut self) -> Reply {
-        if let [Step::Value(step)] = &self.request.steps[..] {
-            return self.apply_to_value(step).into();
+        match self.request.steps[..] {
+            [Step::Value(ref step)] => return self.apply_to_value(step).into(),
+            [Step::Stay(ticket)] => {
+                return self.stay(ticket).unwrap_or_else(|| Answer::Gone.into());
+            }
+            _ => {}
         }
         let mut unqueued_until =
             self.record.sole_holder().map_or(Time::ZERO, |it| it.unqueued_until);
@@ -58,6 +62,16 @@ impl Settlement<'_> {
 
     pub fn owner(&self, ticket: TicketNumber) -> Owner {
         Owner::Ticket { client: self.caller.client, ticket }
+    }
+
+    /// Beside a group there may be room by now, which only settling would find.
+    fn stay(&mut self, ticket: TicketNumber) -> Option<Reply> {
+        let owner = self.owner(ticket);
+        self.record.holders.first().filter(|holder| holder.mode == Mode::Exclusive)?;
+        let entry = self.record.queue.iter_mut().find(|entry| entry.owner() == owner)?;
+        entry.until = self.now + QUEUE_LIFE;
+        let snapshot = Snapshot { waiters: 0, ..self.snapshot(&[Answer::Blocked], Time::NEVER) };
+        Some(Reply { snapshot: Some(Box::new(snapshot)), ..Answer::Blocked.into() })
     }
 
     fn keep_for_the_unqueued(&mut self, until: Time) {

@@ -1,6 +1,7 @@
 //! Requests as script calls, and the scripts' replies as [`Reply`]s.
 
 mod script;
+mod stay;
 mod value;
 
 use std::time::Duration;
@@ -9,6 +10,7 @@ use redis::{Cmd, Value};
 use smallvec::SmallVec;
 
 pub(crate) use self::script::{SCRIPT_COMMANDS, Script};
+pub(super) use self::stay::read_stay_replies;
 use super::format::{self, Signature, millis};
 use super::layout::Layout;
 use crate::model::{Identity, Mode, Stamp, TicketNumber};
@@ -100,6 +102,7 @@ impl Encoder {
                 return;
             }
             ([Step::Value(step)], _) => return self.value(key, step, reach, cmd),
+            ([Step::Stay(_)], _) => return self.stay([request].into_iter(), cmd),
             (_, Reach::Whole) => {
                 self.keys(key, &[Layout::queue, Layout::counter, Layout::back, Layout::absent], cmd)
             }
@@ -256,6 +259,7 @@ pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Repl
     match Script::of(request) {
         Script::Check => return int(value).map(|_| Answer::Done.into()),
         Script::Value => return value::read_value_answer(value).map(Reply::from),
+        Script::Stay => return read_stay_replies(value, [request].into_iter())?.pop(),
         Script::Quick | Script::Take | Script::Release | Script::Settle => {}
     }
     let [floor, rival_wait, next_expiry, last_expiry, waiters, now, foreign, shown, rest @ ..] =

@@ -44,6 +44,7 @@ struct Mix {
 struct Tally {
     grants: usize,
     later: usize,
+    stays: usize,
     foreign: usize,
     large_groups: usize,
     long_queues: usize,
@@ -190,6 +191,10 @@ fn compare_runs(seeds: u64, mix: &Mix) -> Tally {
             pair.compare(client, &request, reach, &mut tally);
             pair.redis.millis += 1;
             pair.compare(client, &rig::request([Step::Look(None)]), Reach::Whole, &mut tally);
+            // The look has just pruned the dead, which Redis would bring back.
+            let stay = rig::request([Step::Stay(TicketNumber(rng.u64(1..=mix.tickets)))]);
+            let reply = pair.compare(rng.u64(1..=mix.clients), &stay, Reach::Whole, &mut tally);
+            tally.stays += usize::from(reply.answers[0] == Answer::Blocked);
         }
     }
     tally
@@ -210,13 +215,16 @@ fn the_memory_store_answers_as_the_scripts_do() {
     let pauses = &[1, 1, 1, 50, 99, 600, 2000];
     let tally =
         compare_runs(30, &Mix { clients: 3, tickets: 2, steps: &[1, 1, 2, 3], pauses, ..CROWD });
-    assert!(tally.grants > 500 && tally.later > 20 && tally.foreign > 100, "{tally:?}");
+    assert!(
+        tally.grants > 500 && tally.later > 20 && tally.stays > 50 && tally.foreign > 100,
+        "{tally:?}"
+    );
 }
 
 #[test]
 fn so_it_does_with_a_long_queue() {
     let tally = compare_runs(10, &CROWD);
-    assert!(tally.long_queues > 1000 && tally.grants > 100, "{tally:?}");
+    assert!(tally.long_queues > 1000 && tally.stays > 50 && tally.grants > 100, "{tally:?}");
 }
 
 #[test]

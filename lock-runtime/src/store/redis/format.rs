@@ -110,7 +110,7 @@ pub(super) fn write_step(step: &Step, out: &mut Vec<u8>) -> std::io::Result<()> 
             write!(out, "reservation {ticket} ")?;
             write_reservation_step(reservation, out)?;
         }
-        Step::Check | Step::Value(_) => unreachable!("it has a script of its own"),
+        Step::Check | Step::Value(_) | Step::Stay(_) => unreachable!("it has a script of its own"),
     }
     Ok(())
 }
@@ -118,7 +118,7 @@ pub(super) fn write_step(step: &Step, out: &mut Vec<u8>) -> std::io::Result<()> 
 fn write_reservation_step(step: &ReservationStep, out: &mut Vec<u8>) -> std::io::Result<()> {
     let (verb, voucher, span) = match *step {
         ReservationStep::Detach { voucher, span, .. } => ("detach", voucher, span),
-        ReservationStep::Revoke { proof, .. } => ("revoke", proof.into(), Duration::ZERO),
+        ReservationStep::Revoke { voucher, .. } => ("revoke", voucher, Duration::ZERO),
         ReservationStep::Prove(proof) => ("prove", proof.into(), Duration::ZERO),
         ReservationStep::Resume { voucher, lease, .. } => ("resume", voucher, lease),
         ReservationStep::GiveBack { voucher: None, .. } => return write!(out, "give_back - 0 0"),

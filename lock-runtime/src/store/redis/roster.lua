@@ -39,6 +39,10 @@ local function open_roster(key, now)
     return string.sub(member, #owner + 2), tonumber(place)
   end
 
+  function roster.end_of(owner)
+    return -call('ZSCORE', key, '@' .. owner)
+  end
+
   function roster.add(owner, line, place, ends)
     place = format('%.0f', place)
     call('ZADD', key, format('%.0f', -ends), '@' .. owner, place, owner, place, owner .. ' ' .. line)

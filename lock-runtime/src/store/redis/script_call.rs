@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use redis::{Cmd, Value};
 
-use super::call::{Encoder, QuickReply, QuickStep, Reach, Script, read_settle_reply};
+use super::call::{
+    Encoder, QuickReply, QuickStep, Reach, Script, read_settle_reply, read_stay_replies,
+};
 use super::job::Job;
-use crate::store::{Reply, Request, Step};
+use crate::store::{Answer, Message, Reply, Request, Step};
 
 /// The most jobs in one call. Their keys stay far below what Lua can `unpack`.
 const MOST_JOBS: usize = 256;
 
 pub(super) struct ScriptCall {
     pub script: Script,
-    /// Never empty. Only `quick.lua` takes more than one.
+    /// Never empty. Only `quick.lua` and `stay.lua` take more than one.
     pub jobs: Vec<Job>,
     /// How often the server has not had the script.
     pub misses: u8,
@@ -41,16 +43,17 @@ impl ScriptCall {
 
     /// Keeps the order of `jobs`, except that one may join an earlier call that has room.
     pub fn plan(jobs: impl IntoIterator<Item = Job>, batched: bool) -> Vec<Self> {
-        let (mut calls, mut open) = (Vec::<Self>::new(), None::<usize>);
+        let (mut calls, mut open) = (Vec::<Self>::new(), [None::<usize>; Script::COUNT]);
         for job in jobs {
-            let step = QuickStep::of(&job.request).filter(|_| job.reach == Reach::Whole);
-            if step.is_none() {
-                calls.push(Self::general(job));
-            } else if let Some(index) = open.filter(|&index| calls[index].jobs.len() < MOST_JOBS) {
+            let is_quick = QuickStep::of(&job.request).is_some() && job.reach == Reach::Whole;
+            let script = if is_quick { Script::Quick } else { Script::of(&job.request) };
+            let open = &mut open[script as usize];
+            if let Some(index) = open.filter(|&index| calls[index].jobs.len() < MOST_JOBS) {
                 calls[index].jobs.push(job);
             } else {
-                open = batched.then_some(calls.len());
-                calls.push(Self { script: Script::Quick, jobs: vec![job], misses: 0 });
+                let takes_more = batched && matches!(script, Script::Quick | Script::Stay);
+                *open = takes_more.then_some(calls.len());
+                calls.push(Self { script, jobs: vec![job], misses: 0 });
             }
         }
         for Self { script, jobs, .. } in calls.iter_mut().filter(|call| call.script.is_quick()) {
@@ -77,6 +80,7 @@ impl ScriptCall {
         }
         match script {
             Script::Quick => encoder.quick(jobs.iter().map(|job| &job.request), &mut cmd),
+            Script::Stay => encoder.stay(jobs.iter().map(|job| &job.request), &mut cmd),
             script if script.is_quick() => encoder.alone(*script, &jobs[0].request, &mut cmd),
             _ => encoder.settle(&jobs[0].request, jobs[0].reach, &mut cmd),
         }
@@ -85,6 +89,17 @@ impl ScriptCall {
 
     /// Gives the call back if `value` is no reply of its script.
     pub fn read(mut self, value: &Value, mut each: impl FnMut(Outcome)) -> Result<(), Self> {
+        if self.script == Script::Stay {
+            let Some(replies) = read_stay_replies(value, self.jobs.iter().map(|job| &job.request))
+            else {
+                return Err(self);
+            };
+            self.jobs
+                .into_iter()
+                .zip(replies)
+                .for_each(|(job, reply)| each(Outcome::Answered(job, reply)));
+            return Ok(());
+        }
         if !self.script.is_quick() {
             let Some(reply) = read_settle_reply(value, &self.jobs[0].request) else {
                 return Err(self);
@@ -100,6 +115,12 @@ impl ScriptCall {
             });
         }
         Ok(())
+    }
+
+    /// The answers of a `stay.lua` that Redis would not run. Each waiter then asks in full, and so
+    /// follows a migrating slot, or hears of its own error.
+    pub fn give_up_staying(self) -> impl Iterator<Item = Message> {
+        self.jobs.into_iter().map(|job| job.finish(Ok(Answer::Gone.into())))
     }
 
     /// After an error, the calls that may still do its jobs: one forbidden key must not fail the

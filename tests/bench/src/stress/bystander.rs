@@ -1,12 +1,12 @@
 //! Locks that have nothing to do with a stress, and should not feel it.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use lock_runtime::{LockGuard, LockService};
 
 use super::figure::Figure;
-use super::stage::{SECOND, SetOnDrop, key, ms};
+use super::stage::{SECOND, SetOnDrop, key, meanwhile, ms};
 
 /// Leases of 1 s, which need a renewal three times a second.
 pub struct Leases(Vec<LockGuard>);
@@ -54,4 +54,19 @@ pub fn beside<T>(locks: &LockService, work: impl FnOnce() -> T) -> (T, [Figure; 
         };
         (result, probe.join().unwrap())
     })
+}
+
+/// Runs a flood, and says what other locks of the service felt of it.
+pub fn beside_leases(locks: &LockService, flood: impl FnOnce() -> Vec<Figure>) -> Vec<Figure> {
+    let (leases, degraded) = (Leases::hold(locks, 100), AtomicUsize::new(0));
+    let probe = || {
+        let guard = locks.lock_blocking(&key("fails-open").fail_open(true), Duration::ZERO);
+        degraded.fetch_add(guard.is_ok_and(|guard| guard.is_degraded()).into(), Relaxed);
+        std::thread::sleep(ms(10));
+    };
+    let mut figures = meanwhile(1, probe, flood);
+    std::thread::sleep(SECOND);
+    let degraded = Figure::new("unrelated calls degraded", degraded.into_inner() as f64);
+    figures.extend([degraded.at_most(0.0), leases.lost()]);
+    figures
 }

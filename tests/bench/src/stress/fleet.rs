@@ -18,6 +18,7 @@ const BODY: Duration = ms(100);
 struct Queue {
     served: usize,
     out_of_order: usize,
+    load: f64,
     micros_per_waiter: f64,
     micros_per_hand_over: f64,
     bystanders: Vec<Figure>,
@@ -58,6 +59,7 @@ impl Queue {
         Self {
             served: served.len(),
             out_of_order: served.windows(2).filter(|pair| pair[0] > pair[1]).count(),
+            load: waiting.load(),
             micros_per_waiter: (waiting.load() - idle) * 1e6 / length as f64,
             micros_per_hand_over: serving.cpu_seconds * 1e6 / served.len() as f64,
             bystanders: unrelated.into_iter().chain([leases.lost()]).collect(),
@@ -89,9 +91,18 @@ pub fn queue() -> Vec<Figure> {
     figures
 }
 
+pub fn crowd() -> Vec<Figure> {
+    let queue = Queue::measure(600);
+    vec![
+        Figure::new("served within 12 s", queue.served as f64).at_least(600.0),
+        Figure::new("served out of order", queue.out_of_order as f64).at_most(0.0),
+        Figure::new("Redis's CPU while they wait, % of a core", queue.load * 100.0),
+    ]
+}
+
 /// Each service has a caller for each of `mutexes`, and `places` bodies can run at once.
 fn share(fleet: usize, mutexes: &[MutexElement], timeout: Duration, places: u32) -> Vec<Figure> {
-    const WARM_UP: Duration = ms(2500);
+    const WARM_UP: Duration = ms(4000);
     const LENGTH: Duration = ms(4000);
 
     let server = Server::start();
@@ -128,6 +139,10 @@ fn share(fleet: usize, mutexes: &[MutexElement], timeout: Duration, places: u32)
 
 pub fn permits() -> Vec<Figure> {
     share(30, &vec![key("hot").permits(50); 100], 2 * SECOND, 50)
+}
+
+pub fn rush<const SERVICES: usize, const PERMITS: usize>() -> Vec<Figure> {
+    share(SERVICES, &vec![key("hot").permits(PERMITS); 80], 2 * SECOND, PERMITS as u32)
 }
 
 pub fn ten_keys() -> Vec<Figure> {

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use lock_harness::{Flow, Proxy, Server};
-use lock_runtime::{LockError, LockService};
+use lock_runtime::LockError;
 use tokio::sync::Barrier;
 
-use super::bystander::Leases;
+use super::bystander::beside_leases;
 use super::figure::Figure;
-use super::stage::{MEGABYTE, RUNTIME, SECOND, key, meanwhile, memory_growth, ms, service};
+use super::stage::{MEGABYTE, RUNTIME, SECOND, key, memory_growth, ms, service};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const LARGE: usize = 250_000;
@@ -25,21 +25,6 @@ fn all_at_once<F: Future<Output: Send> + Send + 'static>(
 ) -> Vec<F::Output> {
     let tasks = Vec::from_iter((0..count).map(|index| RUNTIME.spawn(task(index))));
     tasks.into_iter().map(|task| RUNTIME.block_on(task).unwrap()).collect()
-}
-
-/// Runs a flood, and says what other locks of the service felt of it.
-fn beside_leases(locks: &LockService, flood: impl FnOnce() -> Vec<Figure>) -> Vec<Figure> {
-    let (leases, degraded) = (Leases::hold(locks, 100), AtomicUsize::new(0));
-    let probe = || {
-        let guard = locks.lock_blocking(&key("unrelated").fail_open(true), Duration::ZERO);
-        degraded.fetch_add(guard.is_ok_and(|guard| guard.is_degraded()).into(), Relaxed);
-        std::thread::sleep(ms(10));
-    };
-    let mut figures = meanwhile(1, probe, flood);
-    std::thread::sleep(SECOND);
-    let degraded = Figure::new("unrelated calls degraded", degraded.into_inner() as f64);
-    figures.extend([degraded.at_most(0.0), leases.lost()]);
-    figures
 }
 
 fn memory(growth: f64, live_bytes: usize) -> [Figure; 2] {

@@ -10,6 +10,7 @@ mod jobs;
 mod overload;
 mod stage;
 mod tally;
+mod waiting;
 
 use std::process::Stdio;
 
@@ -25,11 +26,56 @@ pub struct Stress {
     measure: fn() -> Vec<Figure>,
 }
 
-pub const STRESSES: [Stress; 14] = [
+pub const STRESSES: [Stress; 25] = [
     Stress {
         name: "queue",
         title: "1,000 services wait on one key, then each is served",
         measure: fleet::queue,
+    },
+    Stress {
+        name: "crowd",
+        title: "600 services wait on one key, then each is served",
+        measure: fleet::crowd,
+    },
+    Stress {
+        name: "pairs",
+        title: "50 services each wait on 200 keys, which are then all released",
+        measure: waiting::pairs,
+    },
+    Stress {
+        name: "standbys",
+        title: "20 services stand by to lead 1,000 keys",
+        measure: waiting::standbys,
+    },
+    Stress {
+        name: "swamped",
+        title: "50 services share 10 busy keys, and wait on three times as many more as Redis can carry",
+        measure: waiting::swamped,
+    },
+    Stress {
+        name: "rush-40-40",
+        title: "40 services x 80 callers, 40 permits, 100 ms body, 2 s timeout",
+        measure: fleet::rush::<40, 40>,
+    },
+    Stress {
+        name: "rush-10-10",
+        title: "10 services x 80 callers, 10 permits, 100 ms body, 2 s timeout",
+        measure: fleet::rush::<10, 10>,
+    },
+    Stress {
+        name: "rush-200-10",
+        title: "200 services x 80 callers, 10 permits, 100 ms body, 2 s timeout",
+        measure: fleet::rush::<200, 10>,
+    },
+    Stress {
+        name: "rush-10-200",
+        title: "10 services x 80 callers, 200 permits, 100 ms body, 2 s timeout",
+        measure: fleet::rush::<10, 200>,
+    },
+    Stress {
+        name: "rush-200-200",
+        title: "200 services x 80 callers, 200 permits, 100 ms body, 2 s timeout",
+        measure: fleet::rush::<200, 200>,
     },
     Stress {
         name: "permits",
@@ -60,6 +106,16 @@ pub const STRESSES: [Stress; 14] = [
         name: "slowed",
         title: "Arrivals at 3x what a slowed Redis can serve, 100 ms timeout",
         measure: overload::slowed,
+    },
+    Stress {
+        name: "jitter",
+        title: "2,000 calls a second, with a round trip of 20 to 200 ms",
+        measure: overload::jitter,
+    },
+    Stress {
+        name: "neighbour",
+        title: "2,000 calls a second, with a round trip of 30 to 80 ms and a noisy neighbour",
+        measure: overload::neighbour,
     },
     Stress {
         name: "cancels",

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use lock_harness::Server;
+use lock_harness::{Flow, Proxy, Server};
 use lock_runtime::LockService;
 
 use super::bystander::{Leases, beside};
@@ -167,4 +167,32 @@ pub fn cancels() -> Vec<Figure> {
         Figure::new("most keys in Redis", most_keys),
         Figure::new("keys held 1 s after the end", server.lock_keys().len() as f64).at_most(0.0),
     ]
+}
+
+/// No overload at all, although some replies are slow.
+fn unsteady(flow: Flow, neighbour: impl Fn(&Server) + Sync) -> Vec<Figure> {
+    let server = Server::start();
+    let proxy = Proxy::to(server.port());
+    proxy.set(flow);
+    let tally = Tally::start(&service(&proxy.url()));
+    meanwhile(1, || neighbour(&server), || tally.arrive_at(2000.0, 8 * SECOND));
+    wait_up_to(5 * SECOND, || tally.live() == 0.0);
+    vec![
+        Figure::new("granted", tally.total(Answer::Granted)),
+        Figure::new("not granted", tally.calls() - tally.total(Answer::Granted)).at_most(0.0),
+        Figure::new("longest call, ms", tally.longest_millis()),
+    ]
+}
+
+pub fn jitter() -> Vec<Figure> {
+    unsteady(Flow::Varying(20, 200), |_| sleep(STEP))
+}
+
+pub fn neighbour() -> Vec<Figure> {
+    const BUSY_FOR_100_MS: &str = "local function now() local t = redis.call('TIME') return t[1] * 1e6 + t[2] end \
+        local ends = now() + 1e5 while now() < ends do end";
+    unsteady(Flow::Varying(30, 80), |server| {
+        server.run(&["EVAL", BUSY_FOR_100_MS, "0"]);
+        sleep(STEP);
+    })
 }

@@ -10,7 +10,7 @@ pub(crate) const SCRIPT_COMMANDS: [&str; 13] = [
     "zscore", "zcount",
 ];
 
-// The functions come before the locals, since each one that they captured would cost every call.
+// The first two come before the locals, since each one that they captured would cost every call.
 const SETTLE: &str = concat!(
     include_str!("../roster.lua"),
     include_str!("../settle/reservation.lua"),
@@ -23,7 +23,10 @@ const SETTLE: &str = concat!(
     include_str!("../settle/divide_queue.lua"),
     include_str!("../settle/write.lua"),
     include_str!("../settle/answer.lua"),
+    include_str!("../settle/main.lua"),
 );
+
+const STAY: &str = concat!(include_str!("../prelude.lua"), include_str!("../stay.lua"));
 
 const VALUE: &str = concat!(
     include_str!("../roster.lua"),
@@ -39,6 +42,7 @@ const SOURCES: [&str; Script::COUNT] = [
     SETTLE,
     include_str!("../check.lua"),
     VALUE,
+    STAY,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,16 +53,18 @@ pub(crate) enum Script {
     Settle,
     Check,
     Value,
+    Stay,
 }
 
 impl Script {
-    pub const COUNT: usize = 6;
+    pub const COUNT: usize = 7;
 
     /// The script that can do whatever a request needs. It is never a quick one.
     pub fn of(request: &Request) -> Self {
         match request.steps[..] {
             [Step::Check] => Self::Check,
             [Step::Value(_)] => Self::Value,
+            [Step::Stay(_)] => Self::Stay,
             _ => Self::Settle,
         }
     }

@@ -10,7 +10,11 @@ local function faked(run, command, ...)
   local function expire(span) real.call('HSET', 'ends', args[1], string.format('%.0f', clock + span)) end
   if command == 'TIME' then return { tostring(math.floor(clock / 1000)), tostring(clock % 1000 * 1000) } end
   if command == 'PUBLISH' then return real.call('RPUSH', 'published', args[1], args[2]) end
-  if command == 'PEXPIRE' then return real.call('EXISTS', args[1]) == 1 and expire(args[2]) end
+  if command == 'PEXPIRE' then
+    local exists = real.call('EXISTS', args[1])
+    if exists == 1 then expire(args[2]) end
+    return exists
+  end
   if command == 'PTTL' then
     return real.call('EXISTS', args[1]) == 0 and -2 or real.call('HGET', 'ends', args[1]) - clock
   end

@@ -40,7 +40,7 @@ fn random_step(pair: &mut Pair, rng: &mut Rng) -> (&'static str, Step) {
         13 => ("prove", Step::Reservation(Prove(proof))),
         14 => ("extend", Step::Reservation(Extend { voucher, span })),
         15 => ("cancel", Step::Reservation(Cancel(voucher))),
-        16 => ("revoke", Step::Reservation(Revoke { ticket, proof })),
+        16 => ("revoke", Step::Reservation(Revoke { ticket, voucher })),
         17 => (
             "give back",
             Step::Reservation(GiveBack { ticket, voucher: rng.bool().then_some(voucher) }),

@@ -272,6 +272,10 @@ impl Connection {
                 self.again.push(call);
                 return Ok(());
             }
+            _ if call.script == Script::Stay => {
+                self.results.extend(call.give_up_staying());
+                return Ok(());
+            }
             Meaning::Moved | Meaning::Ask | Meaning::TryAgain if self.context.is_cluster() => {
                 call.jobs.into_iter().for_each(|job| self.redirect(job, meaning, error));
                 return Ok(());

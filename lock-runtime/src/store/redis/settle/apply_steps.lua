@@ -1,85 +1,88 @@
--- Apply the steps to `holders` and `queue`.
-local reply, messages = { 0, 0, 0, 0, 0, 0, 0, '', DONE, DONE }, {}
-local changed, blocked, looking, look_after = false, false, false, nil
-for index = 4, #ARGV do
-  local verb, subject, rest = match(ARGV[index], '^(%S+) (%S*) ?(.*)')
-  local slot, answer = FIELDS + index - 3, DONE
-  local owner = verb == 'evict' and subject or client .. '.' .. subject
-  local holder, entry = holder_of[owner] or group and group.read(owner), entry_of[subject]
+-- Applies the steps to the lock and the queue, and puts their answers in `outcome`.
+local function apply_steps(lock, queue, outcome)
+  local holders, holder_of, group = lock.holders, lock.holder_of, lock.group
+  local entries, back, reply = queue.entries, queue.back, outcome.reply
+  for index = 4, #ARGV do
+    local verb, subject, rest = match(ARGV[index], '^(%S+) (%S*) ?(.*)')
+    local slot, answer = FIELDS + index - 3, DONE
+    local owner = verb == 'evict' and subject or client .. '.' .. subject
+    local holder, entry = holder_of[owner] or group and group.read(owner), queue.entry_of[subject]
 
-  if verb == 'acquire' then
-    local mode, lease, age, waiters, desc = match(rest, '^(%S+) (%d+) (%d+) (%d+) (.*)')
-    if holder and counter_key then
-      holder.ends, token, changed = max(holder.ends, now + lease), token + 1, true
-      holder.lease_ends, answer = holder.lease_ends and max(holder.lease_ends, now + lease), token
-    elseif holder then
-      answer = LATER
-    else
-      if not entry then
-        entry = back and back.take(owner) or new_entry('', now_us - age, 0, 0, client, subject)
-        local place = #queue + 1
-        while place > 1 and is_ahead(entry, queue[place - 1]) do
-          queue[place], place = queue[place - 1], place - 1
+    if verb == 'acquire' then
+      local mode, lease, age, waiters, desc = match(rest, '^(%S+) (%d+) (%d+) (%d+) (.*)')
+      if holder and counter_key then
+        holder.ends, outcome.token, lock.changed = max(holder.ends, now + lease), outcome.token + 1, true
+        holder.lease_ends, answer = holder.lease_ends and max(holder.lease_ends, now + lease), outcome.token
+      elseif holder then
+        answer = LATER
+      else
+        if not entry then
+          entry = back and back.take(owner) or new_entry('', now_us - age, 0, 0, client, subject)
+          local place = #entries + 1
+          while place > 1 and is_ahead(entry, entries[place - 1]) do
+            entries[place], place = entries[place - 1], place - 1
+          end
+          entries[place] = entry
         end
-        queue[place] = entry
+        entry.ends, entry.waiters, entry.slot, answer = now + QUEUE_LIFE, waiters + 0, slot, BLOCKED
+        entry.line = format('%.0f %.0f ', entry.arrived, entry.ends) .. mode .. ' ' .. lease .. ' ' .. waiters
+          .. ' ' .. owner .. ' ' .. process .. desc
+        if not front_key and entry.waiters > 0 then lock.unqueued_until = now + UNQUEUED_LIFE end
       end
-      entry.ends, entry.waiters, entry.slot, answer = now + QUEUE_LIFE, waiters + 0, slot, BLOCKED
-      entry.line = format('%.0f %.0f ', entry.arrived, entry.ends) .. mode .. ' ' .. lease .. ' ' .. waiters
-        .. ' ' .. owner .. ' ' .. process .. desc
-      if not front_key and entry.waiters > 0 then unqueued_until = now + UNQUEUED_LIFE end
+    elseif verb == 'reservation' then
+      local step = { owner = owner, process = process, now_us = now_us, token = counter_key and outcome.token + 1 }
+      step.verb, step.rest = match(rest, '^(%S+) (.*)')
+      holder, answer = holder or holders[1] and holders[1].ends > now and holders[1], GONE
+      if holder then
+        local earlier_owner, written = holder.owner
+        answer, written = apply_to_reservation(holder, step)
+        holder_of[earlier_owner], lock.changed = nil, lock.changed or written
+        holder_of[holder.owner] = holder.ends > now and holder or nil
+        outcome.token, outcome.blocked = max(outcome.token, answer), outcome.blocked or answer == BLOCKED
+      end
+    elseif verb == 'look' then
+      outcome.look = rest == '' or rest
+    elseif verb == 'evict_foreign' then
+      if lock.foreign and lock.value and string.sub(lock.value, 1, FOREIGN_BYTES) == rest then lock.foreign = false else answer = GONE end
+    elseif verb == 'release' and not holder then
+      for n = entry and #entries or 0, 1, -1 do
+        if entries[n] == entry then table.remove(entries, n) end
+      end
+      if back and not entry then back.take(owner) end
+      answer = GONE
+    elseif not holder or verb == 'evict' and holder.since ~= rest then
+      answer = GONE
+    elseif verb == 'renew' then
+      local lease, renamed, desc = match(rest, '^(%d+)( ?)(.*)')
+      holder.ends, lock.changed = max(holder.ends, now + lease), true
+      holder.lease_ends = holder.lease_ends and max(holder.lease_ends, now + lease)
+      if renamed ~= '' then
+        holder.card, holder.since, holder.lease_ends = process .. desc, now_text, nil
+        if counter_key then outcome.token, answer = outcome.token + 1, outcome.token + 1 end
+      end
+    elseif verb == 'release' then
+      holder_of[owner], holder.ends, holder.lease_ends, lock.changed = nil, now + rest, nil, true
+      -- Under a new name, no late step can find what min_hold leaves behind.
+      if rest ~= '0' then holder.owner = owner .. '+' end
+    else
+      holder_of[owner], holder.ends, lock.changed = nil, now, true
+      local whose, ticket = match(owner, '^(%x+)%.(%d+)$')
+      if whose then outcome.messages[#outcome.messages + 1] = { whose = whose, ticket = ticket } end
     end
-  elseif verb == 'reservation' then
-    local step = { owner = owner, process = process, now_us = now_us, token = counter_key and token + 1 }
-    step.verb, step.rest = match(rest, '^(%S+) (.*)')
-    holder, answer = holder or holders[1] and holders[1].ends > now and holders[1], GONE
-    if holder then
-      local earlier_owner, written = holder.owner
-      answer, written = apply_to_reservation(holder, step)
-      holder_of[earlier_owner], changed = nil, changed or written
-      holder_of[holder.owner] = holder.ends > now and holder or nil
-      token, blocked = max(token, answer), blocked or answer == BLOCKED
-    end
-  elseif verb == 'look' then
-    looking, look_after = true, rest ~= '' and rest or nil
-  elseif verb == 'evict_foreign' then
-    if foreign and value and string.sub(value, 1, FOREIGN_BYTES) == rest then foreign = false else answer = GONE end
-  elseif verb == 'release' and not holder then
-    for n = entry and #queue or 0, 1, -1 do
-      if queue[n] == entry then table.remove(queue, n) end
-    end
-    if back and not entry then back.take(owner) end
-    answer = GONE
-  elseif not holder or verb == 'evict' and holder.since ~= rest then
-    answer = GONE
-  elseif verb == 'renew' then
-    local lease, renamed, desc = match(rest, '^(%d+)( ?)(.*)')
-    holder.ends, changed = max(holder.ends, now + lease), true
-    holder.lease_ends = holder.lease_ends and max(holder.lease_ends, now + lease)
-    if renamed ~= '' then
-      holder.card, holder.since, holder.lease_ends = process .. desc, now_text, nil
-      if counter_key then token, answer = token + 1, token + 1 end
-    end
-  elseif verb == 'release' then
-    holder_of[owner], holder.ends, holder.lease_ends, changed = nil, now + rest, nil, true
-    -- Under a new name, no late step can find what min_hold leaves behind.
-    if rest ~= '0' then holder.owner = owner .. '+' end
-  else
-    holder_of[owner], holder.ends, changed = nil, now, true
-    local whose, ticket = match(owner, '^(%x+)%.(%d+)$')
-    if whose then messages[#messages + 1] = { whose = whose, ticket = ticket } end
+    reply[slot] = answer
   end
-  reply[slot] = answer
-end
-reply[FIELDS + #ARGV - 2] = nil
+  reply[FIELDS + #ARGV - 2] = nil
 
--- Drop the holders that have gone, and a roster that they leave empty.
-local count = unread
-for n = 1, #holders do
-  local holder = holders[n]
-  holders[n] = nil
-  if holder.ends > now then count, holders[count - unread + 1] = count + 1, holder end
-end
-if group and count == 0 then
-  call('UNLINK', lock)
-  group, left, changed = nil, -2, false
+  -- Drop the holders that have gone, and a roster that they leave empty.
+  local count = lock.unread
+  for n = 1, #holders do
+    local holder = holders[n]
+    holders[n] = nil
+    if holder.ends > now then count, holders[count - lock.unread + 1] = count + 1, holder end
+  end
+  if group and count == 0 then
+    call('UNLINK', lock_key)
+    lock.group, lock.left, lock.changed = false, -2, false
+  end
+  lock.count = count
 end

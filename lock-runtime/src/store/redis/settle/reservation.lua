@@ -10,9 +10,11 @@ local function apply_to_reservation(holder, step)
   local proof, stamp, span, new_desc = string.match(step.rest, '^(%S+) (%d+) (%d+)(.*)')
   local its_proof, desc = string.match(holder.card, '^%d+ [^ \t]*\t?(%x*)( .*)')
 
-  local function move_to(owner, ends)
+  local is_no_later = tonumber(holder.since) <= tonumber(stamp)
+
+  local function move_to(owner, ends, after)
     holder.owner, holder.ends, holder.lease_ends = owner, ends, nil
-    holder.since = string.format('%.0f', math.max(step.now_us, holder.since + 1))
+    holder.since = string.format('%.0f', math.max(step.now_us, (after or holder.since) + 1))
     holder.card = string.sub(step.process, 1, -2) .. '\t' .. proof .. (new_desc ~= '' and new_desc or desc)
   end
 
@@ -22,12 +24,16 @@ local function apply_to_reservation(holder, step)
   elseif holder.mode ~= 'x' then
     return GONE
   elseif verb == 'detach' and is_own then
-    if tonumber(holder.since) > tonumber(stamp) then return -holder.since end
-    move_to(NOBODY, now + span)
+    if not is_no_later then return -holder.since end
+    move_to(NOBODY, now + span, stamp)
   elseif its_proof ~= proof then
     return GONE
   elseif verb == 'detach' then
-    -- It has run before. Writing again gives WAIT something to wait for.
+    -- Unless its lease has run out, it has run before. Writing again gives WAIT something to wait for.
+    if is_no_later then return GONE end
+  elseif verb == 'revoke' then
+    if not (is_own or holder.owner == NOBODY and is_no_later) then return GONE end
+    holder.ends, holder.lease_ends = now, nil
   elseif verb == 'give_back' then
     if holder.owner == NOBODY and holder.since == stamp then holder.since = string.format('%.0f', stamp + 1) end
   elseif verb == 'resume' and is_own then
@@ -36,7 +42,7 @@ local function apply_to_reservation(holder, step)
     return step.token, true
   elseif holder.owner ~= NOBODY then
     return BLOCKED
-  elseif verb == 'prove' or verb ~= 'revoke' and holder.since ~= stamp then
+  elseif verb == 'prove' or holder.since ~= stamp then
     return -holder.since
   elseif verb == 'extend' then
     holder.ends = math.max(holder.ends, now + span)

@@ -1,0 +1,88 @@
+//! Waiters that only keep their places.
+
+use futures_util::future::join_all;
+use lock_harness::{Cluster, PATIENCE, Server};
+use lock_runtime::{LockService, MutexElement};
+use lock_tests::*;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::{HOUR, Rig, connect};
+
+/// Longer than an entry lives with no heartbeat.
+const A_LONG_WAIT: std::time::Duration = ms(3000);
+
+#[tokio::test]
+async fn the_heartbeats_of_many_keys_share_their_scripts() {
+    let (rig, mut waiters) = (Rig::start().await, JoinSet::new());
+    let holder = rig.rival.lock(&keys(0..300).ttl(HOUR), PATIENCE).await.unwrap();
+    for name in 0..300 {
+        let locks = rig.locks.clone();
+        waiters.spawn(async move { locks.lock(&key(name), PATIENCE).await.map(drop) });
+    }
+    join_all((0..300).map(async |name| await_waiters(&rig.rival, &key(name), 1).await)).await;
+    assert!(scripts_per_second(&rig.server, A_LONG_WAIT).await < 100.0);
+    drop(holder);
+    assert!(waiters.join_all().await.iter().all(Result::is_ok));
+}
+
+/// Twelve services queue, which is more than the front has room for.
+async fn assert_served_in_order_after(url: &str, meanwhile: impl AsyncFnOnce()) {
+    let holder = connect(url).await.lock(&key("a"), NOW).await.unwrap();
+    let mut waiters = Vec::new();
+    for _ in 0..12 {
+        waiters.push(enqueue(&connect(url).await, &key("a")).await);
+    }
+    meanwhile().await;
+    drop(holder);
+    for waiter in waiters {
+        drop(soon(waiter).await.unwrap().unwrap());
+    }
+}
+
+#[tokio::test]
+async fn places_are_kept_through_a_long_wait_while_memory_is_full() {
+    let server = Server::start();
+    assert_served_in_order_after(&server.url(), async || {
+        server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+        sleep(A_LONG_WAIT).await;
+        assert_eq!(connect(&server.url()).await.inspect(&key("a")).await.unwrap().queue.len(), 12);
+        server.run(&["CONFIG", "SET", "maxmemory", "0"]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn places_are_kept_through_a_long_wait_and_a_migration_on_a_cluster() {
+    let cluster = Cluster::start();
+    assert_served_in_order_after(&cluster.url(), async || {
+        sleep(A_LONG_WAIT).await;
+        cluster.begin_migration("T:a").finish();
+        sleep(A_LONG_WAIT).await;
+    })
+    .await;
+}
+
+fn crowd(locks: &LockService, mutex: &MutexElement, callers: usize) -> JoinSet<()> {
+    let caller = |_| {
+        let (locks, mutex) = (locks.clone(), mutex.clone());
+        async move { drop(locks.lock(&mutex, PATIENCE).await.unwrap()) }
+    };
+    (0..callers).map(caller).collect()
+}
+
+#[tokio::test]
+async fn behind_a_crowd_a_service_queues_one_ticket_for_all_its_permits() {
+    let (rig, mutex) = (Rig::start().await, key("a").permits(40));
+    let holder = rig.rival.lock(&key("a"), NOW).await.unwrap();
+    let ahead = crowd(&rig.rival, &mutex, 300);
+    await_waiters(&rig.rival, &mutex, 300).await;
+    let first = enqueue(&rig.locks, &mutex).await;
+    let behind = crowd(&rig.locks, &mutex, 99);
+    await_waiters(&rig.rival, &mutex, 400).await;
+    assert_eq!(rig.rival.inspect(&mutex).await.unwrap().queue.len(), 41 + 1);
+
+    first.abort();
+    drop(holder);
+    tokio::join!(ahead.join_all(), behind.join_all());
+}
