@@ -7,9 +7,8 @@ use syn::{Block, Expr, Ident, ReturnType, Stmt, Type, parse_quote, parse_quote_s
 
 use crate::arguments::Arguments;
 use crate::boxed::{self, Boxed};
-use crate::duration::DurationArg;
 use crate::function::{Function, track_caller};
-use crate::options::{Exit, Options, Response};
+use crate::options::{Exit, Keeping, Options, Replay, Response};
 use crate::receiver;
 use crate::request::{at, identity, request};
 
@@ -98,7 +97,7 @@ impl Wrapper<'_> {
     }
 
     fn remembering(&self) -> Option<&Options> {
-        self.locks.iter().find(|lock| lock.remember.is_some())
+        self.locks.iter().find(|lock| lock.replay.is_some())
     }
 
     /// The function's answer for `__error`. A lock above must not remember what `or_else` makes of it.
@@ -158,9 +157,9 @@ impl Wrapper<'_> {
         let runtime = &lock.runtime;
         let support = quote!(#runtime::__private);
         let (exit, fail) = (self.exit(lock, &support), self.fail());
-        let (acquire, store) = match &lock.remember {
+        let (acquire, store) = match &lock.replay {
             None => self.acquire(&support),
-            Some(span) => self.acquire_once(span, &support),
+            Some(replay) => self.acquire_once(replay, arguments, &support),
         };
         let lease = lock
             .guard
@@ -176,8 +175,9 @@ impl Wrapper<'_> {
 
         let run = match self.style {
             Style::Async => {
-                let on_lost = match lock.on_lost {
-                    Some((Response::Finish, _)) => quote!(Finish),
+                let on_lost = match (lock.on_lost, &lock.replay) {
+                    (Some((Response::Finish, _)), _)
+                    | (None, Some(Replay { keeping: Keeping::Cache, .. })) => quote!(Finish),
                     _ => quote!(Abort),
                 };
                 quote_spanned! {Span::mixed_site()=>
@@ -196,7 +196,7 @@ impl Wrapper<'_> {
                     }
                 }
             }
-            Style::Closure if lock.remember.is_some() => quote_spanned! {Span::mixed_site()=>
+            Style::Closure if lock.replay.is_some() => quote_spanned! {Span::mixed_site()=>
                 let __result = __output.call(move || { #capture #rebind #body });
                 #store
             },
@@ -229,10 +229,11 @@ impl Wrapper<'_> {
         (acquire, quote_spanned!(Span::mixed_site()=> __result))
     }
 
-    /// As [`acquire`](Self::acquire), with `remember`.
+    /// As [`acquire`](Self::acquire), with `remember` or `cache`.
     fn acquire_once(
         &self,
-        span: &DurationArg,
+        Replay { keeping, span, on_replay, .. }: &Replay,
+        arguments: &Arguments,
         support: &TokenStream,
     ) -> (TokenStream, TokenStream) {
         let (lock, store, wait) = match self.style {
@@ -241,10 +242,18 @@ impl Wrapper<'_> {
         };
         let (function, (output, _)) = (identity(self.function), self.nameable_output());
         let fail = self.fail();
+        let once = Ident::new(keeping.name(), Span::mixed_site());
+        let mut replayed = quote_spanned!(Span::mixed_site()=> __result);
+        if let Some(mark) = on_replay {
+            replayed = quote!(#support::on_replay(#replayed, #mark));
+        }
+        if arguments.has(receiver::RENAMED) {
+            replayed = receiver::rename(replayed);
+        }
         let acquire = quote_spanned! {Span::mixed_site()=>
-            let (__guard, __memo) = match __request.#lock(#support::codec::<#output>(), #span, #function)#wait {
+            let (__guard, __memo) = match __request.#lock(#support::codec::<#output>().#once(#span), #function)#wait {
                 #support::Ok(#support::Turn::Run(__guard, __memo)) => (__guard, __memo),
-                #support::Ok(#support::Turn::Replay(__result)) => return __result,
+                #support::Ok(#support::Turn::Replay(__result)) => return #replayed,
                 #support::Err(__error) => return #fail,
             };
         };

@@ -88,10 +88,15 @@ fn check_synchronous(item: &ItemFn, locks: &[Options]) -> Result<()> {
         }
     }
     match track_caller(item) {
-        Some(attribute) if locks.iter().any(|lock| lock.remember.is_some()) => {
+        Some(attribute)
+            if let Some(replay) = locks.iter().find_map(|lock| lock.replay.as_ref()) =>
+        {
             Err(Error::new_spanned(
                 attribute,
-                "`remember` runs the body in a closure, which `#[track_caller]` does not reach; remove one",
+                format!(
+                    "`{}` runs the body in a closure, which `#[track_caller]` does not reach; remove one",
+                    replay.keeping.name()
+                ),
             ))
         }
         _ => Ok(()),

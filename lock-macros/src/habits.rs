@@ -13,14 +13,19 @@ use crate::options::{Key, Keys, Options, string_literal};
 
 pub fn warn(mut function: Function) -> Function {
     let arguments = argument_names(&function.item.sig);
-    for Options { keys, timeout, ttl, min_hold, max_hold, remember, .. } in &mut function.locks {
+    for Options { keys, timeout, ttl, min_hold, max_hold, replay, .. } in &mut function.locks {
         for key in if let Keys::Listed(keys) = keys { &mut keys[..] } else { &mut [] } {
             match key {
                 Key::Whole(key) => check_key(key, &arguments),
                 Key::Parts(parts) => parts.iter_mut().for_each(|part| check_key(part, &arguments)),
             }
         }
-        [timeout, ttl, min_hold, max_hold, remember].into_iter().flatten().for_each(check_duration);
+        let span = replay.as_mut().map(|replay| &mut replay.span);
+        [timeout, ttl, min_hold, max_hold]
+            .into_iter()
+            .flatten()
+            .chain(span)
+            .for_each(check_duration);
     }
     function
 }

@@ -10,7 +10,7 @@ use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Path, Result, Token, parse_q
 
 use crate::duration::DurationArg;
 
-const NAMES: [&str; 21] = [
+const NAMES: [&str; 24] = [
     "type",
     "key",
     "keys",
@@ -26,6 +26,9 @@ const NAMES: [&str; 21] = [
     "on_lost",
     "on_cancel",
     "remember",
+    "cache",
+    "fingerprint",
+    "on_replay",
     "release",
     "fail_open",
     "max_waiters",
@@ -35,13 +38,21 @@ const NAMES: [&str; 21] = [
 ];
 
 /// Two options that exclude each other, and how to choose.
-const CONFLICTS: [(&str, &str, &str); 6] = [
+const CONFLICTS: [(&str, &str, &str); 10] = [
     ("key", "keys", "put every key in `keys = [a, b]`"),
     ("map_err", "or_else", "`map_err` makes the error, and `or_else` the whole return value"),
     ("shared", "permits", "readers are unlimited, and permit holders are counted"),
     ("remember", "keys", "a value belongs to one key"),
     ("remember", "shared", "only a holder that is alone can do the work once"),
     ("remember", "permits", "only a holder that is alone can do the work once"),
+    (
+        "remember",
+        "cache",
+        "`cache` is for work that is safe to repeat, and `remember` for the rest",
+    ),
+    ("cache", "keys", "a value belongs to one key"),
+    ("cache", "shared", "only a holder that is alone can fill it"),
+    ("cache", "permits", "only a holder that is alone can fill it"),
 ];
 
 const RESPONSES: [(&str, Response); 2] = [("abort", Response::Abort), ("finish", Response::Finish)];
@@ -61,12 +72,35 @@ pub struct Options {
     pub exit: Exit,
     pub on_lost: Option<(Response, Span)>,
     pub on_cancel: Option<(Response, Span)>,
-    pub remember: Option<DurationArg>,
+    pub replay: Option<Replay>,
     pub release: Release,
     pub fail_open: Option<Expr>,
     pub max_waiters: Option<Expr>,
     pub mode: Mode,
     pub runtime: Path,
+}
+
+/// How a function's value is kept, and given to later calls.
+pub struct Replay {
+    pub keeping: Keeping,
+    pub span: DurationArg,
+    pub fingerprint: Option<Expr>,
+    pub on_replay: Option<Expr>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keeping {
+    Remember,
+    Cache,
+}
+
+impl Keeping {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Remember => "remember",
+            Self::Cache => "cache",
+        }
+    }
 }
 
 pub enum TypeArg {
@@ -166,6 +200,24 @@ impl Given {
         Ok(Some(duration))
     }
 
+    fn replay(&mut self) -> Result<Option<Replay>> {
+        let (fingerprint, on_replay) = (self.take("fingerprint"), self.take("on_replay"));
+        for keeping in [Keeping::Remember, Keeping::Cache] {
+            if let Some(span) =
+                self.duration(keeping.name(), Duration::from_millis(1), r#"at least `"1ms"`"#)?
+            {
+                return Ok(Some(Replay { keeping, span, fingerprint, on_replay }));
+            }
+        }
+        let stray =
+            fingerprint.map(|it| ("fingerprint", it)).or(on_replay.map(|it| ("on_replay", it)));
+        let Some((name, expr)) = stray else { return Ok(None) };
+        Err(Error::new_spanned(
+            expr,
+            format!(r#"`{name}` needs a value to replay; add `remember = "24h"`"#),
+        ))
+    }
+
     /// One of two strings.
     fn choice<T>(&mut self, name: &str, choices: [(&str, T); 2]) -> Result<Option<(T, Span)>> {
         let Some(expr) = self.take(name) else { return Ok(None) };
@@ -243,11 +295,7 @@ impl Options {
                 .unwrap_or(Exit::From),
             on_lost: given.choice("on_lost", RESPONSES)?,
             on_cancel: given.choice("on_cancel", RESPONSES)?,
-            remember: given.duration(
-                "remember",
-                Duration::from_millis(1),
-                r#"at least `"1ms"`"#,
-            )?,
+            replay: given.replay()?,
             release: given
                 .choice("release", RELEASES)?
                 .map_or(Release::Wait, |(release, _)| release),

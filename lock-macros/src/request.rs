@@ -38,6 +38,10 @@ pub fn request(options: &Options, function: &Ident) -> TokenStream {
             quote!(#element.desc(#desc))
         }
     };
+    if let Some(fingerprint) = options.replay.as_ref().and_then(|it| it.fingerprint.as_ref()) {
+        let fingerprint = borrowed(fingerprint);
+        element = quote!(#support::fingerprint(#element, #fingerprint));
+    }
     let count = |count: &Expr| quote!(#support::count(#count));
     let settings = [
         (quote!(ttl), options.ttl.as_ref().map(ToTokens::to_token_stream)),

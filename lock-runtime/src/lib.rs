@@ -30,7 +30,7 @@
 //! | `tls-aws-lc-rs` | the same with aws-lc-rs, for a program whose other crates use rustls's default |
 //! | `axum`, `actix-web` | [`LockError`] as an HTTP response |
 //! | `metrics` | counters, gauges and histograms through the `metrics` crate |
-//! | `serde` | `remember` and `LockService::once`; a [`Reservation`] as a field of a request |
+//! | `serde` | `remember`, `cache` and their methods of [`LockService`]; a [`Reservation`] as a field of a request |
 //! | `test-util` | the `test_util` module |
 //! | `cli` | the `lockctl` binary |
 #![warn(missing_docs)]

@@ -159,3 +159,8 @@ pub fn not_replayable(key: &str, reason: &str) -> LockError {
 pub fn would_deadlock(key: &str) -> LockError {
     LockError::WouldDeadlock { key: key.to_owned() }
 }
+
+/// A [`LockError::Mismatch`].
+pub fn mismatch(key: &str) -> LockError {
+    LockError::Mismatch { key: key.to_owned() }
+}

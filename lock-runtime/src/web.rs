@@ -23,6 +23,7 @@ fn answer(error: &LockError) -> Answer {
             (503, "The service is unavailable. Try again shortly.", Some(1))
         }
         LockError::NotReplayable { .. } => (409, "This has already been done.", None),
+        LockError::Mismatch { .. } => (422, "This key was used for a different request.", None),
         LockError::InvalidKey { .. } => {
             (400, "The request has a missing or overlong identifier.", None)
         }

@@ -46,4 +46,29 @@ async fn not_send(id: std::rc::Rc<str>) -> Outcome { Ok(()) }
 #[business_lock(type = "ORDER", key = id, release = true)]
 async fn unknown_release(id: u32) -> Outcome { Ok(()) }
 
+#[business_lock(type = "ORDER", key = id, remember = "1h", cache = "1h")]
+async fn both(id: u32) -> Outcome { Ok(()) }
+
+#[business_lock(type = "ORDER", keys = [a, b], cache = "1h")]
+async fn cached_keys(a: u32, b: u32) -> Outcome { Ok(()) }
+
+#[business_lock(type = "ORDER", key = id, cache = "1h")]
+async fn cached_not_serde(id: u32) -> Result<Receipt, LockError> { Ok(Receipt) }
+
+#[business_lock(type = "ORDER", key = id, fingerprint = id)]
+async fn nothing_to_compare(id: u32) -> Outcome { Ok(()) }
+
+#[business_lock(type = "ORDER", key = id, on_replay = |()| ())]
+async fn nothing_to_replay(id: u32) -> Outcome { Ok(()) }
+
+#[business_lock(type = "ORDER", key = id, remember = "1h", fingerprint = receipt)]
+async fn opaque_fingerprint(id: u32, receipt: Receipt) -> Outcome { Ok(()) }
+
+#[business_lock(type = "ORDER", key = id, remember = "1h", on_replay = |()| 1)]
+async fn replayed_as_another(id: u32) -> Outcome { Ok(()) }
+
+async fn redeem_with_a_borrow(locks: lock_runtime::LockService, seats: lock_runtime::Reservation, card: &str) -> Outcome {
+    locks.redeem(&lock_runtime::LockType::new("SEAT"), &seats, |_| async move { Ok(println!("{card}")) }).await
+}
+
 fn main() {}

@@ -11,8 +11,8 @@ use super::lease::{Hold, Lease};
 use super::{LockGuard, MutexElement, Reservation, reentry};
 use crate::core::{Acquired, Acquisition, WantedKey};
 use crate::driver::Releasing;
-use crate::model::{LockError, Purpose, Stamp, Terms};
-use crate::telemetry::Wait;
+use crate::model::{LockError, Mode, Purpose, Stamp, Terms};
+use crate::telemetry::{Success, Wait};
 
 pub(super) async fn acquire(
     client: &Arc<Client>,
@@ -35,15 +35,15 @@ pub(super) fn acquire_blocking(
 pub(super) enum Found {
     /// With the stamp under which a value is to be stored.
     Lock(LockGuard, Stamp),
-    /// Only for [`Purpose::Once`].
-    Value(Arc<[u8]>),
+    /// Only for a call that wants one. Its wait is not finished, since the value may be of no use.
+    Value(Arc<[u8]>, Option<Box<Wait>>),
 }
 
 impl Found {
     pub fn into_guard(self) -> LockGuard {
         match self {
             Self::Lock(guard, _) => guard,
-            Self::Value(_) => unreachable!("only a call that remembers reads a value"),
+            Self::Value(..) => unreachable!("only a call that remembers reads a value"),
         }
     }
 
@@ -68,8 +68,11 @@ pub(super) async fn acquire_as(
         Ok(attempt) => attempt.run(on_drop, None).await,
         Err(error) => Err(error),
     };
+    if let Ok(Found::Value(value, _)) = result {
+        return Ok(Found::Value(value, Some(Box::new(wait))));
+    }
     // The guard comes first, since a subscriber may panic.
-    wait.finish(type_name, result.as_ref().err());
+    wait.finish(type_name, result.as_ref().map(|_| Success::Acquired));
     result.map(Found::traced)
 }
 
@@ -83,6 +86,24 @@ pub(super) async fn acquire_reserved(
         Terms { purpose: Purpose::Resume(reservation.0.proof.into()), ..mutex.terms_under(client) };
     let attempt = Attempt::new(client, &mutex, terms, Duration::ZERO)?;
     Ok(attempt.run(OnDrop::Post, Some(reservation)).await?.traced().into_guard())
+}
+
+/// A guard for a body that runs without its lock. It keeps nobody out.
+pub(super) fn unlocked(client: &Arc<Client>, mutex: &MutexElement) -> LockGuard {
+    let (Terms { type_name, mode, ttl, .. }, client) = (mutex.terms_under(client), client.clone());
+    let (keys, resumed) = Default::default();
+    let hold = Hold {
+        client,
+        type_name,
+        mode,
+        ttl,
+        prefix_len: 0,
+        fence: 0,
+        keys,
+        resumed,
+        is_unlocked: true,
+    };
+    LockGuard::new(Lease(Arc::new(hold)), OnDrop::Nothing)
 }
 
 /// Gives back its claims if it is dropped half-way. Boxed, to keep every locked future small.
@@ -106,7 +127,12 @@ impl<'a> Attempt<'a> {
             outer: may_reenter.then(|| reentry::claim_on(client, &key)).flatten(),
             key,
         };
-        let keys = mutex.redis_keys(&client.namespace)?.map(wanted);
+        let mut keys = mutex.redis_keys(&client.namespace)?.map(wanted);
+        if terms.mode == Mode::Permits(0)
+            && let Some(WantedKey { key, .. }) = keys.next()
+        {
+            return Err(LockError::taken(&key));
+        }
         let acquisition = Acquisition::new(keys, terms, timeout, inside_body);
         Ok(Box::new(Self { client, mutex, acquisition, decided: false }))
     }
@@ -128,14 +154,24 @@ impl<'a> Attempt<'a> {
         }
         let (keys, stamp) = match result?? {
             Acquired::Keys(keys, stamp) => (keys, stamp),
-            Acquired::Value(value) => return Ok(Found::Value(value)),
+            Acquired::Value(value) => return Ok(Found::Value(value, None)),
         };
         let prefix_len = mutex.prefix_len(&client.namespace);
         let first = keys.iter().find(|held| Some(&held.key[prefix_len..]) == mutex.first_key());
         let (fence, Terms { type_name, mode, ttl, .. }) =
             (first.map_or(0, |held| held.fence), mutex.terms_under(client));
         let (client, resumed) = (client.clone(), resumed.cloned());
-        let hold = Hold { client, type_name, mode, ttl, prefix_len, fence, keys, resumed };
+        let hold = Hold {
+            client,
+            type_name,
+            mode,
+            ttl,
+            prefix_len,
+            fence,
+            keys,
+            resumed,
+            is_unlocked: false,
+        };
         Ok(Found::Lock(LockGuard::new(Lease(Arc::new(hold)), on_drop), stamp))
     }
 

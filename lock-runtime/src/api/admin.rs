@@ -18,7 +18,11 @@ impl LockService {
     ///
     /// [`LockError::Unavailable`] if Redis does not answer within `io_timeout`,
     /// [`LockError::Denied`] if it refuses, and [`LockError::Config`] if it does not suit the URL.
+    /// [`LockError::ShutDown`] once [`shutdown`](Self::shutdown) has begun, so that a readiness probe fails.
     pub async fn ping(&self) -> Result<(), LockError> {
+        if self.0.is_stopping() {
+            return Err(LockError::ShutDown);
+        }
         self.0.ask(&self.0.probe, Step::Check).await?;
         // A start-up check should be followed in the log by nothing that it caused.
         self.0.handle.flush_log().await;

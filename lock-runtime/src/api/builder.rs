@@ -20,6 +20,7 @@ use crate::store::redis::{
 
 pub(super) const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(1);
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_LEAD_GRACE: Duration = Duration::from_secs(5);
 const MEMORY_URL: &str = "memory://";
 
 /// Options for a [`LockService`], from [`LockService::builder`].
@@ -41,6 +42,7 @@ pub struct LockServiceBuilder {
     namespace: String,
     io_timeout: Duration,
     connect_timeout: Duration,
+    lead_grace: Duration,
     replica_acks: u32,
     fail_open: bool,
     defaults: Defaults,
@@ -99,6 +101,7 @@ impl LockService {
             namespace: String::new(),
             io_timeout: DEFAULT_IO_TIMEOUT,
             connect_timeout: DEFAULT_CONNECT_TIMEOUT,
+            lead_grace: DEFAULT_LEAD_GRACE,
             replica_acks: 0,
             fail_open: false,
             defaults: Defaults::default(),
@@ -161,6 +164,13 @@ impl LockServiceBuilder {
     /// The `ttl` of a lock for which neither the call nor its type gives one, instead of 30 s.
     pub fn default_ttl(mut self, ttl: Duration) -> Self {
         self.defaults.ttl = ttl;
+        self
+    }
+
+    /// How long a [leader](LockService::lead) has to return once a shutdown has begun, before its
+    /// body is dropped. Five seconds by default.
+    pub fn lead_grace(mut self, lead_grace: Duration) -> Self {
+        self.lead_grace = lead_grace;
         self
     }
 
@@ -261,7 +271,7 @@ impl LockServiceBuilder {
         self.check()?;
         // A namespace that Redis would refuse should not pass in development.
         let layout = Layout::new(&self.namespace, false)?;
-        let (handle, store) = Handle::start(self.io_timeout, |identity, _| {
+        let (handle, store) = Handle::start(self.io_timeout, self.lead_grace, |identity, _| {
             Arc::new(MemoryStore::new(identity.clone()))
         })?;
         Ok((self.into_service(handle, "memory", layout.probe().into()), store))
@@ -280,7 +290,7 @@ impl LockServiceBuilder {
             Connector::new(*endpoint, self.callbacks.clone(), self.lookup.clone(), timeouts)?;
         let probe = layout.probe().into();
         let settings = RedisSettings { connector, layout, replica_acks };
-        let (handle, store) = Handle::start(io_timeout, |identity, outlet| {
+        let (handle, store) = Handle::start(io_timeout, self.lead_grace, |identity, outlet| {
             RedisStore::start(settings, identity, outlet)
         })?;
         Ok((self.into_service(handle, "redis", probe), store))

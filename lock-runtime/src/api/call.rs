@@ -10,7 +10,6 @@ use pollster::block_on;
 use super::acquire::{acquire, acquire_blocking};
 use super::body::Section;
 use super::client::Client;
-use super::codec::Codec;
 use super::guard::OnDrop;
 use super::once::{Once, Turn, check_sole_user};
 use super::{LockGuard, LockService, MutexElement};
@@ -49,24 +48,22 @@ impl Call {
             .map(|guard| Section::enter(self.prepare(guard)))
     }
 
-    /// `function` tells it from every other that has `remember`.
+    /// `function` tells it from every other that keeps values.
     pub async fn lock_once<R>(
         self,
-        codec: Codec<R>,
-        span: Duration,
+        once: Once<R>,
         function: &'static str,
     ) -> Result<Turn<LockGuard, R>, LockError> {
         tokio::task::coop::consume_budget().await;
-        self.begin_once(Once { span, codec }, function, OnDrop::Post).await
+        self.begin_once(once, function, OnDrop::Post).await
     }
 
     pub fn enter_once<R>(
         self,
-        codec: Codec<R>,
-        span: Duration,
+        once: Once<R>,
         function: &'static str,
     ) -> Result<Turn<Section, R>, LockError> {
-        let turn = self.begin_once(Once { span, codec }, function, OnDrop::Wait);
+        let turn = self.begin_once(once, function, OnDrop::Wait);
         Ok(match block_on(tokio::task::unconstrained(turn))? {
             Turn::Run(guard, memo) => Turn::Run(Section::enter(guard), memo),
             Turn::Replay(result) => Turn::Replay(result),
@@ -80,7 +77,7 @@ impl Call {
         on_drop: OnDrop,
     ) -> Result<Turn<LockGuard, R>, LockError> {
         let (client, timeout) = self.client()?;
-        check_sole_user(&self.mutex.terms().type_name, function)?;
+        check_sole_user(&self.mutex.terms().type_name, function, once.codec.value_type)?;
         Ok(match once.begin(client, &self.mutex, timeout, on_drop).await? {
             Turn::Run(guard, mut memo) => {
                 memo.guard = self.prepare(memo.guard);

@@ -4,6 +4,8 @@
 
 use std::sync::Arc;
 
+#[cfg(feature = "serde")]
+use super::shape::Shape;
 use crate::model::LockError;
 
 const MAX_VALUE_BYTES: usize = 256 * 1024;
@@ -12,13 +14,73 @@ const MAX_VALUE_BYTES: usize = 256 * 1024;
 const VALUE: &[u8] = b"json ";
 const NO_VALUE: &[u8] = b"done ";
 
+/// The hash of what a request says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Fingerprint([u8; 20]);
+
+impl Fingerprint {
+    #[cfg(feature = "serde")]
+    pub fn of(request: &(impl serde::Serialize + ?Sized)) -> Result<Self, LockError> {
+        let failed = |error: serde_json::Error| {
+            LockError::config(format!(
+                "the fingerprint would not serialise: {}",
+                clip(&error.to_string())
+            ))
+        };
+        Ok(Self(sha1_smol::Sha1::from(Shape::of(request).map_err(failed)?.bytes).digest().bytes()))
+    }
+
+    /// It follows a value as white space, a bit to a byte, so that format 2 still reads the JSON.
+    fn text(self) -> Vec<u8> {
+        let bits = self.0.into_iter().flat_map(|byte| (0..8).rev().map(move |bit| byte >> bit & 1));
+        [b'\n'].into_iter().chain(bits.map(|bit| if bit == 1 { b'\t' } else { b' ' })).collect()
+    }
+
+    /// A stored value, and the text of its fingerprint if it has one.
+    fn split(stored: &[u8]) -> (&[u8], Option<&[u8]>) {
+        match stored.split_at(stored.len().saturating_sub(1 + 8 * size_of::<Self>())) {
+            (value, text @ [b'\n', bits @ ..]) if bits.iter().all(|bit| b" \t".contains(bit)) => {
+                (value, Some(text))
+            }
+            _ => (stored, None),
+        }
+    }
+}
+
+/// What is stored for a success.
+pub(super) struct Encoded {
+    pub bytes: Arc<[u8]>,
+    /// Why they say only that the work is done, if they do.
+    pub flaw: Option<String>,
+}
+
+/// Why stored bytes give no result.
+pub(super) enum Miss {
+    Mismatch,
+    /// The value was never kept.
+    Flawed(String),
+    /// It is another program's, or an earlier version's.
+    Stale(String),
+}
+
+impl Miss {
+    pub fn into_error(self, key: &str) -> LockError {
+        match (self, key.to_owned()) {
+            (Self::Mismatch, key) => LockError::Mismatch { key },
+            (Self::Flawed(reason) | Self::Stale(reason), key) => {
+                LockError::NotReplayable { key, reason }
+            }
+        }
+    }
+}
+
 /// Or why there is none.
 type Json = Result<Vec<u8>, String>;
 
 #[cfg_attr(
     feature = "serde",
     diagnostic::on_unimplemented(
-        message = "`remember` cannot store `{Self}`",
+        message = "`remember` and `cache` cannot store `{Self}`",
         label = "not a `Result` whose `Ok` value is `Serialize + DeserializeOwned`",
         note = "return `Result<T, E>`, and derive `serde::Serialize` and `serde::Deserialize` for `T`"
     )
@@ -26,7 +88,7 @@ type Json = Result<Vec<u8>, String>;
 #[cfg_attr(
     not(feature = "serde"),
     diagnostic::on_unimplemented(
-        message = "`remember` needs the `serde` feature of `lock-runtime`"
+        message = "`remember` and `cache` need the `serde` feature of `lock-runtime`"
     )
 )]
 pub trait Replayable: Sized {
@@ -34,13 +96,19 @@ pub trait Replayable: Sized {
     fn to_json(&self) -> Option<Json>;
 
     fn from_json(json: &[u8]) -> Result<Self, String>;
+
+    fn value_type() -> &'static str;
 }
 
 #[cfg(feature = "serde")]
 #[diagnostic::do_not_recommend]
 impl<T: serde::Serialize + serde::de::DeserializeOwned, E> Replayable for Result<T, E> {
     fn to_json(&self) -> Option<Json> {
-        Some(serde_json::to_vec(self.as_ref().ok()?).map_err(|error| error.to_string()))
+        Some(to_faithful_json(self.as_ref().ok()?).map_err(|error| error.to_string()))
+    }
+
+    fn value_type() -> &'static str {
+        std::any::type_name::<T>()
     }
 
     fn from_json(json: &[u8]) -> Result<Self, String> {
@@ -48,10 +116,30 @@ impl<T: serde::Serialize + serde::de::DeserializeOwned, E> Replayable for Result
     }
 }
 
+#[cfg(feature = "serde")]
+fn to_faithful_json<T: serde::Serialize + serde::de::DeserializeOwned>(
+    value: &T,
+) -> serde_json::Result<Vec<u8>> {
+    let json = serde_json::to_vec(value)?;
+    // Only what JSON writes as `null` can come back as something else.
+    if json.len() <= MAX_VALUE_BYTES && json.windows(4).any(|word| word == b"null") {
+        let shape = Shape::of(value)?;
+        if shape.hides_in_null
+            && Shape::of(&serde_json::from_slice::<T>(&json)?)?.bytes != shape.bytes
+        {
+            return Err(serde::ser::Error::custom(
+                "JSON has only `null` for a part of it, such as `Some(None)` or an infinity",
+            ));
+        }
+    }
+    Ok(json)
+}
+
 /// [`Replayable`] as a value, so that only one call of an expansion has the bound.
 pub struct Codec<R> {
     to_json: fn(&R) -> Option<Json>,
     from_json: fn(&[u8]) -> Result<R, String>,
+    pub(super) value_type: &'static str,
 }
 
 impl<R> Codec<R> {
@@ -59,30 +147,44 @@ impl<R> Codec<R> {
     where
         R: Replayable,
     {
-        Self { to_json: R::to_json, from_json: R::from_json }
+        Self { to_json: R::to_json, from_json: R::from_json, value_type: R::value_type() }
     }
 
     /// A success that cannot be kept is still remembered as done.
-    pub(super) fn encode(&self, result: &R) -> Option<Arc<[u8]>> {
-        let reason = match (self.to_json)(result)? {
-            Ok(json) if json.len() <= MAX_VALUE_BYTES => {
-                return Some([VALUE, &json].concat().into());
+    pub(super) fn encode(&self, result: &R, fingerprint: Option<Fingerprint>) -> Option<Encoded> {
+        let json = match (self.to_json)(result)? {
+            Ok(json) if json.len() <= MAX_VALUE_BYTES => Ok(json),
+            Ok(json) => {
+                Err(format!("it has {} bytes, and the limit is {MAX_VALUE_BYTES}", json.len()))
             }
-            Ok(json) => format!("it has {} bytes, and the limit is {MAX_VALUE_BYTES}", json.len()),
-            Err(error) => format!("it would not serialise: {}", clip(&error)),
+            Err(error) => Err(format!("it would not serialise: {}", clip(&error))),
         };
-        Some([NO_VALUE, reason.as_bytes()].concat().into())
+        let (kind, body) = match &json {
+            Ok(json) => (VALUE, &json[..]),
+            Err(flaw) => (NO_VALUE, flaw.as_bytes()),
+        };
+        let fingerprint = fingerprint.map(Fingerprint::text).unwrap_or_default();
+        let bytes = [kind, body, &fingerprint].concat().into();
+        Some(Encoded { bytes, flaw: json.err() })
     }
 
-    pub(super) fn decode(&self, key: &str, stored: &[u8]) -> Result<R, LockError> {
-        let reason =
-            match (stored.strip_prefix(VALUE).map(self.from_json), stored.strip_prefix(NO_VALUE)) {
-                (Some(Ok(result)), _) => return Ok(result),
-                (Some(Err(error)), _) => format!("it no longer decodes: {}", clip(&error)),
-                (None, Some(reason)) => String::from_utf8_lossy(reason).into_owned(),
-                (None, None) => "it is in a format that this release does not know".to_owned(),
-            };
-        Err(LockError::NotReplayable { key: key.to_owned(), reason })
+    pub(super) fn decode(
+        &self,
+        stored: &[u8],
+        fingerprint: Option<Fingerprint>,
+    ) -> Result<R, Miss> {
+        let (stored, theirs) = Fingerprint::split(stored);
+        if fingerprint.zip(theirs).is_some_and(|(ours, theirs)| ours.text() != theirs) {
+            return Err(Miss::Mismatch);
+        }
+        match (stored.strip_prefix(VALUE).map(self.from_json), stored.strip_prefix(NO_VALUE)) {
+            (Some(result), _) => result
+                .map_err(|error| Miss::Stale(format!("it no longer decodes: {}", clip(&error)))),
+            (None, Some(flaw)) => Err(Miss::Flawed(String::from_utf8_lossy(flaw).into_owned())),
+            (None, None) => {
+                Err(Miss::Stale("it is in a format that this release does not know".to_owned()))
+            }
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
+
 use super::acquire::acquire_reserved;
 use super::element::check_span;
 use super::guard::Hurry;
@@ -14,7 +16,7 @@ use crate::model::LockError;
 use crate::store::{Answer, ReservationStep, Step};
 
 impl LockGuard {
-    /// Leaves the key taken for `span` from now, with no process behind it, and gives the
+    /// Leaves all its keys taken for `span` from now, with no process behind them, and gives the
     /// [`Reservation`] that can take it up again. A guard that was [resumed](LockService::resume)
     /// gives the same reservation as before.
     ///
@@ -22,7 +24,7 @@ impl LockGuard {
     ///
     /// After any error the guard is released, except that a resumed reservation stays if the store
     /// does not answer. It is [`LockError::Config`] unless the guard is for
-    /// one exclusive key that no other guard, nested call or `min_hold` keeps, and `span` is
+    /// exclusive keys that no other guard, nested call or `min_hold` keeps, and `span` is
     /// between 1 ms and 10 years. Else it is [`LockError::Lost`], or the store's.
     ///
     /// # Cancel safety
@@ -44,16 +46,14 @@ impl LockGuard {
     fn begin_detach(&self, span: Duration) -> Result<(Reservation, Detachment), LockError> {
         let Hold { client, type_name, ttl, keys, prefix_len, resumed, .. } = &*self.0;
         check_span("a reservation", span)?;
-        let ([held], true) = (&keys[..], self.owns()) else {
+        let (Some(first), true) = (keys.first(), self.owns()) else {
             return self.check().and(Err(Detachment::not_alone()));
         };
-        let namespace = client.namespace.len();
-        let reservation = match resumed {
-            Some(reservation) => reservation.clone(),
-            None => {
-                Reservation::new(&held.key[namespace..], prefix_len - namespace, type_name, *ttl)?
-            }
-        };
+        let prefix = &first.key[client.namespace.len()..*prefix_len];
+        let own_keys = Vec::from_iter(self.fences().map(|(key, _)| key));
+        let reservation = resumed
+            .clone()
+            .map_or_else(|| Reservation::new(type_name, prefix, &own_keys, *ttl), Ok)?;
         let proof = reservation.0.proof;
         let detachment =
             client.driver().with(|core, now| Detachment::begin(core, keys, proof, span, now));
@@ -115,6 +115,8 @@ impl LockService {
     /// never free in between. Releasing the guard ends the reservation, and
     /// [`detach`](LockGuard::detach) keeps it.
     ///
+    /// To sell what was reserved, prefer [`redeem`](Self::redeem).
+    ///
     /// If this process dies or the lease is lost, the reservation stays for what was left of it.
     /// Its owner can use it again once the `ttl` has run out.
     ///
@@ -134,11 +136,25 @@ impl LockService {
         reservation: &Reservation,
         step: ReservationStep,
     ) -> Result<(), LockError> {
-        let key = [&*self.0.namespace, &reservation.0.key].concat().into();
-        match self.0.ask(&key, Step::Reservation(step)).await? {
-            Answer::Gone => Err(LockError::no_reservation(&key)),
-            Answer::Blocked => Err(LockError::resumed(&key)),
-            _ => Ok(()),
+        let change =
+            async |key: Arc<str>| match self.0.ask(&key, Step::Reservation(step.clone())).await? {
+                Answer::Gone => Err(LockError::no_reservation(&key)),
+                Answer::Blocked => Err(LockError::taken(&key)),
+                _ => Ok(()),
+            };
+        let mut keys =
+            Vec::from_iter(reservation.element().redis_keys(&self.0.namespace)?).into_iter();
+        // A resume takes the first key first, so that one decides between the two. If it has gone,
+        // an earlier release may have left some of the others.
+        let first = match keys.next() {
+            Some(key) => change(key).await,
+            None => Ok(()),
+        };
+        match (&first, &step) {
+            (Ok(()), _) | (Err(LockError::Lost { .. }), ReservationStep::Cancel(_)) => {
+                first.and(join_all(keys.map(change)).await.into_iter().collect())
+            }
+            _ => first,
         }
     }
 }

@@ -7,11 +7,12 @@ use smallvec::SmallVec;
 use super::LockType;
 use super::client::Client;
 use super::clipped::{Written, clipped};
+use super::codec::Fingerprint;
 use super::parts::append_part;
 use crate::model::{LockError, Mode, Purpose, Terms, Text};
 
-const MAX_KEY_BYTES: usize = 1024;
-const MAX_KEYS: usize = 1000;
+pub(super) const MAX_KEY_BYTES: usize = 1024;
+pub(super) const MAX_KEYS: usize = 1000;
 const MAX_DESC_BYTES: usize = 1024;
 pub(super) const DEFAULT_TTL: Duration = Duration::from_secs(30);
 const MIN_TTL: Duration = Duration::from_millis(100);
@@ -45,6 +46,7 @@ struct Parts {
     terms: Terms,
     ttl: Option<Duration>,
     fail_open: Option<bool>,
+    fingerprint: Option<Fingerprint>,
 }
 
 impl MutexElement {
@@ -118,10 +120,27 @@ impl MutexElement {
         self.mode(Mode::Shared)
     }
 
-    /// Enters while the key has fewer than `permits` holders, all of them permit holders.
+    /// Enters while the key has fewer than `permits` holders, all of them permit holders. With
+    /// 0 the caller gets `Busy` at once.
     #[must_use]
     pub fn permits(self, permits: usize) -> Self {
         self.mode(Mode::Permits(permits.try_into().unwrap_or(u32::MAX)))
+    }
+
+    /// What the request says, so that [`once`](crate::LockService::once) can refuse a key that is
+    /// used again for another. Only its hash is kept. Needs the feature `serde`.
+    #[cfg(feature = "serde")]
+    #[must_use]
+    pub fn fingerprint(mut self, request: &(impl serde::Serialize + ?Sized)) -> Self {
+        match Fingerprint::of(request) {
+            Ok(fingerprint) => self.0.fingerprint = Some(fingerprint),
+            Err(error) => self.note(error),
+        }
+        self
+    }
+
+    pub(super) fn given_fingerprint(&self) -> Option<Fingerprint> {
+        self.0.fingerprint
     }
 
     fn mode(mut self, mode: Mode) -> Self {
@@ -141,6 +160,7 @@ impl MutexElement {
             mistake: None,
             terms,
             fail_open: None,
+            fingerprint: None,
         }))
     }
 
@@ -206,14 +226,13 @@ impl MutexElement {
         }
     }
 
-    pub(super) fn for_once(mut self) -> Self {
-        self.0.terms.purpose = Purpose::Once;
+    pub(super) fn with_purpose(mut self, purpose: Purpose) -> Self {
+        self.0.terms.purpose = purpose;
         self
     }
 
-    pub(super) fn for_a_reign(mut self) -> Self {
-        self.0.terms.purpose = Purpose::Reign;
-        self.fail_open(false).max_waiters(usize::MAX)
+    pub(super) fn for_a_reign(self) -> Self {
+        self.with_purpose(Purpose::Reign).fail_open(false).max_waiters(usize::MAX)
     }
 
     /// How many bytes of a Redis key come before the caller's own.
@@ -233,7 +252,7 @@ impl MutexElement {
 
     fn validate(&self) -> Result<(), LockError> {
         self.0.lock_type.validate()?;
-        let Terms { mode, min_hold, max_hold, .. } = self.0.terms;
+        let Terms { min_hold, max_hold, .. } = self.0.terms;
         let longest = self.0.keys.iter().map(String::len).max().unwrap_or(0);
         Err(if let Some(mistake) = &self.0.mistake {
             (**mistake).clone()
@@ -249,8 +268,6 @@ impl MutexElement {
             LockError::config("ttl and min_hold must be at most 10 years")
         } else if max_hold.is_zero() {
             LockError::config("max_hold must be more than zero")
-        } else if mode == Mode::Permits(0) {
-            LockError::config("permits must be at least 1")
         } else {
             return Ok(());
         })

@@ -24,6 +24,8 @@ pub(super) struct Hold {
     pub fence: i64,
     /// The reservation that it came from.
     pub resumed: Option<Reservation>,
+    /// A cache's body runs without the keys that it asked for, and counts as degraded.
+    pub is_unlocked: bool,
 }
 
 impl Hold {
@@ -95,7 +97,10 @@ impl Lease {
     }
 
     fn any_key(&self, test: impl Fn(Standing) -> bool) -> bool {
-        let Hold { client, keys, .. } = &*self.0;
+        let Hold { client, keys, is_unlocked, .. } = &*self.0;
+        if *is_unlocked {
+            return test(Standing::Degraded);
+        }
         client
             .driver()
             .with(|core, now| keys.iter().any(|held| test(core.standing(held.claim, now))))
@@ -115,6 +120,9 @@ impl Lease {
     /// [`LockError::Lost`] if it is not, and [`LockError::Unavailable`] if Redis does not
     /// answer or the lease is degraded. [`LockError::Denied`] if Redis refuses the question.
     pub async fn verify(&self) -> Result<(), LockError> {
+        if self.0.is_unlocked {
+            return Err(LockError::unavailable("the lease is degraded"));
+        }
         futures_util::future::try_join_all(self.0.keys.iter().map(|held| self.verify_key(held)))
             .await
             .map(drop)

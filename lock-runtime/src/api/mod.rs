@@ -19,9 +19,12 @@ mod lock_type;
 mod once;
 mod parts;
 pub mod postgres;
+mod redeem;
 mod reentry;
 mod reservation;
 mod service;
+#[cfg(feature = "serde")]
+mod shape;
 pub mod support;
 
 pub use builder::LockServiceBuilder;

@@ -9,16 +9,19 @@ use std::time::Duration;
 
 use pollster::block_on;
 
-use super::acquire::{Found, acquire_as};
+use super::acquire::{Found, acquire_as, unlocked};
 use super::client::Client;
-use super::codec::Codec;
+use super::codec::{Codec, Encoded, Fingerprint, Miss};
 use super::element::check_span;
 use super::guard::OnDrop;
 use super::{LockGuard, LockService, MutexElement};
 use crate::driver::Asking;
-use crate::model::{LockError, Mode, Plain, Stamp};
+use crate::model::{BusyReason, LockError, Mode, Plain, Purpose, Stamp, Text};
 use crate::store::{Step, ValueStep};
-use crate::telemetry::throttled;
+use crate::telemetry::{Success, throttled};
+
+/// It names no value yet, so the store first says which it has.
+const FORGET: Step = Step::Value(ValueStep::Forget(Stamp(0)));
 
 impl LockService {
     /// Runs `body` under a lock unless it has succeeded in the last `remember`, and then gives a
@@ -43,7 +46,8 @@ impl LockService {
     /// # Errors
     ///
     /// Those of [`run`](Self::run), and the body's. [`LockError::NotReplayable`] if the body has
-    /// succeeded but its value could not be kept, and [`LockError::Config`] unless `mutex` is one
+    /// succeeded but its value could not be kept, [`LockError::Mismatch`] if it was for another
+    /// [fingerprint](MutexElement::fingerprint), and [`LockError::Config`] unless `mutex` is one
     /// exclusive key.
     #[cfg(feature = "serde")]
     pub async fn once<T, E, F>(
@@ -58,51 +62,100 @@ impl LockService {
         E: From<LockError>,
         F: Future<Output = Result<T, E>>,
     {
-        use super::body::{Guarded, OnLost};
+        Codec::new().remember(remember).run(&self.0, mutex, timeout, body).await
+    }
 
-        let once = Once { span: remember, codec: Codec::new() };
-        match once.begin(&self.0, mutex, timeout, OnDrop::Post).await? {
-            Turn::Replay(result) => result,
-            Turn::Run(guard, memo) => {
-                let result = Guarded::call(guard, OnLost::Abort, body).await?;
-                memo.store(result, &Refusal::default()).await
-            }
-        }
+    /// As [`once`](Self::once), for work that is safe to repeat. This is the attribute's `cache`,
+    /// where it is described in full.
+    ///
+    /// Needs the feature `serde`.
+    ///
+    /// # Errors
+    ///
+    /// The body's, and those for a mistake in `mutex`. Where `once` would fail for the store's sake,
+    /// or for a value that cannot be kept, the body runs without the lock.
+    #[cfg(feature = "serde")]
+    pub async fn cached<T, E, F>(
+        &self,
+        mutex: &MutexElement,
+        timeout: Duration,
+        span: Duration,
+        body: impl FnOnce(super::Lease) -> F,
+    ) -> Result<T, E>
+    where
+        T: serde::Serialize + serde::de::DeserializeOwned,
+        E: From<LockError>,
+        F: Future<Output = Result<T, E>>,
+    {
+        Codec::new().cache(span).run(&self.0, mutex, timeout, body).await
     }
 
     /// Deletes the value that is remembered for a key, if there is one, so that the next call runs.
-    /// A body that is running now still stores its own, and so may one whose value has met an
-    /// outage. Both hold the key until then, so to be sure, call this while holding it.
+    ///
+    /// It also discards the value of a `cache` that is being filled. A body with `remember` that is
+    /// running now still stores its own.
     ///
     /// # Errors
     ///
     /// Those of [`inspect`](Self::inspect).
     pub async fn forget(&self, mutex: &MutexElement) -> Result<(), LockError> {
-        let forget = Step::Value(ValueStep::Forget(Stamp::default()));
-        self.0.ask(&self.only_key(mutex)?, forget).await.map(drop)
+        self.0.ask(&self.only_key(mutex)?, FORGET).await.map(drop)
+    }
+
+    /// The size of the value that is remembered for a key.
+    #[cfg(feature = "cli")]
+    pub(crate) async fn remembered_bytes(
+        &self,
+        mutex: &MutexElement,
+    ) -> Result<Option<usize>, LockError> {
+        Ok(match self.0.ask(&self.only_key(mutex)?, crate::core::RECALL).await? {
+            crate::store::Answer::Value(value) => Some(value.len()),
+            _ => None,
+        })
     }
 }
 
-/// Refuses every function but the first that remembers under a type.
-pub(super) fn check_sole_user(name: &str, function: &'static str) -> Result<(), LockError> {
-    static USERS: RwLock<BTreeMap<String, &str>> = RwLock::new(BTreeMap::new());
+/// Refuses all but the first function, and type of value, that keeps values under a lock type.
+pub(super) fn check_sole_user(
+    name: &str,
+    function: &'static str,
+    value_type: &'static str,
+) -> Result<(), LockError> {
+    static USERS: RwLock<BTreeMap<String, (&str, &str)>> = RwLock::new(BTreeMap::new());
     let known = USERS.read().unwrap_or_else(PoisonError::into_inner).get(name).copied();
-    let first = known.unwrap_or_else(|| {
-        USERS.write().unwrap_or_else(PoisonError::into_inner).entry(name.into()).or_insert(function)
+    let (first, first_type) = known.unwrap_or_else(|| {
+        *USERS
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(name.into())
+            .or_insert((function, value_type))
     });
-    if first == function {
-        return Ok(());
-    }
+    let users = match (first == function, first_type == value_type) {
+        (true, true) => return Ok(()),
+        (true, false) => format!("{function} for {first_type} and for {value_type}"),
+        (false, _) => format!("{first} and {function}"),
+    };
     Err(LockError::config(format!(
-        "{first} and {function} both `remember` under the type {name}, so each would get the \
-         other's answers; give one of them a type of its own"
+        "{users} both `remember` or `cache` under the type {name}, so each would get the other's \
+         answers; give one of them a type of its own"
     )))
 }
 
-/// How a call's result is remembered.
-pub(super) struct Once<R> {
-    pub span: Duration,
-    pub codec: Codec<R>,
+/// How a call's result is kept.
+pub struct Once<R> {
+    span: Duration,
+    pub(super) codec: Codec<R>,
+    is_cache: bool,
+}
+
+impl<R> Codec<R> {
+    pub fn remember(self, span: Duration) -> Once<R> {
+        Once { span, codec: self, is_cache: false }
+    }
+
+    pub fn cache(self, span: Duration) -> Once<R> {
+        Once { span, codec: self, is_cache: true }
+    }
 }
 
 pub enum Turn<G, R> {
@@ -111,25 +164,96 @@ pub enum Turn<G, R> {
 }
 
 impl<R> Once<R> {
-    pub async fn begin(
+    pub(super) async fn begin(
         self,
         client: &Arc<Client>,
         mutex: &MutexElement,
         timeout: Duration,
         on_drop: OnDrop,
     ) -> Result<Turn<LockGuard, R>, LockError> {
+        let name = if self.is_cache { "cache" } else { "remember" };
         let keys: Vec<_> = mutex.redis_keys(&client.namespace)?.collect();
         let ([key], Mode::Exclusive) = (&keys[..], mutex.terms().mode) else {
-            return Err(LockError::config("`remember` needs one exclusive key"));
+            return Err(LockError::config(format!("`{name}` needs one exclusive key")));
         };
-        check_span("remember", self.span)?;
-        match Box::pin(acquire_as(client, &mutex.clone().for_once(), timeout, on_drop)).await? {
-            Found::Value(value) => self.codec.decode(key, &value).map(Turn::Replay),
-            Found::Lock(guard, stamp) => {
-                let memo = Memo { guard: guard.keep(), once: self, stamp };
-                Ok(Turn::Run(guard, memo))
+        check_span(name, self.span)?;
+        let mutex = match self.is_cache {
+            // A degraded claim would still take turns with the service's other callers.
+            true => mutex.clone().with_purpose(Purpose::Cache).fail_open(false),
+            false => mutex.clone().with_purpose(Purpose::Once),
+        };
+        let (type_name, fingerprint) = (&mutex.terms().type_name, mutex.given_fingerprint());
+        let mut has_forgotten = false;
+        let (guard, stamp) = loop {
+            let (value, wait) = match Box::pin(acquire_as(client, &mutex, timeout, on_drop)).await {
+                Ok(Found::Lock(guard, stamp)) => break (guard, stamp),
+                Ok(Found::Value(value, wait)) => (value, wait),
+                Err(error) if self.is_cache && is_the_caches_fault(&error) => {
+                    if !matches!(error, LockError::Busy { .. }) {
+                        warn(
+                            "a cache cannot be used, so its work runs without a lock",
+                            type_name,
+                            key,
+                            error,
+                        );
+                    }
+                    break (unlocked(client, &mutex), Stamp::default());
+                }
+                Err(error) => return Err(error),
+            };
+            let is_stale = {
+                let decoded = self.codec.decode(&value, fingerprint);
+                let is_stale = matches!(decoded, Err(Miss::Stale(_)));
+                let result = decoded.map_err(|miss| miss.into_error(key));
+                if let Some(wait) = wait {
+                    wait.finish(type_name, result.as_ref().map(|_| Success::Replayed));
+                }
+                if !(self.is_cache && matches!(result, Err(LockError::NotReplayable { .. }))) {
+                    return result.map(Turn::Replay);
+                }
+                is_stale
+            };
+            let may_refill = is_stale && !std::mem::replace(&mut has_forgotten, true);
+            if !may_refill || client.ask(key, FORGET).await.is_err() {
+                break (unlocked(client, &mutex), Stamp::default());
+            }
+        };
+        let memo = Memo { guard: guard.keep(), once: self, stamp, fingerprint };
+        Ok(Turn::Run(guard, memo))
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<T, E: From<LockError>> Once<Result<T, E>> {
+    async fn run<F: Future<Output = Result<T, E>>>(
+        self,
+        client: &Arc<Client>,
+        mutex: &MutexElement,
+        timeout: Duration,
+        body: impl FnOnce(super::Lease) -> F,
+    ) -> Result<T, E> {
+        use super::body::{Guarded, OnLost};
+
+        let on_lost = if self.is_cache { OnLost::Finish } else { OnLost::Abort };
+        match self.begin(client, mutex, timeout, OnDrop::Post).await? {
+            Turn::Replay(result) => result,
+            Turn::Run(guard, memo) => {
+                let result = Guarded::call(guard, on_lost, body).await?;
+                memo.store(result, &Refusal::default()).await
             }
         }
+    }
+}
+
+/// As against a mistake of the caller's, or a limit that it has set.
+fn is_the_caches_fault(error: &LockError) -> bool {
+    match error {
+        LockError::Busy { reason, .. } => *reason != BusyReason::TooManyWaiters,
+        LockError::Unavailable { .. }
+        | LockError::Denied { .. }
+        | LockError::WouldDeadlock { .. }
+        | LockError::ShutDown => true,
+        _ => false,
     }
 }
 
@@ -138,14 +262,24 @@ pub struct Memo<R> {
     pub(super) guard: LockGuard,
     once: Once<R>,
     stamp: Stamp,
+    fingerprint: Option<Fingerprint>,
 }
 
 impl<R> Memo<R> {
     /// Stores `result` unless a lock below this one has made it up for a `refusal`.
     pub async fn store(mut self, result: R, refusal: &Refusal) -> R {
-        if let Some(value) = (!refusal.is_set()).then(|| self.once.codec.encode(&result)).flatten()
+        if let Some(held) = self.guard.0.keys.first().filter(|_| !refusal.is_set())
+            && let Some(Encoded { bytes, flaw }) = self.once.codec.encode(&result, self.fingerprint)
         {
-            remember(&self.guard, (self.stamp, self.once.span, value)).await;
+            if let Some(flaw) = flaw {
+                warn(
+                    "a result cannot be kept for later calls",
+                    &self.guard.0.type_name,
+                    &held.key,
+                    flaw,
+                );
+            }
+            remember(&self.guard, (self.stamp, self.once.span, bytes)).await;
         }
         // A body that ran to its end keeps its result.
         let _ = self.guard.finish().await;
@@ -180,12 +314,14 @@ async fn remember(guard: &LockGuard, value: (Stamp, Duration, Arc<[u8]>)) {
         return;
     };
     if let Err(error) = Asking::new(driver, query).await {
-        let (key, message) = (
-            held.key.clone(),
-            "a result may not be remembered, and then its work would be repeated",
-        );
-        throttled(message, &guard.0.type_name, move |suppressed| {
-            tracing::warn!(key = %Plain(&key), %error, suppressed, "{message}");
-        });
+        let message = "a result may not be remembered, and then its work would be repeated";
+        warn(message, &guard.0.type_name, &held.key, error);
     }
+}
+
+fn warn(message: &'static str, type_name: &Text, key: &Arc<str>, error: impl ToString) {
+    let (key, error) = (key.clone(), error.to_string());
+    throttled(message, type_name, move |suppressed| {
+        tracing::warn!(key = %Plain(&key), error = %Plain(&error), suppressed, "{message}");
+    });
 }

@@ -8,16 +8,19 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use super::element::check_ttl;
+use super::element::{MAX_KEY_BYTES, MAX_KEYS, check_ttl};
 use super::{LockType, MutexElement};
 use crate::model::{LockError, Proof};
 
 const SECRET_BYTES: usize = 16;
 
-/// Room for the longest key, under a type and a prefix that are as long.
-const MAX_TEXT_BYTES: usize = 4096;
+/// Room for the most and longest keys, with their lengths, in Base64.
+const MAX_TEXT_BYTES: usize = MAX_KEYS * MAX_KEY_BYTES * 3 / 2;
 
-/// A lock that is held with no process behind it, from [`LockGuard::detach`](crate::LockGuard::detach).
+/// Begins the text for several keys. Format 2 refuses that, and so cannot act on only one of them.
+const MANY: &str = "many ";
+
+/// A lock on one or several keys that is held with no process behind it, from [`LockGuard::detach`](crate::LockGuard::detach).
 ///
 /// Whoever has it can [`extend`](crate::LockService::extend), [`resume`](crate::LockService::resume)
 /// or [`release`](crate::LockService::release) the lock, in any process on the same store and
@@ -40,7 +43,7 @@ const MAX_TEXT_BYTES: usize = 4096;
 ///
 /// Its text is URL-safe, and is what the feature `serde` writes. Treat it as a password for that
 /// one lock: it cannot be guessed or altered, and neither Redis nor `Debug` has it. It is not
-/// encrypted, so its bearer can read the lock's type and key.
+/// encrypted, so its bearer can read the lock's type and keys.
 #[derive(Clone)]
 #[must_use = "without it, the key stays taken until the reservation runs out"]
 pub struct Reservation(pub(super) Arc<Facts>);
@@ -50,54 +53,80 @@ pub(super) struct Facts {
     text: String,
     /// The hash of all the rest, and of a secret.
     pub proof: Proof,
+    /// With its prefix.
     lock_type: LockType,
-    /// With its prefix, and without a namespace.
-    pub key: String,
-    prefix_len: usize,
+    /// Sorted, and never empty.
+    keys: Vec<String>,
     ttl: Duration,
 }
 
 impl Reservation {
     pub(super) fn new(
-        key: &str,
-        prefix_len: usize,
         type_name: &str,
+        prefix: &str,
+        keys: &[&str],
         ttl: Duration,
     ) -> Result<Self, LockError> {
         let mut bytes = vec![0; SECRET_BYTES];
         getrandom::fill(&mut bytes)
             .map_err(|error| LockError::config(format!("no random numbers: {error}")))?;
-        let ttl = ttl.as_millis();
-        bytes.extend(format!("{ttl} {prefix_len} {type_name} {key}").bytes());
+        let head = format!("{} {} {type_name} {prefix}", ttl.as_millis(), prefix.len());
+        bytes.extend(
+            match keys {
+                [key] => head + key,
+                _ => keys.iter().fold(MANY.to_owned() + &head, |text, key| {
+                    text + &format!("{} {key}", key.len())
+                }),
+            }
+            .bytes(),
+        );
         Self::read(&URL_SAFE_NO_PAD.encode(bytes))
             .ok_or_else(|| LockError::config("the type and prefix are too long for a reservation"))
     }
 
     /// The lock that its bearer says it is of.
     pub(super) fn element(&self) -> MutexElement {
-        let (prefix, key) = self.0.key.split_at(self.0.prefix_len);
-        MutexElement::new(self.0.lock_type.clone().with_prefix(prefix), key).ttl(self.0.ttl)
+        MutexElement::many(&self.0.lock_type, &self.0.keys).ttl(self.0.ttl)
+    }
+
+    pub(super) fn is_of(&self, lock_type: &LockType) -> bool {
+        let describe = |it: &LockType| (it.name().to_owned(), it.key_prefix().concat());
+        describe(lock_type) == describe(&self.0.lock_type)
     }
 
     fn read(text: &str) -> Option<Self> {
         let bytes =
             URL_SAFE_NO_PAD.decode(Some(text).filter(|it| it.len() <= MAX_TEXT_BYTES)?).ok()?;
-        let fields: Vec<_> =
-            str::from_utf8(bytes.get(SECRET_BYTES..)?).ok()?.splitn(4, ' ').collect();
-        let [ttl, prefix_len, type_name, key] = fields[..] else { return None };
-        let (ttl, prefix_len) =
-            (Duration::from_millis(ttl.parse().ok()?), prefix_len.parse().ok()?);
+        let said = str::from_utf8(bytes.get(SECRET_BYTES..)?).ok()?;
+        let many = said.strip_prefix(MANY);
+        let fields: Vec<_> = many.unwrap_or(said).splitn(4, ' ').collect();
+        let [ttl, prefix_len, type_name, rest] = fields[..] else { return None };
+        let ttl = Duration::from_millis(ttl.parse().ok()?);
         check_ttl(ttl).ok()?;
-        key.get(prefix_len..).filter(|own| !own.is_empty())?;
+        let (prefix, rest) = rest.split_at_checked(prefix_len.parse().ok()?)?;
+        let keys = if many.is_some() { read_keys(rest)? } else { vec![rest.to_owned()] };
+        let is_valid = |key: &String| (1..=MAX_KEY_BYTES).contains(&key.len());
+        (!keys.is_empty() && keys.iter().all(is_valid)).then_some(())?;
         Some(Self(Arc::new(Facts {
             text: text.to_owned(),
             proof: Proof(sha1_smol::Sha1::from(&bytes).digest().bytes()),
-            lock_type: type_name.parse().ok()?,
-            key: key.to_owned(),
-            prefix_len,
+            lock_type: type_name.parse::<LockType>().ok()?.with_prefix(prefix),
+            keys,
             ttl,
         })))
     }
+}
+
+/// Each is its length, a space and its text.
+fn read_keys(mut text: &str) -> Option<Vec<String>> {
+    let mut keys = Vec::new();
+    while !text.is_empty() && keys.len() < MAX_KEYS {
+        let (length, rest) = text.split_once(' ')?;
+        let key;
+        (key, text) = rest.split_at_checked(length.parse().ok()?)?;
+        keys.push(key.to_owned());
+    }
+    text.is_empty().then_some(keys)
 }
 
 impl FromStr for Reservation {
@@ -117,7 +146,12 @@ impl fmt::Display for Reservation {
 
 impl fmt::Debug for Reservation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reservation").field("key", &self.0.key).finish_non_exhaustive()
+        let prefix = self.0.lock_type.key_prefix().concat();
+        let mut fields = f.debug_struct("Reservation");
+        for key in &self.0.keys {
+            fields.field("key", &[&*prefix, key].concat());
+        }
+        fields.finish_non_exhaustive()
     }
 }
 

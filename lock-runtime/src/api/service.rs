@@ -84,7 +84,8 @@ impl LockService {
         SCOPED.try_with(Self::clone).ok()
     }
 
-    pub(super) fn current() -> Option<Self> {
+    /// The service that an attribute would use here: the scoped one, else the installed one.
+    pub fn current() -> Option<Self> {
         Self::scoped().or_else(|| INSTALLED.filled().last().map(|(service, _)| service.clone()))
     }
 
@@ -175,7 +176,7 @@ impl LockService {
 
     /// Refuses waiters and new calls with [`LockError::ShutDown`], then waits until every holder
     /// has released. Calls nested in a running body still go through. It completes
-    /// [`Lease::stopping`], gives a [leader](Self::lead) 5 s, and does not wait for reservations.
+    /// [`Lease::stopping`], gives a [leader](Self::lead) its grace, and does not wait for reservations.
     ///
     /// It waits for the caller's own locks too, so do not await it while holding one.
     ///

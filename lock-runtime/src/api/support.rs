@@ -101,6 +101,40 @@ pub fn timeout(timeout: Duration) -> Option<Duration> {
     Some(timeout)
 }
 
+#[cfg_attr(
+    feature = "serde",
+    diagnostic::on_unimplemented(
+        message = "`{Self}` cannot be a fingerprint, because it does not implement `Serialize`",
+        label = "not `Serialize`",
+        note = "derive `serde::Serialize`, or name the fields that matter, as in `fingerprint = (order.id, order.cents)`"
+    )
+)]
+#[cfg_attr(
+    not(feature = "serde"),
+    diagnostic::on_unimplemented(
+        message = "`fingerprint` needs the `serde` feature of `lock-runtime`"
+    )
+)]
+pub trait Fingerprinted {
+    fn add_to(&self, element: MutexElement) -> MutexElement;
+}
+
+#[cfg(feature = "serde")]
+#[diagnostic::do_not_recommend]
+impl<T: serde::Serialize + ?Sized> Fingerprinted for T {
+    fn add_to(&self, element: MutexElement) -> MutexElement {
+        element.fingerprint(self)
+    }
+}
+
+pub fn fingerprint(element: MutexElement, request: &(impl Fingerprinted + ?Sized)) -> MutexElement {
+    Fingerprinted::add_to(request, element)
+}
+
+pub fn on_replay<T, E>(result: Result<T, E>, mark: impl FnOnce(T) -> T) -> Result<T, E> {
+    result.map(mark)
+}
+
 pub fn codec<R: Replayable>() -> Codec<R> {
     Codec::new()
 }

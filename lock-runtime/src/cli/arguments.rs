@@ -61,6 +61,8 @@ pub enum Command {
     Show(Lock),
     /// Take a lock from its holders, after showing them and asking
     Release(Release),
+    /// Delete the value that is remembered or cached for a key, so that its work runs again
+    Forget(Lock),
     /// Run a command under a lock, with the fencing token in $LOCK_FENCE
     #[cfg(unix)]
     #[command(after_help = EXIT_STATUSES)]

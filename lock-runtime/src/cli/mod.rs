@@ -3,6 +3,7 @@
 mod arguments;
 mod doctor;
 mod exit;
+mod forget;
 mod list;
 mod output;
 mod postgres_schema;
@@ -46,6 +47,7 @@ fn execute(Arguments { options, command }: Arguments) -> Result<Exit, Failure> {
             Command::Top(top) => top::top(&target()?, top, format).await,
             Command::Show(lock) => show::show(&target()?, lock, format).await,
             Command::Release(release) => release::release(&target()?, release, format).await,
+            Command::Forget(lock) => forget::forget(&target()?, lock, format).await,
             #[cfg(unix)]
             Command::Run(run) => run::run(&target()?, run).await,
             Command::Doctor => doctor::doctor(&target()?, format).await,

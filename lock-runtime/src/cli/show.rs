@@ -11,15 +11,25 @@ use super::target::Target;
 use crate::model::Plain;
 use crate::{Holder, HolderState, LockMode, LockStatus, Waiter};
 
-/// A foreign value can be of any size. JSON has the whole of it.
+/// Of a description, once its bytes have become text.
 const SHOWN_BYTES: usize = 1024;
 
 pub async fn show(target: &Target, lock: Lock, format: Format) -> Result<Exit, Failure> {
     let key = lock.key.clone();
-    let status = target.service.inspect(&target.mutex(lock)).await?;
+    let mutex = target.mutex(lock);
+    let (status, bytes) =
+        (target.service.inspect(&mutex).await?, target.service.remembered_bytes(&mutex).await?);
     match format {
-        Format::Text => output::print(&describe(&status))?,
-        Format::Json => output::print_json(&status_json(&key, &status))?,
+        Format::Text => {
+            let value =
+                bytes.map(|bytes| format!("\nIt has a remembered value, of {bytes} bytes.\n"));
+            output::print(&(describe(&status) + &value.unwrap_or_default()))?;
+        }
+        Format::Json => {
+            let mut json = status_json(&key, &status);
+            json["remembered"] = bytes.is_some().into();
+            output::print_json(&json)?;
+        }
     }
     Ok(Exit::Done)
 }

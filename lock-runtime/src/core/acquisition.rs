@@ -61,7 +61,7 @@ enum Read {
 }
 
 pub(crate) enum Acquired {
-    /// The caller owns the claims, which are sorted by key. With [`Purpose::Once`], its value is to
+    /// The caller owns the claims, which are sorted by key. If it wants a value, its own is to
     /// be stored under the stamp.
     Keys(SmallVec<[HeldKey; 1]>, Stamp),
     Value(Arc<[u8]>),
@@ -108,7 +108,7 @@ impl Acquisition {
         // A shutdown lets a body finish its nested calls, but one that leads would never end.
         let inside_body = inside_body && terms.purpose != Purpose::Reign;
         let read = match terms.purpose {
-            Purpose::Once | Purpose::Resume(_) => Read::First(None),
+            Purpose::Once | Purpose::Cache | Purpose::Resume(_) => Read::First(None),
             Purpose::Work | Purpose::Reign => Read::Nothing,
         };
         Self {
@@ -182,13 +182,13 @@ impl Acquisition {
                     self.retreat(core, index, now);
                 }
                 Some((_, Progress::Pending)) if now <= give_up => {
-                    if self.terms.purpose != Purpose::Once || !matches!(self.read, Read::Nothing) {
+                    if !self.terms.purpose.wants_value() || !matches!(self.read, Read::Nothing) {
                         return Poll::Pending;
                     }
                     self.read = Read::Listening(core.open_query(
                         &self.legs[0].key,
                         RECALL,
-                        Retry::UntilValue,
+                        Retry::UntilValue { fail_open: self.terms.purpose == Purpose::Cache },
                         Time::NEVER,
                         now,
                     ));
@@ -244,7 +244,9 @@ impl Acquisition {
     }
 
     fn open_read(&self, core: &mut Core, step: Step, deadline: Time, now: Time) -> QueryId {
-        let retry = Retry::ForCaller { deadline, fail_open: self.may_open() };
+        let is_cache = self.terms.purpose == Purpose::Cache;
+        let deadline = if is_cache { now.min(deadline) } else { deadline };
+        let retry = Retry::ForCaller { deadline, fail_open: is_cache || self.may_open() };
         core.open_query(&self.legs[0].key, step, retry, deadline + core.settings.grace, now)
     }
 
@@ -255,7 +257,7 @@ impl Acquisition {
     }
 
     fn needs_last_read(&self, core: &mut Core, now: Time) -> bool {
-        self.terms.purpose == Purpose::Once
+        self.terms.purpose.wants_value()
             && !matches!(self.read, Read::Missed(_))
             && !self.claims().any(|claim| core.is_offered_without_store(claim, now))
     }
@@ -265,7 +267,7 @@ impl Acquisition {
         match (answer, read, &mut self.terms.purpose) {
             (Answer::NoValue(stamp), Read::Last(_), _) => self.read = Read::Missed(*stamp),
             (Answer::Stamp(stamp), _, Purpose::Resume(voucher)) => voucher.stamp = *stamp,
-            (Answer::Blocked, ..) => return Err(LockError::resumed(key)),
+            (Answer::Blocked, ..) => return Err(LockError::taken(key)),
             (Answer::Gone, ..) => return Err(LockError::no_reservation(key)),
             _ => {}
         }
@@ -367,7 +369,7 @@ impl Acquisition {
 }
 
 fn needs_one_offer(legs: &[Leg], terms: &Terms) -> bool {
-    legs.len() == 1 && terms.purpose != Purpose::Once
+    legs.len() == 1 && !terms.purpose.wants_value()
 }
 
 impl Read {

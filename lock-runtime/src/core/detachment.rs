@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::records::{Exit, Ticket, TicketId};
+use super::records::{Exit, TicketId};
 use super::{Core, HeldKey, Loss, ReceiptId, ReleaseOutcome};
 use crate::model::{LockError, Mode, Proof, Time, Voucher};
 
@@ -54,7 +54,7 @@ impl Detachment {
     }
 
     pub fn not_alone() -> LockError {
-        LockError::config("only one exclusive key that nothing else keeps can be detached")
+        LockError::config("only exclusive keys that nothing else keeps can be detached")
     }
 
     /// Unless this gives `Ok`, the caller must [`undo`](Self::undo) it.
@@ -83,13 +83,6 @@ impl Detachment {
             }
             core.discard(receipt);
         }
-        let revoke = |(key, proof)| {
-            let (lane, report_by) = (core.lane_for(key, None), now + core.settings.grace);
-            let ticket =
-                core.add_ticket(lane, |it| Ticket::revoking(it, lane, proof, report_by, now));
-            core.receipts.begin_work();
-            core.issue_receipt(ticket)
-        };
-        self.keys.iter().filter_map(|key| Some((key, self.new?))).filter_map(revoke).collect()
+        self.keys.iter().filter_map(|key| core.revoke(key, self.new?, now)).collect()
     }
 }

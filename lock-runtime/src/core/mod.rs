@@ -28,6 +28,8 @@ pub(crate) use records::{
     ClaimId, Effects, Event, Loss, Notice, QueryId, ReceiptId, ReleaseOutcome, Standing, WatchId,
     WindowSizes,
 };
+#[cfg(feature = "cli")]
+pub(crate) use rules::RECALL;
 
 use crate::model::{Identity, TicketNumber, Time};
 use crate::store::{LaneId, ServerId, Servers};
@@ -37,6 +39,8 @@ pub(crate) struct Settings {
     pub identity: Identity,
     /// How long past its deadline a call, or a release, waits for the store.
     pub grace: Duration,
+    /// How long a leader has to return once the service is shutting down.
+    pub lead_grace: Duration,
     /// A lease counts only after this client's own write, so a pushed offer is just a hint.
     pub confirm_offers: bool,
     /// Whether a round trip is worth saving, by passing a ticket on or letting a release linger.

@@ -43,11 +43,17 @@ pub(super) enum Thread {
 }
 
 impl Driver {
-    pub(super) fn new(identity: Identity, store: Arc<dyn Store>, io_timeout: Duration) -> Self {
+    pub(super) fn new(
+        identity: Identity,
+        store: Arc<dyn Store>,
+        io_timeout: Duration,
+        lead_grace: Duration,
+    ) -> Self {
         let abilities = store.abilities();
         let settings = Settings {
             window: WindowSizes::default(),
             crowd: 256,
+            lead_grace,
             identity,
             // Timers fire a little late, and a call must still end within `io_timeout`.
             grace: io_timeout - io_timeout / 20,

@@ -26,6 +26,7 @@ impl Handle {
     /// Starts a service on the store that `open` makes.
     pub fn start<S: Store + 'static>(
         io_timeout: Duration,
+        lead_grace: Duration,
         open: impl FnOnce(&Identity, &Outlet) -> Arc<S>,
     ) -> Result<(Self, Arc<S>), LockError> {
         let failed = |error: &dyn std::fmt::Display| {
@@ -42,7 +43,7 @@ impl Handle {
         let driver = Arc::<Driver>::new_cyclic(|inbox| {
             let _entered = runtime.enter();
             let store = open(&identity, &Outlet::new(inbox.clone(), runtime.clone()));
-            Driver::new(identity.clone(), opened.insert(store).clone(), io_timeout)
+            Driver::new(identity.clone(), opened.insert(store).clone(), io_timeout, lead_grace)
         });
         runtime.spawn(driver.clone().serve());
         let counting = driver.clone();
@@ -205,7 +206,7 @@ mod tests {
             |_, store| store.2.store(true, Ordering::Relaxed),
         ];
         for panic in panics {
-            let (handle, store) = Handle::start(HOUR, |identity, outlet| {
+            let (handle, store) = Handle::start(HOUR, HOUR, |identity, outlet| {
                 Arc::new(Brittle(MemoryStore::new(identity.clone()), outlet.clone(), false.into()))
             })
             .unwrap();

@@ -59,7 +59,7 @@ pub enum LockError {
         /// What was refused.
         reason: String,
     },
-    /// The key is empty or too long, there are too many, or text is no reservation.
+    /// The key is empty or too long, there are too many, or text is no reservation of the right type.
     #[non_exhaustive]
     InvalidKey {
         /// The rule that it breaks.
@@ -87,6 +87,13 @@ pub enum LockError {
         key: String,
         /// What is wrong with the value.
         reason: String,
+    },
+    /// The key has a [remembered](macro@crate::business_lock#running-once) value from a call with
+    /// another fingerprint. Nothing was changed.
+    #[non_exhaustive]
+    Mismatch {
+        /// The key as Redis has it.
+        key: String,
     },
     /// The service was [shut down](crate::LockService::shutdown).
     ShutDown,
@@ -132,8 +139,8 @@ impl LockError {
         Self::Denied { reason }
     }
 
-    /// For a reservation that someone has resumed.
-    pub(crate) fn resumed(key: &str) -> Self {
+    /// Where there is no holder to name.
+    pub(crate) fn taken(key: &str) -> Self {
         Self::Busy { key: key.to_owned(), reason: BusyReason::Held, holder: None }
     }
 
@@ -180,6 +187,9 @@ impl fmt::Display for LockError {
                 Plain(key),
                 Plain(reason)
             ),
+            Self::Mismatch { key } => {
+                write!(f, "the key {} was used for a different request", Plain(key))
+            }
             Self::ShutDown => f.write_str("the lock service is shut down"),
         }
     }

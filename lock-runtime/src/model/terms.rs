@@ -26,8 +26,16 @@ pub(crate) enum Purpose {
     Reign,
     /// The key is wanted only if no value is remembered for it.
     Once,
+    /// The same, for a caller that would rather do without the store than wait for it.
+    Cache,
     /// The keys come from this reservation.
     Resume(Voucher),
+}
+
+impl Purpose {
+    pub fn wants_value(self) -> bool {
+        matches!(self, Self::Once | Self::Cache)
+    }
 }
 
 impl Terms {

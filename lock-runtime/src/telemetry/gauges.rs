@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use metrics::{Label, SharedString, gauge};
@@ -29,6 +29,8 @@ pub(super) struct Gauges {
     type_name: Text,
     pub holders: Level,
     pub waiters: Level,
+    /// The second in which its counters were last registered.
+    pub registered: AtomicU64,
     oldest_millis: Level,
     /// The age that each service last reported.
     ages: Mutex<BTreeMap<u64, Duration>>,
@@ -67,6 +69,7 @@ impl Gauges {
             holders: level(HOLDERS, 1.0),
             waiters: level(WAITERS, 1.0),
             oldest_millis: level(OLDEST_HOLD, 1000.0),
+            registered: u64::MAX.into(),
             ages: Mutex::default(),
             next: OnceLock::new(),
         }

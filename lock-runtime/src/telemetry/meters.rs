@@ -10,6 +10,7 @@ use metrics::{
 };
 
 use super::gauges::{Gauges, HOLDERS, Level, OLDEST_HOLD, WAITERS, labels};
+use super::outcome;
 use crate::core::Event;
 use crate::model::Text;
 
@@ -28,9 +29,22 @@ pub(crate) fn describe_again() {
     DESCRIBED.store(u64::MAX, Ordering::Relaxed);
 }
 
-fn describe(now: Instant) {
-    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    let second = now.duration_since(*ORIGIN).as_secs();
+/// Makes a type's counters exist, so that their first step shows as a rise.
+fn register(type_name: &Text, gauges: &Gauges, second: u64) {
+    if gauges.registered.load(Ordering::Relaxed) == second {
+        return;
+    }
+    gauges.registered.store(second, Ordering::Relaxed);
+    for name in [LOST, DEGRADED, UNCONFIRMED] {
+        counter!(name, labels(type_name)).increment(0);
+    }
+    for outcome in outcome::ALL {
+        counter!(CALLS, [labels(type_name), vec![Label::new("outcome", outcome)]].concat())
+            .increment(0);
+    }
+}
+
+fn describe(second: u64) {
     if DESCRIBED.load(Ordering::Relaxed) == second {
         return;
     }
@@ -74,11 +88,13 @@ pub(crate) struct CallMeter {
 
 impl CallMeter {
     pub fn start(type_name: &Text) -> Self {
-        let began = Instant::now();
-        describe(began);
-        let waiters = &Gauges::of(type_name).waiters;
+        static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+        let (began, gauges) = (Instant::now(), Gauges::of(type_name));
+        let (second, waiters) = (began.duration_since(*ORIGIN).as_secs(), &gauges.waiters);
+        describe(second);
+        register(type_name, gauges, second);
         // It comes first, so that its drop undoes the count if the recorder panics.
-        let meter = Self { labels: labels(type_name), waiters, began, outcome: "cancelled" };
+        let meter = Self { labels: labels(type_name), waiters, began, outcome: outcome::CANCELLED };
         waiters.add(1);
         meter
     }

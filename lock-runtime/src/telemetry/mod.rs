@@ -4,11 +4,13 @@
 mod gauges;
 #[cfg_attr(not(feature = "metrics"), path = "no_meters.rs")]
 mod meters;
+mod outcome;
 mod spans;
 mod throttle;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+pub(crate) use outcome::Success;
 pub(crate) use spans::{Wait, hold_span};
 pub(crate) use throttle::{counts_to_log, throttled};
 #[cfg(feature = "metrics")]

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use tracing::field::Empty;
 
 use super::meters::CallMeter;
+use super::outcome::{self, Success};
 use crate::core::Event;
 use crate::model::{CallSpan, LockError, Plain, Text};
 
@@ -25,26 +26,15 @@ impl Wait {
             key = key().as_deref().map(|key| display(Plain(key))),
             outcome = Empty
         );
-        Self { meter: CallMeter::start(lock_type), span: CallSpan::new(span, "cancelled") }
+        Self { meter: CallMeter::start(lock_type), span: CallSpan::new(span, outcome::CANCELLED) }
     }
 
     pub fn span(&self) -> Weak<CallSpan> {
         self.span.as_ref().map_or_else(Weak::new, Arc::downgrade)
     }
 
-    pub fn finish(self, lock_type: &Text, error: Option<&LockError>) {
-        let outcome = match error {
-            None => "acquired",
-            Some(LockError::Busy { .. }) => "busy",
-            Some(LockError::Unavailable { .. }) => "unavailable",
-            Some(LockError::Lost { .. }) => "lost",
-            Some(LockError::Denied { .. }) => "denied",
-            Some(LockError::InvalidKey { .. }) => "invalid_key",
-            Some(LockError::Config { .. } | LockError::NotConfigured) => "config",
-            Some(LockError::WouldDeadlock { .. }) => "would_deadlock",
-            Some(LockError::NotReplayable { .. }) => "not_replayable",
-            Some(LockError::ShutDown) => "shut_down",
-        };
+    pub fn finish(self, lock_type: &Text, result: Result<Success, &LockError>) {
+        let (outcome, error) = (outcome::of(result), result.err());
         self.meter.finish(outcome);
         self.span.iter().for_each(|span| span.end_as(outcome));
         if let Some(error) = error {

@@ -70,3 +70,14 @@ fn a_foreign_lock_is_released_but_other_data_is_not() {
     assert_has(&lockctl(&server.url(), "release JOB hash -y").exits(1).err, "not a string");
     assert_eq!(server.lock_keys(), ["JOB:hash"]);
 }
+
+#[test]
+fn show_tells_of_a_remembered_value_and_forget_deletes_it() {
+    let server = Server::start();
+    server.run(&["SET", "~bl:memo:JOB:a", "json 17", "EX", "3600"]);
+    let say = |words| lockctl(&server.url(), words).exits(0).out;
+    assert_has(&say("show JOB a"), "a remembered value, of 7 bytes");
+    assert_has(&say("forget JOB a"), "forgot the value of JOB:a");
+    assert_has(&say("forget JOB a"), "JOB:a has no remembered value");
+    assert!(!say("show JOB a").contains("remembered") && server.lock_keys().is_empty());
+}

@@ -167,7 +167,7 @@ async fn bad_keys_and_options_run_nothing(backend: &Backend) {
     assert_error!(run(MutexElement::new(LockType::new("a b"), "a")).await, Config, "lock type");
     assert_error!(run(key("a").ttl(ms(99))).await, Config, "100ms");
     assert_error!(run(key("a").ttl(Duration::MAX)).await, Config, "10 years");
-    assert_error!(run(key("a").permits(0)).await, Config, "permits");
+    assert_error!(run(key("a").permits(0)).await, Busy);
     assert_error!(run(key("a").permits(2).shared()).await, Config, "both");
 }
 

@@ -12,7 +12,7 @@ on_every_store!(
     a_waiter_of_the_same_service_inherits_no_reserved_key,
     a_resumed_guard_is_renewed,
     a_running_body_resumes_during_a_shutdown,
-    only_a_lone_exclusive_guard_can_be_detached,
+    only_an_exclusive_guard_that_is_alone_can_be_detached,
 );
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -166,10 +166,10 @@ async fn a_resumed_guard_is_renewed(backend: &Backend) {
     ours.release(&reservation).await.unwrap();
 }
 
-async fn only_a_lone_exclusive_guard_can_be_detached(backend: &Backend) {
+async fn only_an_exclusive_guard_that_is_alone_can_be_detached(backend: &Backend) {
     let locks = backend.client().await;
     for (mutex, span) in [
-        (keys(["a", "b"]), HOUR),
+        (keys([""; 0]), HOUR),
         (key("a").shared(), HOUR),
         (key("a").permits(1), HOUR),
         (key("kept").min_hold(ms(5000)), HOUR),

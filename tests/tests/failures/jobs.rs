@@ -230,3 +230,31 @@ async fn the_services_defaults_fill_in_what_a_call_and_its_type_leave_out() {
         assert!(locks.run(&mutex, NOW, |_| async { rig.lease_left() }).await.unwrap() <= HOUR / 4);
     }
 }
+
+#[tokio::test]
+async fn a_sale_that_is_cut_off_past_its_ttl_keeps_the_seats_until_it_ends_and_then_frees_them() {
+    let rig = std::sync::Arc::new(Rig::start().await);
+    let guard = rig.locks.lock(&keys(["a", "b"]).ttl(ms(1000)), NOW).await.unwrap();
+    let (seats, inside) = (guard.detach(HOUR).await.unwrap(), rig.clone());
+    let body = |lease: lock_runtime::Lease| async move {
+        inside.proxy.set(Flow::Cut);
+        lease.lost().await;
+        tokio::time::sleep(ms(200)).await;
+        assert_error!(inside.rival.lock(&key("b"), NOW).await, Busy);
+        Ok::<_, LockError>(())
+    };
+    rig.locks.redeem(&LockType::new("T"), &seats, body).await.unwrap();
+    rig.proxy.set(Flow::Open);
+    until("the seats are free", async || rig.server.lock_keys().is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_thousand_long_keys_make_one_reservation() {
+    let rig = Rig::start().await;
+    let locks = LockService::builder(rig.server.url()).io_timeout(PATIENCE).build().unwrap();
+    let guard = locks.lock(&keys((0..1000).map(|n| format!("{n:01024}"))), PATIENCE).await.unwrap();
+    let seats = guard.detach(HOUR).await.unwrap().to_string().parse().unwrap();
+    locks.extend(&seats, HOUR).await.unwrap();
+    locks.resume(&seats).await.unwrap().unlock().await.unwrap();
+    assert!(rig.server.lock_keys().is_empty());
+}

@@ -211,3 +211,18 @@ async fn an_entry_in_the_back_lives_by_its_score() {
     rig.server.run(&["SET", "~bl:queue:T:a", ""]);
     assert_error!(rig.locks.lock(&key("a"), NOW).await, Busy, "writer");
 }
+
+#[tokio::test]
+async fn what_a_fingerprint_writes() {
+    let rig = Rig::start().await;
+    let mutex =
+        key("a").fingerprint(&serde_json::json!({ "cents": 100, "to": ["a", null, 1.5, true] }));
+    let body = |_| async { Ok::<_, lock_runtime::LockError>(17) };
+    rig.locks.once(&mutex, NOW, crate::HOUR, body).await.unwrap();
+    let stored: String = rig.server.call(&["GET", "~bl:memo:T:a"]);
+    let bits = stored.strip_prefix("json 17\n").unwrap().replace(' ', "0").replace('\t', "1");
+    assert_eq!(
+        (bits.len(), u64::from_str_radix(&bits[..64], 2).unwrap()),
+        (160, 0xd1d5_dbd1_b40e_5d91)
+    );
+}

@@ -105,3 +105,25 @@ async fn a_value_that_cannot_be_stored_keeps_no_other_question_waiting() {
     assert_eq!(give(&locks, 1).await.unwrap(), 1);
     assert_eq!(locks.inspect(&key("a")).await.unwrap().holders.len(), 1);
 }
+
+#[tokio::test]
+async fn while_redis_is_away_a_caches_callers_neither_wait_nor_take_turns() {
+    let (rig, mutex, together) =
+        (crate::Rig::start().await, key("a"), tokio::sync::Barrier::new(30));
+    let _filler = rig.rival.lock(&mutex, NOW).await.unwrap();
+    let body = async |_| {
+        together.wait().await;
+        Ok::<_, LockError>(())
+    };
+    let calls = |count| {
+        futures_util::future::try_join_all(
+            (0..count).map(|_| rig.locks.cached(&mutex, HOUR, HOUR, body)),
+        )
+    };
+    let (early, late) = tokio::join!(soon(calls(15)), async {
+        await_waiters(&rig.rival, &mutex, 15).await;
+        rig.proxy.set(Flow::Cut);
+        soon(calls(15)).await
+    });
+    early.and(late).unwrap();
+}

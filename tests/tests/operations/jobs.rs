@@ -117,3 +117,51 @@ fn a_body_finishes_without_tokio_too() {
             .unwrap(),
     );
 }
+
+#[tokio::test]
+async fn a_leader_has_the_grace_that_the_builder_gives() {
+    let locks = TestService::with(|builder| builder.lead_grace(MINUTE));
+    let (service, (leads, is_leading)) = (locks.service(), oneshot::channel());
+    let mut leads = Some(leads);
+    let reign = move |lease| {
+        leads.take().unwrap().send(lease).unwrap();
+        std::future::pending::<()>()
+    };
+    let leader = tokio::spawn(async move { service.lead(&mutex("GRACE"), reign).await });
+    let lease = is_leading.await.unwrap();
+    locks.ping().await.unwrap();
+    let shutdown = pending(locks.shutdown()).await;
+    assert_error!(locks.ping().await, ShutDown);
+    locks.advance(MINUTE / 2);
+    assert!(lease.is_held());
+    locks.advance(MINUTE);
+    soon(shutdown).await;
+    assert_error!(leader.await.unwrap(), ShutDown);
+}
+
+#[tokio::test]
+async fn a_cache_works_through_an_outage_and_a_value_that_is_not_kept_is_logged() {
+    recording::start();
+    let (locks, report) = (TestService::new(), mutex("CACHED"));
+    let fill =
+        |bytes| {
+            locks.cached(&report, HOUR, HOUR, move |_| async move {
+                Ok::<_, LockError>("x".repeat(bytes))
+            })
+        };
+    locks.set_unavailable(true);
+    assert_eq!(soon(fill(1)).await.unwrap(), "x");
+    locks.set_unavailable(false);
+    assert_eq!(fill(320_000).await.unwrap().len(), 320_000);
+    for message in ["a cache cannot be used", "the limit is 262144"] {
+        until(message, async || recording::logged(&["WARN", "CACHED", message]) == 1).await;
+    }
+}
+
+#[test]
+fn the_current_service_is_the_scoped_one() {
+    let locks = LockService::in_memory();
+    let _guard = locks.lock_blocking(&mutex("CURRENT"), NOW).unwrap();
+    let current = locks.scope_blocking(LockService::current).unwrap();
+    assert_error!(current.lock_blocking(&mutex("CURRENT"), NOW), Busy);
+}

@@ -78,7 +78,7 @@ async fn each_refusal_has_its_outcome() {
     let (server, reader) = (Server::with_config("requirepass secret"), mutex.clone().shared());
     service(&server.url()).lock(&mutex, NOW).await.unwrap_err();
     locks.lock(&MutexElement::new(LockType::new("OUTCOME"), ""), NOW).await.unwrap_err();
-    locks.lock(&mutex.clone().permits(0), NOW).await.unwrap_err();
+    locks.lock(&mutex.clone().ttl(NOW), NOW).await.unwrap_err();
     locks.run(&reader, NOW, |_| locks.lock(&mutex, NOW)).await.unwrap().unwrap_err();
     let after_loss = |_| {
         locks.expire(&mutex).unwrap();
@@ -180,4 +180,17 @@ fn or_else_logs_what_is_not_busy() {
     locks.set_unavailable(true);
     tick(&locks);
     assert_eq!(logged(&["WARN", "or_else is handling", "unavailable"]), 1);
+}
+
+#[tokio::test]
+async fn a_replay_is_counted_as_one() {
+    let locks = recorded();
+    for request in [1, 1, 1, 2] {
+        let mutex = mutex("REPLAY").fingerprint(&request);
+        let _ = locks
+            .once(&mutex, NOW, crate::HOUR, |_| async { Ok::<_, lock_runtime::LockError>(()) })
+            .await;
+    }
+    let count = |outcome| total(&format!("calls_total type=REPLAY outcome={outcome}"));
+    assert_eq!(["acquired", "replayed", "mismatch"].map(count), [1.0, 2.0, 1.0]);
 }

@@ -28,6 +28,7 @@ async fn check_every_error(respond: impl AsyncFn(LockError) -> Response) {
         (test_util::unavailable(ADDRESS), 503, Some("1")),
         (LockError::ShutDown, 503, Some("1")),
         (test_util::invalid_key("k42"), 400, None),
+        (test_util::mismatch("k42"), 422, None),
         (test_util::lost("k42"), 500, None),
         (test_util::denied(ADDRESS), 500, None),
         (test_util::config(ADDRESS), 500, None),

@@ -1,6 +1,11 @@
 //! Remembered values and reservations, made by one version and used by the other, and a long wait.
 
+use std::time::Duration;
+
 use lock_harness::{Action, Cluster, Process, Relay, Server, eventually};
+use lock_runtime::{LockError, LockService};
+use lock_tests::{key, keys};
+use pollster::block_on;
 
 use crate::Version;
 
@@ -112,8 +117,29 @@ fn waiters_that_have_long_been_in_the_back_are_served_in_order() {
             waiter
         };
         let waiters: Vec<_> = (0..16).map(join).collect();
-        std::thread::sleep(std::time::Duration::from_secs(3));
+        std::thread::sleep(Duration::from_secs(3));
         holder.expect(&release, "ok");
         assert!(waiters.iter().map(|waiter| waiter.0.line().parse::<i64>().unwrap()).is_sorted());
     }
+}
+
+#[test]
+#[ignore = "tests/released builds the released commit, and runs this"]
+fn the_release_replays_a_value_with_a_fingerprint_and_leaves_several_seats_alone() {
+    let (server, hour) = (Server::start(), Duration::from_secs(3600));
+    let (mut old, locks) = (
+        Peer::start(Version::Released, &server.url()),
+        LockService::builder(server.url()).build().unwrap(),
+    );
+    let body = |_| async { Ok::<_, LockError>("new".to_owned()) };
+    block_on(locks.once(&key("a").fingerprint(&1), hour, hour, body)).unwrap();
+    old.expect("once old", "new");
+
+    let seats =
+        block_on(locks.lock_blocking(&keys(["a", "b"]), hour).unwrap().detach(hour)).unwrap();
+    for verb in ["resume", "release"] {
+        assert!(old.ask(&format!("{verb} {seats}")).contains("not a reservation"));
+    }
+    old.expect("try", "busy");
+    block_on(locks.release(&seats)).unwrap();
 }

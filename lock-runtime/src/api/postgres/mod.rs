@@ -72,6 +72,11 @@ pub fn fence_all<'a>(leases: impl IntoIterator<Item = &'a Lease>) -> String {
     for lease in leases {
         let (hold, is_held) = (&*lease.0, lease.is_held());
         idle_limit = idle_limit.min(hold.ttl);
+        if hold.is_unlocked {
+            keys.push(hex(&hold.type_name));
+            tokens.push("NULL".to_owned());
+            modes.push(mode_name(hold.mode));
+        }
         for held in &hold.keys {
             keys.push(hex(&held.key));
             tokens.push(if is_held { held.fence.to_string() } else { "NULL".to_owned() });

@@ -34,7 +34,7 @@ pub struct Queries {
 
 impl Queries {
     pub fn add(&mut self, id: QueryId, query: &Query, now: Time) {
-        if let Retry::UntilValue = query.retry() {
+        if let Retry::UntilValue { .. } = query.retry() {
             if self.listeners.is_empty() {
                 self.listen_at = now + LISTEN_INTERVAL;
             }

@@ -30,11 +30,12 @@ pub enum Retry {
     /// While its caller waits. From `deadline` on, only a passing fault is tried again, and
     /// `fail_open` sits out no outage.
     ForCaller { deadline: Time, fail_open: bool },
-    /// Now and then, until the key has a value.
-    UntilValue,
+    /// Now and then, until the key has a value, or with `fail_open` until an outage.
+    UntilValue { fail_open: bool },
     /// Through any fault and with no caller, while this claim holds. It is one of the claim's
-    /// guards. Its first failure sets `abandon_at`.
-    WhileHeld { claim: ClaimId, abandon_at: Time },
+    /// guards. Its first failure sets `abandon_at`. A cache's value is dropped if its stamp has
+    /// changed, since that may be a `forget`'s doing.
+    WhileHeld { claim: ClaimId, abandon_at: Time, is_cache: bool },
 }
 
 enum Caller {
@@ -105,6 +106,11 @@ impl Query {
                 return Some(Answer::Gone);
             }
             (_, Answer::Gone) if is_own_doing => return Some(Answer::Done),
+            (_, Answer::Stamp(_))
+                if matches!(self.retry, Retry::WhileHeld { is_cache: true, .. }) =>
+            {
+                return Some(Answer::Gone);
+            }
             (Step::Value(Remember { stamp, .. } | Forget(stamp)), Answer::Stamp(found)) => {
                 *stamp = *found;
             }
@@ -127,7 +133,8 @@ impl Query {
                 *abandon_at = bound.min(*abandon_at);
                 now < *abandon_at
             }
-            (Retry::UntilValue, _) | (_, FaultKind::Passing) => true,
+            (Retry::UntilValue { fail_open }, kind) => !(*fail_open && kind == FaultKind::Outage),
+            (_, FaultKind::Passing) => true,
             (Retry::ForCaller { fail_open: true, .. }, FaultKind::Outage) => false,
             (Retry::ForCaller { deadline, .. }, _) => !fault.is_refusal() && now < *deadline,
         }

@@ -184,7 +184,7 @@ impl Ticket {
         Self { number, lane, stage, trace: Trace::None, voucher, exit }
     }
 
-    /// One that is closing from the start, to revoke a reservation that nobody was told of.
+    /// One that is closing from the start, to revoke a reservation that it never had.
     pub fn revoking(
         number: TicketNumber,
         lane: LaneId,

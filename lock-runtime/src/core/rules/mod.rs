@@ -10,6 +10,7 @@
 //! | `fail_open` | whether a claim may go on without the store |
 //! | `running` | how a claim stands while its body runs |
 //! | `release` | the end of a claim, and the wait for the store to confirm it |
+//! | `redeeming` | whether a reservation ends with the hold that resumed it |
 //! | `shutdown` | the end of the service, and of its leaders |
 //! | `reporting` | what an operator is told |
 //! | `front` | which waiters have tickets |
@@ -25,6 +26,7 @@ mod deadlines;
 mod fail_open;
 mod front;
 mod querying;
+mod redeeming;
 mod release;
 mod reply;
 mod reporting;
@@ -36,5 +38,5 @@ mod tickets;
 mod waiting;
 
 pub(super) use arrival::Wish;
-pub(super) use querying::RECALL;
+pub(crate) use querying::RECALL;
 pub(super) use waiting::Progress;

@@ -8,7 +8,7 @@ use super::arrival::overloaded;
 use super::request::STEPS;
 use crate::core::records::{Priority, Query, Retry, SMALL_BYTES};
 use crate::core::{ClaimId, Core, QueryId, Standing};
-use crate::model::{LockError, Stamp, Time};
+use crate::model::{LockError, Purpose, Stamp, Time};
 use crate::store::{Answer, Fault, LARGEST_VALUE, LaneId, Request, ServerId, Step, ValueStep};
 
 /// A read of the key's value. How much it may bring is decided when it is sent.
@@ -48,7 +48,8 @@ impl Core {
         let ticket = self.held_ticket(claim, key, now).ok()?;
         self.add_guard(claim);
         let step = Step::Value(ValueStep::Remember { ticket, stamp, span, value });
-        let retry = Retry::WhileHeld { claim, abandon_at: Time::NEVER };
+        let is_cache = self.claims[claim].terms().purpose == Purpose::Cache;
+        let retry = Retry::WhileHeld { claim, abandon_at: Time::NEVER, is_cache };
         Some(self.open_query(key, step, retry, now + self.settings.grace, now))
     }
 

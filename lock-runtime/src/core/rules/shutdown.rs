@@ -1,14 +1,10 @@
 //! The end of the service, and of its leaders.
 
 use std::task::{Poll, Waker};
-use std::time::Duration;
 
 use crate::core::records::Dismissal;
 use crate::core::{ClaimId, Core, Loss};
 use crate::model::{LockError, Time};
-
-/// How long a leader has to return once the service is shutting down.
-const LEAD_GRACE: Duration = Duration::from_secs(5);
 
 impl Core {
     /// Refuses everyone who does not hold yet, and is ready when every hold is released.
@@ -18,7 +14,8 @@ impl Core {
                 if self.claims[id].wait().is_some_and(|wait| !wait.inside_body) {
                     self.refuse(id, LockError::ShutDown, now);
                 } else if self.dismissal(id).is_some() {
-                    self.claims[id].set_dismissal(Some(Dismissal::At(now + LEAD_GRACE)));
+                    self.claims[id]
+                        .set_dismissal(Some(Dismissal::At(now + self.settings.lead_grace)));
                 }
             }
             // A call that is still at its first read has no claim to refuse.

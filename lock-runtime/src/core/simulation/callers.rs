@@ -173,6 +173,13 @@ impl World {
 
     fn begin_body(&mut self, index: usize) {
         self.check_start(index);
+        let call = &mut self.calls[index];
+        if let Job::Redeem(..) = call.job {
+            call.outlives_loss = true;
+            call.grants()
+                .iter()
+                .for_each(|held| self.clients[call.client].core.keep_reservation(held));
+        }
         let Call { client, body, ref keys, parent, .. } = self.calls[index];
         let key = keys[0].clone();
         self.at(self.now + body, Event::Call(index, CallEvent::GuardDrops));
@@ -220,6 +227,7 @@ impl World {
         assert!(!untold || self.calls[index].poll_due, "a holder was not woken for its loss");
         match self.calls[index].job {
             Job::Once(bytes, span) => self.store_value(index, bytes, span),
+            Job::Redeem(seat, true) => self.redeem(index, seat),
             Job::Reserve(span) | Job::Resume(_, Some(span)) => self.detach(index, span),
             _ => self.release(index),
         }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::call::{Call, LONGEST_MIN_HOLD, LONGEST_TTL, State};
 use super::job::Job;
-use super::world::{GRACE, HOP, Rarity, Shutdown, Weather, World, id_of};
+use super::world::{GRACE, HOP, LEAD_GRACE, Rarity, Shutdown, Weather, World, id_of};
 use crate::core::{ClaimId, Loss, Standing};
-use crate::model::{BusyReason, LockError, Mode, Owner, TicketNumber, Time};
+use crate::model::{BusyReason, LockError, Mode, Owner, Purpose, TicketNumber, Time};
 use crate::store::{Answer, Fault, Reply, Request, Step};
 
 /// Arrivals closer together than this may be served in either order: a millisecond, plus the
@@ -22,9 +22,6 @@ const OUTAGE_AT_LAPSE: Duration = Duration::from_millis(600);
 
 /// How long a caller that is not polled may keep others waiting.
 const UNPOLLED: Duration = Duration::from_secs(3);
-
-/// How long a leader may go on after a shutdown has begun.
-const LEAD_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct KeyHistory {
@@ -296,7 +293,7 @@ impl World {
         };
         let overtaken = |other: &Call| {
             matches!(other.state, State::Acquiring(_))
-                && ![call, other].iter().any(|call| matches!(call.job, Job::Resume(..)))
+                && ![call, other].iter().any(|call| call.job.seat().is_some())
                 && matches!(self.clients[other.client].shutdown, Shutdown::Unasked)
                 && other.parent.is_none()
                 && other.keys == call.keys
@@ -321,9 +318,7 @@ impl World {
         let call = &self.calls[index];
         let overdue = self.now >= call.arrived + call.timeout;
         let justified = match error {
-            LockError::Busy { .. } | LockError::Lost { .. }
-                if let Job::Resume(seat, _) = call.job =>
-            {
+            LockError::Busy { .. } | LockError::Lost { .. } if let Some(seat) = call.job.seat() => {
                 self.may_refuse_resume(index, seat, error)
             }
             LockError::Unavailable { .. } if self.weather == Weather::Overloaded => true,
@@ -333,7 +328,10 @@ impl World {
             LockError::Busy { .. } => overdue,
             LockError::Unavailable { .. } => {
                 self.weather != Weather::Calm
-                    && (overdue || call.parent.is_some() || call.terms.max_waiters == 0)
+                    && (overdue
+                        || call.parent.is_some()
+                        || call.terms.max_waiters == 0
+                        || call.terms.purpose == Purpose::Cache)
             }
             LockError::WouldDeadlock { .. } | LockError::Lost { .. } => call.parent.is_some(),
             LockError::Denied { .. } => self.weather == Weather::Stormy,
@@ -354,9 +352,10 @@ impl World {
         let mut calls = self.calls.iter().filter(|call| call.client == client);
         assert!(calls.clone().all(|call| call.grants().is_empty()), "shut down too soon");
         let is_quiet = !calls.any(|call| matches!(call.state, State::Acquiring(_)));
+        // A waiter that leaves during a migration cannot reach its entry, which may be handed the key.
         let holds = self.store.has_holder_of(id_of(client), self.now);
         assert!(
-            !(holds && is_quiet) || self.weather == Weather::Stormy,
+            !(holds && is_quiet) || matches!(self.weather, Weather::Stormy | Weather::Migrating),
             "a shutdown left a key locked"
         );
     }

@@ -18,6 +18,7 @@ fn requests_to_refuse(modes: impl Iterator<Item = Mode>) -> usize {
     let settings = Settings {
         identity: identity.clone(),
         grace: GRACE,
+        lead_grace: GRACE,
         confirm_offers: false,
         saves_round_trips: true,
         window: WindowSizes::default(),

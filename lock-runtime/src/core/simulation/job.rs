@@ -17,6 +17,8 @@ pub enum Job {
     Reserve(Duration),
     /// Resumes a reservation, and then detaches for this long or releases.
     Resume(usize, Option<Duration>),
+    /// Resumes a reservation, which ends only if its body succeeds.
+    Redeem(usize, bool),
     Ask(Question),
 }
 
@@ -50,6 +52,11 @@ pub fn random_span(rng: &mut Rng) -> Duration {
 }
 
 impl Job {
+    /// The reservation that it resumes.
+    pub fn seat(self) -> Option<usize> {
+        if let Self::Resume(seat, _) | Self::Redeem(seat, _) = self { Some(seat) } else { None }
+    }
+
     pub fn random(rng: &mut Rng, Habits { jobs, .. }: Habits) -> Self {
         match rng.u32(..12) {
             0..6 if jobs.values => {
@@ -75,12 +82,19 @@ impl Call {
                 self.body = millis(rng, &[20, 900, 9000]);
                 return self;
             }
+            Job::Once(..) if rng.u32(..3) == 0 => {
+                (self.terms.purpose, self.terms.fail_open) = (Purpose::Cache, false)
+            }
             Job::Once(..) => self.terms.purpose = Purpose::Once,
-            Job::Resume(..) => {
+            Job::Resume(..) | Job::Redeem(..) => {
                 self.terms = Terms::new(self.terms.type_name.clone(), self.terms.ttl);
                 self.timeout = Duration::ZERO;
             }
-            Job::Reserve(_) | Job::Ask(_) => {}
+            Job::Reserve(_) => {
+                self.terms.mode = Mode::Exclusive;
+                return self;
+            }
+            Job::Ask(_) => {}
         }
         self.keys.truncate(1);
         self.terms.mode = Mode::Exclusive;

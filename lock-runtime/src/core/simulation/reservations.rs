@@ -12,9 +12,10 @@ use crate::store::{Answer, Reply, Request, ReservationStep, Step};
 
 /// A reservation that was asked for.
 pub struct Seat {
-    key: Arc<str>,
+    /// Sorted.
+    keys: Vec<Arc<str>>,
     pub proof: Proof,
-    /// Its owner has its text.
+    /// Its owner has its text, and has not used it up.
     is_given_out: bool,
     /// Until when the key is certain to be its owner's.
     promised_until: Time,
@@ -43,18 +44,19 @@ impl World {
         let core = &mut self.clients[call.client].core;
         let resumed = if let Job::Resume(seat, _) = call.job { Some(seat) } else { None };
         let proof = Proof([resumed.unwrap_or(self.seats.len()) as u8; 20]);
-        core.unwatch(grants[0].claim, *watch);
+        grants.iter().for_each(|held| core.unwatch(held.claim, *watch));
         let Ok(detachment) = Detachment::begin(core, grants, proof, span, now) else {
             return self.release(index);
         };
-        let (key, detach) = (call.keys[0].clone(), (index, now, span));
+        let (keys, detach) =
+            (Vec::from_iter(grants.iter().map(|held| held.key.clone())), (index, now, span));
         call.state = State::Detaching(detachment);
         match resumed.map(|seat| &mut self.seats[seat]) {
             Some(seat) => {
                 (seat.promised_until, seat.detach) = (seat.promised_until.min(now + span), detach)
             }
             None => self.seats.push(Seat {
-                key,
+                keys,
                 proof,
                 is_given_out: false,
                 promised_until: Time::ZERO,
@@ -92,12 +94,19 @@ impl World {
             0 => Job::Ask(Question::Cancel(seat)),
             1 | 2 => Job::Ask(Question::Extend(seat, random_span(rng))),
             3 => Job::Resume(seat, None),
+            4 | 5 => Job::Redeem(seat, rng.bool()),
             _ => Job::Resume(seat, Some(random_span(rng))),
         };
         let (client, soon) =
             (rng.usize(..self.clients.len()), millis(rng, &[1, 50, 9000]).min(span));
         let mut call = Call::random(rng, client, self.habits).with_job(job, rng);
-        call.keys = vec![self.seats[seat].key.clone()];
+        call.keys.clone_from(&self.seats[seat].keys);
+        // The API asks about one key at a time.
+        if let Job::Ask(_) = job {
+            call.keys.truncate(1);
+        } else if call.keys.len() > 1 {
+            self.saw(Rarity::SeveralSeats);
+        }
         call.terms.purpose = Purpose::Resume(self.seats[seat].proof.into());
         self.add_call(call, soon);
     }
@@ -105,14 +114,35 @@ impl World {
     /// Releasing a resumed guard ends its reservation, unless its lease was lost first.
     pub fn note_release(&mut self, index: usize) {
         if let Job::Resume(seat, _) = self.calls[index].job
-            && self.standing(index, &self.seats[seat].key.clone()) == Some(Standing::Held)
+            && self.seats[seat]
+                .keys
+                .clone()
+                .iter()
+                .any(|key| self.standing(index, key) == Some(Standing::Held))
         {
             self.seats[seat].let_go();
         }
     }
 
+    pub fn redeem(&mut self, index: usize, seat: usize) {
+        let (call, seat) = (&self.calls[index], &mut self.seats[seat]);
+        let core = &mut self.clients[call.client].core;
+        seat.let_go();
+        seat.is_given_out &= self.weather == Weather::Stormy;
+        for held in call.grants() {
+            if let Some(receipt) = core.redeem(held, seat.proof, self.now) {
+                core.discard(receipt);
+            }
+        }
+        self.saw(Rarity::Redeemed);
+        self.release(index);
+    }
+
     pub fn note_eviction(&mut self, key: &str) {
-        self.seats.iter_mut().filter(|seat| &*seat.key == key).for_each(Seat::let_go);
+        self.seats
+            .iter_mut()
+            .filter(|seat| seat.keys.iter().any(|its| &**its == key))
+            .for_each(Seat::let_go);
     }
 
     pub fn on_extended(&mut self, index: usize, seat: usize, span: Duration, answer: &Answer) {
@@ -122,7 +152,7 @@ impl World {
             "extend did not find a reservation"
         );
         // A detach sets the end anew.
-        if *answer == Answer::Done && seat.detach.1 < asked {
+        if *answer == Answer::Done && seat.detach.1 < asked && seat.keys.len() == 1 {
             seat.promised_until = seat.promised_until.max(asked + span);
         }
     }
@@ -138,9 +168,7 @@ impl World {
     pub fn may_refuse_resume(&self, index: usize, number: usize, error: &LockError) -> bool {
         let seat = &self.seats[number];
         let is_rival = |(other, call): (usize, &Call)| {
-            other != index
-                && call.arrived <= self.now
-                && matches!(call.job, Job::Resume(its, _) if its == number)
+            other != index && call.arrived <= self.now && call.job.seat() == Some(number)
         };
         let is_busy = matches!(error, LockError::Busy { .. });
         // Its own service may still think that an earlier caller has the key.
@@ -175,11 +203,13 @@ impl World {
 
     pub fn check_seats(&self) {
         for seat in self.seats.iter().filter(|seat| seat.is_promised(self.now)) {
-            assert_eq!(
-                self.store.reservation(&seat.key, self.now),
-                Some(seat.proof),
-                "a reserved key was given away"
-            );
+            for key in &seat.keys {
+                assert_eq!(
+                    self.store.reservation(key, self.now),
+                    Some(seat.proof),
+                    "a reserved key was given away"
+                );
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use super::call::{LONGEST_TTL, State};
 use super::job::{Job, Question};
 use super::world::{Rarity, Weather, World};
 use crate::core::Standing;
-use crate::model::Time;
+use crate::model::{Purpose, Time};
 use crate::store::{Answer, Fault, Reply, Request, Step, ValueStep};
 
 /// What became of the value of one body.
@@ -53,6 +53,9 @@ impl World {
     /// Judges what a request has done to a key's value.
     pub fn check_value_change(&mut self, request: &Request, reply: &Reply, before: Option<usize>) {
         let (now, after) = (self.now, self.stored_value(&request.key));
+        if let [Step::Value(ValueStep::Forget(_))] = request.steps[..] {
+            self.forgotten.insert(request.key.clone(), now);
+        }
         let is_written = matches!((&request.steps[..], &reply.answers[..]),
             ([Step::Value(ValueStep::Remember { value, .. })], [Answer::Done]) if after == Some(maker(value)));
         if before == after && !is_written {
@@ -64,6 +67,12 @@ impl World {
         if let Some(after) = after {
             let value = self.values.get_mut(&after).unwrap();
             assert!(!value.confirmed, "a late request stored a value again");
+            let (call, forgotten) = (&self.calls[after], self.forgotten.get(&request.key));
+            let is_outdated = forgotten.is_some_and(|at| *at > call.notes[&request.key].started);
+            assert!(
+                !(is_outdated && call.terms.purpose == Purpose::Cache),
+                "a fill outlived a forget"
+            );
             (value.stored, value.gone) = (value.stored.min(now), now + value.span);
             let (made, link) = (value.made, &self.clients[self.calls[after].client].link);
             if link.last_fault() > made {
@@ -81,6 +90,9 @@ impl World {
     }
 
     pub fn check_stored(&mut self, index: usize, result: &Result<Answer, Fault>) {
+        if self.calls[index].terms.purpose == Purpose::Cache && matches!(result, Ok(Answer::Gone)) {
+            self.saw(Rarity::Discarded);
+        }
         let value = self.values.get_mut(&index).unwrap();
         value.confirmed = matches!(result, Ok(Answer::Done));
         // In a migration the value of a nested call is not replaced.
@@ -123,7 +135,9 @@ impl World {
             self.values.iter().filter(|(_, it)| it.key == key && it.stored == Time::NEVER);
         for call in unstored.map(|(maker, _)| &self.calls[*maker]) {
             let client = &self.clients[call.client];
-            let is_cut_short = call.terms.max_hold != Duration::MAX || call.parent.is_some();
+            let is_cut_short = call.terms.max_hold != Duration::MAX
+                || call.parent.is_some()
+                || call.terms.purpose == Purpose::Cache;
             let may_have_lapsed = call.terms.ttl < LONGEST_TTL
                 || call.hindered
                 || client.crashed

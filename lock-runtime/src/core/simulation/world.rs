@@ -21,6 +21,8 @@ use crate::store::{Fault, LaneId, Push, Reply, Request};
 
 pub const GRACE: Duration = Duration::from_millis(500);
 
+pub const LEAD_GRACE: Duration = Duration::from_secs(2);
+
 /// The longest that a message or a woken task takes when nothing is wrong.
 pub const HOP: Duration = Duration::from_micros(300);
 
@@ -78,6 +80,9 @@ pub enum Rarity {
     Dismissed,
     Verified,
     Shed,
+    Discarded,
+    Redeemed,
+    SeveralSeats,
     Stayed,
     Crowd,
 }
@@ -155,6 +160,8 @@ pub struct World {
     /// By the call that made each.
     pub values: BTreeMap<usize, Value>,
     pub seats: Vec<Seat>,
+    /// When the store last applied a `Forget` to each key.
+    pub forgotten: HashMap<Arc<str>, Time>,
     pub clients: Vec<Client>,
     pub calls: Vec<Call>,
     pub history: HashMap<Arc<str>, KeyHistory>,
@@ -172,6 +179,7 @@ impl World {
             let settings = Settings {
                 identity: identity.clone(),
                 grace: GRACE,
+                lead_grace: LEAD_GRACE,
                 confirm_offers,
                 saves_round_trips,
                 crowd: if has_rush { 3 } else { usize::MAX },
@@ -210,6 +218,7 @@ impl World {
             store: Table::default(),
             values: BTreeMap::new(),
             seats: Vec::new(),
+            forgotten: HashMap::new(),
             calls: Vec::new(),
             history: HashMap::new(),
             tally: Tally::default(),

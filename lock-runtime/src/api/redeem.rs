@@ -1,0 +1,89 @@
+//! Uses a reservation up, if the work that it was for succeeds.
+
+use smallvec::SmallVec;
+
+use super::body::{Guarded, OnLost};
+use super::finish::{Started, on_cancel_finish};
+use super::{Lease, LockService, LockType, Reservation};
+use crate::core::{Core, HeldKey};
+use crate::driver::Releasing;
+use crate::model::{LockError, Proof};
+
+impl LockService {
+    /// [Resumes](Self::resume) a reservation and runs `body`, such as a payment for reserved seats.
+    /// `Ok` ends the reservation. After an `Err` or a panic it stays, for what was left of it.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use lock_runtime::{LockError, LockService, LockType, MutexElement};
+    /// # pollster::block_on(async {
+    /// # let locks = LockService::in_memory();
+    /// const SEAT: LockType = LockType::new("SEAT");
+    /// let guard = locks.lock(&MutexElement::many(SEAT, ["17A", "17B"]), Duration::ZERO).await?;
+    /// let seats = guard.detach(Duration::from_secs(600)).await?;
+    ///
+    /// let sold = locks.redeem(&SEAT, &seats, |lease| async move {
+    ///     Ok::<_, LockError>(lease.fences().len()) // charge the card, and record these seats
+    /// });
+    /// assert_eq!(sold.await?, 2);
+    /// # Ok::<(), LockError>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The body's, and those of [`resume`](Self::resume). [`LockError::InvalidKey`] if the reservation
+    /// is of another type or prefix, and then it is untouched.
+    ///
+    /// # Cancel safety
+    ///
+    /// A body that has started runs to its end, even if this future is dropped or the lease is lost.
+    /// [`shutdown`](Self::shutdown) waits for it.
+    pub async fn redeem<T, E, F>(
+        &self,
+        lock_type: &LockType,
+        reservation: &Reservation,
+        body: impl FnOnce(Lease) -> F,
+    ) -> Result<T, E>
+    where
+        T: Send + 'static,
+        E: From<LockError> + Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        if !reservation.is_of(lock_type) {
+            return Err(LockError::invalid_key(format!(
+                "the reservation is not of the type {}",
+                lock_type.name()
+            ))
+            .into());
+        }
+        let (guard, proof) = (self.resume(reservation).await?, reservation.0.proof);
+        let keep =
+            |core: &mut Core, _| guard.0.keys.iter().for_each(|held| core.keep_reservation(held));
+        self.0.driver().with(keep).map_err(LockError::from)?;
+        let redeeming = Guarded::call(guard, OnLost::Finish, |lease| {
+            let work = body(lease.clone());
+            async move {
+                let result = work.await;
+                if result.is_ok() {
+                    end(&lease, proof).await;
+                }
+                result
+            }
+        });
+        let started = Started::default();
+        started.clone().set();
+        on_cancel_finish(started, redeeming).await?
+    }
+}
+
+async fn end(lease: &Lease, proof: Proof) {
+    let driver = lease.0.client.driver();
+    let receipts = driver.with(|core, now| {
+        SmallVec::from_iter(
+            lease.0.keys.iter().filter_map(|held: &HeldKey| core.redeem(held, proof, now)),
+        )
+    });
+    if let Some(receipts) = receipts.ok().filter(|receipts| !receipts.is_empty()) {
+        Releasing::new(driver, receipts).await;
+    }
+}
