@@ -106,6 +106,13 @@ pub struct Lock {
     pub key: String,
 }
 
+fn permits(text: &str) -> Result<usize, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|permits| *permits > 0)
+        .ok_or("it must be a whole number of at least 1")
+}
+
 /// A listing shows `TYPE:key`, and people paste that.
 fn type_before_key(name: &str) -> Result<LockType, String> {
     name.parse().map_err(|error| match name.contains(':') {
@@ -147,7 +154,7 @@ pub struct Run {
     #[arg(long, conflicts_with = "permits")]
     pub shared: bool,
     /// Run as one of at most N holders
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = permits)]
     pub permits: Option<usize>,
     /// What others are told about this holder [default: the program's name]
     #[arg(long, value_name = "TEXT")]
