@@ -27,7 +27,11 @@ async fn the_documented_acl_is_enough() {
         [(server.url() + "/3", std::slice::from_ref(&server)), (cluster.url(), &cluster.servers)]
     {
         servers.iter().for_each(|server| server.run(&documented_acl()));
-        exercise(&app(&url).await, &app(&url).await).await;
+        let (ours, theirs) = (app(&url).await, app(&url).await);
+        exercise(&ours, &theirs).await;
+        // With `+getrange`, a script would look at the start of a key that lasts so long.
+        let _guard = ours.lock(&key("long").ttl(ms(600_000)), NOW).await.unwrap();
+        assert_error!(theirs.lock(&key("long"), NOW).await, Busy);
         for server in servers {
             assert_eq!(server.call::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
         }

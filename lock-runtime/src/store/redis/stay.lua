@@ -29,10 +29,18 @@ local function stay_in_front(front_key, owner)
   return owner_at == at and call('SET', front_key, sub(front, 1, from) .. ends .. sub(front, to), 'PX', QUEUE_LIFE)
 end
 
-local stored = call('MGET', unpack(KEYS, 1, count + 1))
+-- The counter stands in for a lock that MGET is not to read.
+local names, lefts, foreign_starts = { unpack(KEYS, 1, count + 1) }, {}, {}
+for n = 1, count do
+  lefts[n] = call('PTTL', KEYS[n])
+  foreign_starts[n] = start_of_foreign(KEYS[n], lefts[n], FOREIGN_BYTES)
+  if foreign_starts[n] then names[n] = KEYS[count + 1] end
+end
+
+local stored = call('MGET', unpack(names))
 local reply = { max(tonumber(stored[count + 1]) or 0, now_us - 1), now }
 for n = 1, count do
-  local value, front_key, place = stored[n], KEYS[count + 1 + n], NOWHERE
+  local value, front_key, place = foreign_starts[n] or stored[n], KEYS[count + 1 + n], NOWHERE
   local mode = value and match(value, '^bl1 %d+ %d+ (%S+) %S+ ')
   if mode == 'x' or value and not mode then
     place = stay_in_back(KEYS[2 * count + 1 + n], front_key, ARGV[n]) and IN_BACK
@@ -40,7 +48,7 @@ for n = 1, count do
   end
   reply[3 * n], reply[3 * n + 1], reply[3 * n + 2] = place, 0, ''
   if place ~= NOWHERE then
-    reply[3 * n + 1], reply[3 * n + 2] = call('PTTL', KEYS[n]), mode and value or sub(value, 1, FOREIGN_BYTES)
+    reply[3 * n + 1], reply[3 * n + 2] = lefts[n], mode and value or sub(value, 1, FOREIGN_BYTES)
   end
 end
 return reply

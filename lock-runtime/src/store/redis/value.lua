@@ -12,7 +12,8 @@ local names = part == 'whole' and { KEYS[2], KEYS[3] } or part == 'value' and { 
 
 -- The stamp of the lock's exclusive holder, the rest of its line, and its owner.
 local function read_holder()
-  return match(lock and call('MGET', lock)[1] or '', '^bl1 (%d+)( %d+ x (%S+) .*)')
+  local value = lock and (start_of_foreign(lock, call('PTTL', lock), FOREIGN_BYTES) or call('MGET', lock)[1])
+  return match(value or '', '^bl1 (%d+)( %d+ x (%S+) .*)')
 end
 
 -- A script whose first write is PEXPIRE goes on when memory is full.

@@ -4,15 +4,16 @@ use std::sync::LazyLock;
 
 use crate::store::{Request, Step};
 
-/// What the scripts run inside Redis. They also publish, but work without.
+/// What the scripts run inside Redis. They also use PUBLISH and GETRANGE, but work without.
 pub(crate) const SCRIPT_COMMANDS: [&str; 13] = [
     "time", "mget", "set", "pttl", "pexpire", "del", "unlink", "zadd", "zrem", "zrank", "zrange",
     "zscore", "zcount",
 ];
 
-// The first two come before the locals, since each one that they captured would cost every call.
+// The first three come before the locals, since each one that they captured would cost every call.
 const SETTLE: &str = concat!(
     include_str!("../roster.lua"),
+    include_str!("../foreign.lua"),
     include_str!("../settle/reservation.lua"),
     include_str!("../prelude.lua"),
     include_str!("../settle/start.lua"),
@@ -26,10 +27,15 @@ const SETTLE: &str = concat!(
     include_str!("../settle/main.lua"),
 );
 
-const STAY: &str = concat!(include_str!("../prelude.lua"), include_str!("../stay.lua"));
+const STAY: &str = concat!(
+    include_str!("../foreign.lua"),
+    include_str!("../prelude.lua"),
+    include_str!("../stay.lua")
+);
 
 const VALUE: &str = concat!(
     include_str!("../roster.lua"),
+    include_str!("../foreign.lua"),
     include_str!("../prelude.lua"),
     include_str!("../value.lua")
 );

@@ -1,7 +1,12 @@
 -- The settle script, from its reads to its answer.
-local stored = call('MGET', unpack(KEYS, 1, front_key and 3 or 1))
+local left = call('PTTL', lock_key)
+local foreign_start = start_of_foreign(lock_key, left, FOREIGN_BYTES)
+local stored = not foreign_start and call('MGET', unpack(KEYS, 1, front_key and 3 or 1))
+  or { foreign_start, unpack(front_key and call('MGET', front_key, counter_key) or {}) }
+-- Kvrocks does not stop its clock during a script, so the lock may have expired in between.
+if left >= 0 and not stored[1] then left = call('PTTL', lock_key) end
 local floor = max(tonumber(stored[3]) or 0, now_us - 1)
-local lock, queue = read_holders(stored[1]), read_queue(stored[2])
+local lock, queue = read_holders(stored[1], left), read_queue(stored[2])
 
 -- What the call has to say. A step's answer has its `slot` in the reply.
 local outcome = {

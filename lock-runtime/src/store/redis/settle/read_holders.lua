@@ -7,9 +7,9 @@
 --   kind, unread        the mode of any one holder; how many stay in the roster
 --   unqueued_until      until when it is kept for waiters that could not be queued
 --   count, changed      for later: how many hold it, and whether a step has changed one
-local function read_holders(value)
+local function read_holders(value, left)
   local HOLDER = 'bl1 (%d+) (%d+) (%S+) (%S+) ([^\n]*)'
-  local left, holders, holder_of = call('PTTL', lock_key), {}, {}
+  local holders, holder_of = {}, {}
   local lock = { value = value, left = left, holders = holders, holder_of = holder_of, foreign = left ~= -2,
     group = false, kind = false, unread = 0, unqueued_until = 0, count = 0, changed = false }
 
