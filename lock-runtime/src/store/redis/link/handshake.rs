@@ -207,9 +207,11 @@ async fn try_scripts(
 
 async fn try_wait(wire: &mut Wire, dialect: Dialect) -> Result<(), Fault> {
     const FIX: &str = "replica_acks needs WAIT";
-    // Kvrocks refuses to wait for no replica.
-    let answer = wire.ask(redis::cmd("WAIT").arg(1).arg(1)).await;
+    // It must not block: Kvrocks can answer twice if a replica acknowledges as the time runs out.
+    let answer = wire.ask(redis::cmd("WAIT").arg(0).arg(1)).await;
     match answer.map_err(|fault| dialect.explain(fault, wire, "WAIT", FIX))? {
+        // Kvrocks refuses to wait for no replica, which shows that it knows the command.
+        Value::ServerError(error) if fault::wording(&error).contains("numreplicas") => Ok(()),
         Value::ServerError(error) => match fault::of_reply(&error, &wire.address) {
             fault if fault.is_refusal() => {
                 Err(Fault::new(fault.kind, format!("{}; {FIX}", fault.reason)))
