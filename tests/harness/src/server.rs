@@ -125,9 +125,12 @@ impl Server {
         let mut probe = redis::pipe();
         probe.cmd("PUBLISH").arg("probe").arg("").ignore();
         probe.cmd("WAIT").arg(count).arg(200);
-        let acks =
-            self.connection().and_then(|mut connection| probe.query::<(u32,)>(&mut connection));
-        acks.is_ok_and(|(acks,)| acks >= count)
+        // A write from before the replica came counts as acknowledged as soon as it has synced,
+        // up to a second before it is sent any more. So only the second probe shows anything.
+        (0..2).all(|_| {
+            let acks = self.connection().and_then(|mut it| probe.query::<(u32,)>(&mut it));
+            acks.is_ok_and(|(acks,)| acks >= count)
+        })
     }
 }
 
