@@ -106,6 +106,7 @@ pub struct Lock {
     pub key: String,
 }
 
+#[cfg(unix)]
 fn permits(text: &str) -> Result<usize, &'static str> {
     text.parse()
         .ok()
