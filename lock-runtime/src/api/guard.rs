@@ -130,6 +130,9 @@ impl LockGuard {
         let owns = std::mem::replace(&mut self.on_drop, OnDrop::Nothing) != OnDrop::Nothing;
         let close = |core: &mut Core, now| {
             let (lost, keys) = (hold.check(core, now).err(), hold.keys.iter().filter(|_| owns));
+            if owns && hold.resumed.is_some() {
+                core.keep_reservation_if_lost(&hold.keys, now);
+            }
             let mut receipts = SmallVec::<[_; 2]>::new();
             keys.filter_map(|held| core.close(held.claim, now)).for_each(|id| receipts.push(id));
             if hurry == Hurry::Background {

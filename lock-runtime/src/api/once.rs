@@ -183,8 +183,10 @@ impl<R> Once<R> {
             false => mutex.clone().with_purpose(Purpose::Once),
         };
         let (type_name, fingerprint) = (&mutex.terms().type_name, mutex.given_fingerprint());
-        let mut has_forgotten = false;
+        let (clock, mut has_forgotten) = (|| client.driver().with(|_, now| now), false);
+        let deadline = clock()? + timeout;
         let (guard, stamp) = loop {
+            let timeout = if has_forgotten { deadline - clock()? } else { timeout };
             let (value, wait) = match Box::pin(acquire_as(client, &mutex, timeout, on_drop)).await {
                 Ok(Found::Lock(guard, stamp)) => break (guard, stamp),
                 Ok(Found::Value(value, wait)) => (value, wait),

@@ -57,8 +57,9 @@ impl LockService {
             .into());
         }
         let (guard, proof) = (self.resume(reservation).await?, reservation.0.proof);
-        let keep =
-            |core: &mut Core, _| guard.0.keys.iter().for_each(|held| core.keep_reservation(held));
+        let keep = |core: &mut Core, _| {
+            guard.0.keys.iter().for_each(|held| core.keep_reservation(held.claim))
+        };
         self.0.driver().with(keep).map_err(LockError::from)?;
         let redeeming = Guarded::call(guard, OnLost::Finish, |lease| {
             let work = body(lease.clone());

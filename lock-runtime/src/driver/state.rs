@@ -49,10 +49,12 @@ impl State {
         let Some(store) = self.at_once.as_ref().filter(|_| self.core.can_send()).cloned() else {
             return false;
         };
+        let mut has_served = false;
         while let Some(job) = self.next_job(now) {
+            has_served = true;
             self.receive(store.submit(vec![job], now), now);
         }
-        true
+        has_served
     }
 
     pub fn receive(&mut self, messages: Vec<Message>, now: Time) {

@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 on_every_store!(
     several_keys_move_together,
     one_of_many_resumes_gets_every_key,
+    a_guard_that_has_lost_one_key_gives_the_others_back,
     only_a_success_ends_the_reservation,
     a_started_body_outlives_its_caller,
     a_lost_lease_stops_no_body_and_keeps_no_key,
@@ -106,4 +107,15 @@ async fn a_lost_lease_stops_no_body_and_keeps_no_key(backend: &Backend) {
         backend.revoke(&key(SEATS[0])).await;
     });
     assert_eq!((sold.unwrap(), taken_for(&locks).await), (1, vec![]));
+}
+
+async fn a_guard_that_has_lost_one_key_gives_the_others_back(backend: &Backend) {
+    let locks = backend.client().await;
+    let seats = reserve(&locks).await;
+    let guard = locks.resume(&seats).await.unwrap();
+    backend.revoke(&key(SEATS[0])).await;
+    guard.lost().await;
+    assert_error!(guard.unlock().await, Lost);
+    assert_eq!(taken_for(&locks).await.len(), 2);
+    assert_error!(locks.release(&seats).await, Lost);
 }

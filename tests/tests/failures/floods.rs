@@ -47,7 +47,10 @@ async fn large_values_are_sent_once_and_a_few_at_a_time() {
 
     let rig = Rig::start().await;
     let (locks, together) = (patient(&rig).await, tokio::sync::Barrier::new(BODIES + 1));
-    let body = async |_| {
+    let body = async |lease: lock_runtime::Lease| {
+        // A lane whose first renewal was held back would send nothing more.
+        tokio::time::sleep(ms(50)).await;
+        lease.verify().await?;
         together.wait().await;
         together.wait().await;
         Ok::<_, LockError>("x".repeat(BYTES))

@@ -127,3 +127,16 @@ async fn while_redis_is_away_a_caches_callers_neither_wait_nor_take_turns() {
     });
     early.and(late).unwrap();
 }
+
+#[tokio::test]
+async fn a_cache_does_not_wait_for_a_redis_that_reads_and_will_not_grant() {
+    let rig = crate::Rig::start().await;
+    rig.server.run(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
+    let mutex = key("a");
+    assert_eq!(
+        soon(rig.locks.cached(&mutex, HOUR, HOUR, |_| async { Ok::<_, LockError>(1) }))
+            .await
+            .unwrap(),
+        1
+    );
+}

@@ -86,3 +86,21 @@ async fn behind_a_crowd_a_service_queues_one_ticket_for_all_its_permits() {
     drop(holder);
     tokio::join!(ahead.join_all(), behind.join_all());
 }
+
+/// A script of format 2 may cut an offer's lease short, by an end that a heartbeat has since moved.
+#[tokio::test]
+async fn an_offer_after_a_long_wait_is_collected_before_it_is_believed() {
+    let rig = Rig::start().await;
+    let _holder = rig.rival.lock(&key("a"), NOW).await.unwrap();
+    let waiter = enqueue(&rig.locks, &key("a")).await;
+    sleep(A_LONG_WAIT).await;
+    let entry: String = rig.server.call(&["GET", "~bl:queue:T:a"]);
+    let (client, ticket) = entry.split(' ').nth(5).unwrap().split_once('.').unwrap();
+    rig.server.run(&[
+        "PUBLISH",
+        &format!("~bl:wake:{client}"),
+        &format!("{ticket} 9000000000000000 0 T:a"),
+    ]);
+    sleep(ms(500)).await;
+    assert!(!waiter.is_finished());
+}

@@ -165,3 +165,33 @@ fn the_current_service_is_the_scoped_one() {
     let current = locks.scope_blocking(LockService::current).unwrap();
     assert_error!(current.lock_blocking(&mutex("CURRENT"), NOW), Busy);
 }
+
+#[tokio::test]
+async fn waiters_that_are_polled_all_through_an_outage_get_their_turn() {
+    let (locks, wanted) = (TestService::new(), mutex("POLLED"));
+    let holder = locks.lock(&wanted, NOW).await.unwrap();
+    let mut waiter = pending(locks.lock(&wanted, HOUR)).await;
+    locks.set_unavailable(true);
+    for _ in 0..300 {
+        locks.advance(ms(5));
+        assert!((&mut waiter).now_or_never().is_none());
+    }
+    locks.set_unavailable(false);
+    drop(holder);
+    drop(soon(waiter).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_redeemed_reservation_ends_although_its_lease_runs_out_before_its_guard_drops() {
+    let (locks, seat) = (TestService::new(), mutex("REDEEMED"));
+    let reservation = locks.lock(&seat, NOW).await.unwrap().detach(HOUR).await.unwrap();
+    let keep = |lease: lock_runtime::Lease| async move { Ok::<_, LockError>(lease.keep()) };
+    let kept =
+        locks.redeem(&lock_runtime::LockType::new("REDEEMED"), &reservation, keep).await.unwrap();
+    locks.set_unavailable(true);
+    locks.advance(ms(40_000));
+    assert!(!kept.is_held());
+    locks.set_unavailable(false);
+    locks.advance(ms(1000));
+    assert_error!(locks.resume(&reservation).await, Lost);
+}

@@ -23,6 +23,9 @@ const GATHERING: Duration = Duration::from_millis(1);
 /// paced as upkeep is. They lose no place by that, since each carries its caller's age.
 const JOINING: u32 = 16;
 
+/// With no news of a join for this long, the backlog is of something else.
+const JOINING_ENDS: Duration = Duration::from_millis(500);
+
 /// The most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
@@ -207,9 +210,10 @@ impl Backlog {
 
     /// When an acquire may go, if one waits and there is room for it.
     fn acquire_at(&self) -> Option<Time> {
-        let has_room =
-            self.window.has_room() && (self.join_at.is_none() || self.window.has_room_to_join());
-        (has_room && !self.acquires.entries.is_empty()).then(|| self.join_at.unwrap_or(Time::ZERO))
+        let is_held_back = !self.window.has_room_to_join();
+        let at = self.join_at.map(|at| if is_held_back { at + JOINING_ENDS } else { at });
+        (self.window.has_room() && !self.acquires.entries.is_empty())
+            .then(|| at.unwrap_or(Time::ZERO))
     }
 
     fn upkeep_at(&self) -> Option<Time> {
@@ -237,7 +241,7 @@ impl Backlog {
             Priority::Large => self.large.pop(now),
             Priority::Acquire => self.acquires.pop(now),
         };
-        self.join_at.take_if(|_| self.acquires.entries.is_empty());
+        self.join_at.take_if(|at| self.acquires.entries.is_empty() || now >= *at + JOINING_ENDS);
         Some((priority, lane?))
     }
 }

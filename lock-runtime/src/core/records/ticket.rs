@@ -43,6 +43,8 @@ pub struct Ticket {
     /// The reservation that it takes the key from.
     voucher: Option<Voucher>,
     exit: Exit,
+    /// Its reservation has been used up, so the key is not given back, whatever becomes of the lease.
+    is_redeemed: bool,
 }
 
 /// How a ticket leaves the store.
@@ -84,7 +86,8 @@ enum Stage {
 
 #[derive(Clone, Copy)]
 struct Queued {
-    /// When the last request that found it queued was sent. An offer's lease counts from here.
+    /// When the last `Acquire` that found it queued was sent. An offer's lease counts from here, since
+    /// a script of format 2 that hands the key over may not see what a `Stay` has done.
     basis: Time,
     floor: Token,
     ask_at: Time,
@@ -181,7 +184,7 @@ impl Ticket {
     ) -> Self {
         let stage = Stage::Asking { claim, queued: None, offer: None };
         let exit = if voucher.is_some() { Exit::GiveBack } else { Exit::Release };
-        Self { number, lane, stage, trace: Trace::None, voucher, exit }
+        Self { number, lane, stage, trace: Trace::None, voucher, exit, is_redeemed: false }
     }
 
     /// One that is closing from the start, to revoke a reservation that it never had.
@@ -200,6 +203,7 @@ impl Ticket {
             trace: Trace::Possible,
             voucher: None,
             exit: Exit::Revoke(Voucher { proof, stamp: Stamp::LAST }),
+            is_redeemed: false,
         }
     }
 
@@ -207,13 +211,23 @@ impl Ticket {
         self.voucher.is_some()
     }
 
-    /// How it leaves once its caller has had the key.
-    pub fn final_exit(&self) -> Exit {
-        match self.voucher.zip(self.holding()) {
-            Some((voucher, held)) => {
-                Exit::Revoke(Voucher { stamp: held.latest_stamp(), ..voucher })
-            }
-            None => Exit::Release,
+    /// If it has resumed a reservation, that is to end with the hold.
+    pub fn end_reservation(&mut self) {
+        if let Some((voucher, held)) = self.voucher.zip(self.holding()) {
+            self.exit = Exit::Revoke(Voucher { stamp: held.latest_stamp(), ..voucher });
+        }
+    }
+
+    /// The same, for good.
+    pub fn redeem(&mut self) {
+        self.end_reservation();
+        self.is_redeemed = true;
+    }
+
+    /// If it has resumed a reservation, the key is to go back to that.
+    pub fn keep_reservation(&mut self) {
+        if self.is_resumed() && !self.is_redeemed {
+            self.set_exit(Exit::GiveBack);
         }
     }
 
@@ -465,13 +479,22 @@ impl Ticket {
         }
     }
 
+    /// A `Stay` has found it queued.
+    pub fn on_stayed(&mut self, sent: Time, key: &Snapshot, now: Time) {
+        let Stage::Asking { queued: Some(before), .. } = self.stage else { return wrong_state() };
+        self.on_blocked(before.callers, sent, key, now);
+        if let Stage::Asking { queued: Some(queued), .. } = &mut self.stage {
+            queued.basis = before.basis;
+        }
+    }
+
     /// A `Stay` did not find it. If it came too late to expect that, there is no offer to hurry for,
     /// and hurrying would only make other heartbeats late too.
-    pub fn on_missed(&mut self, sent: Time, now: Time) {
+    pub fn on_missed(&mut self, now: Time) {
         let Stage::Asking { queued: Some(queued), .. } = &mut self.stage else {
             return wrong_state();
         };
-        let is_late = sent - queued.basis >= QUEUE_LIFE;
+        let is_late = now >= queued.ends;
         (queued.ask_at, queued.need) = (now, if is_late { Need::Upkeep } else { Need::Answer });
     }
 

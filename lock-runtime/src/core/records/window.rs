@@ -72,9 +72,35 @@ pub struct Window {
     upkeep_at: Time,
     last_answer: Time,
     round_trip: Option<Duration>,
+    recent: RecentRoundTrip,
     slow_replies: u32,
     /// Requests that were sent before this say nothing about the present size.
     shrunk: Time,
+}
+
+/// The quickest reply of the last few seconds, which follows a server that has moved away. It is no
+/// measure for shrinking, since a standing queue would soon pass for distance.
+#[derive(Default)]
+struct RecentRoundTrip {
+    earlier: Duration,
+    current: Option<Duration>,
+    period_ends: Time,
+}
+
+impl RecentRoundTrip {
+    const PERIOD: Duration = Duration::from_secs(3);
+
+    fn note(&mut self, took: Duration, now: Time) {
+        if now >= self.period_ends {
+            (self.earlier, self.period_ends) =
+                (self.current.take().unwrap_or(took), now + Self::PERIOD);
+        }
+        self.current = Some(self.current.map_or(took, |quickest| quickest.min(took)));
+    }
+
+    fn quickest(&self) -> Duration {
+        self.earlier.min(self.current.unwrap_or_default())
+    }
 }
 
 impl Window {
@@ -88,6 +114,7 @@ impl Window {
             upkeep_at: Time::ZERO,
             last_answer: Time::ZERO,
             round_trip: None,
+            recent: RecentRoundTrip::default(),
             slow_replies: 0,
             shrunk: Time::ZERO,
         }
@@ -121,7 +148,7 @@ impl Window {
     }
 
     pub fn pause_after(&self, took: Duration) -> Duration {
-        let delay = took.saturating_sub(self.round_trip.unwrap_or(took) + OWN_DELAY);
+        let delay = took.saturating_sub(self.recent.quickest() + OWN_DELAY);
         (delay * PAUSE_FACTOR).min(LONGEST_PAUSE)
     }
 
@@ -135,7 +162,7 @@ impl Window {
     }
 
     fn burst(&self) -> usize {
-        let spaced = self.round_trip.unwrap_or_default().div_duration_f64(BURST_SPACING) as usize;
+        let spaced = self.recent.quickest().div_duration_f64(BURST_SPACING) as usize;
         spaced.clamp(self.sizes.smallest * 2, self.sizes.burst)
     }
 
@@ -166,6 +193,7 @@ impl Window {
     pub fn on_answer(&mut self, load: Load, sent: Time, now: Time) {
         let (took, in_flight) = (now - sent, self.in_flight);
         self.on_failure(load, now);
+        self.recent.note(took, now);
         let round_trip = self.round_trip.map_or(took, |quickest| quickest.min(took));
         (self.last_answer, self.round_trip) = (now, Some(round_trip));
         let (delay, WindowSizes { smallest, largest, .. }) = (took - round_trip, self.sizes);
@@ -244,6 +272,17 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let (served, _) = saturate(|| millis(rng.u64(20..=200)), Duration::from_micros(10));
         assert!(served > 8000, "{served}");
+    }
+
+    #[test]
+    fn heartbeats_get_used_to_a_server_that_has_moved_away() {
+        let (mut window, mut now) = (Window::new(WindowSizes::default()), Time::ZERO);
+        for took in [1].into_iter().chain([70; 100]).map(millis) {
+            window.on_send(Load::Upkeep(1), now);
+            window.on_answer(Load::Upkeep(1), now, now + took);
+            now = now + took;
+        }
+        assert_eq!((window.upkeep_at(), window.upkeep_room()), (Some(now), 512));
     }
 
     #[test]

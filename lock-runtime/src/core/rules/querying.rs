@@ -238,7 +238,9 @@ impl Core {
         let (longest, key) = (self.longest_pause(lane), self.lanes[lane].key().name.clone());
         let queries = self.lanes[lane].queries_mut();
         queries.backoff.fail(fault.clone(), longest, &key, now);
-        for id in queries.receive(true) {
+        let mut served = queries.receive(true);
+        served.extend(queries.served_listeners());
+        for id in served {
             // Renewals may work where the query never will, and the key must not be kept for ever.
             let ttl = self.kept_claim(id).map(|claim| self.claims[claim].terms().ttl);
             if !self.queries[id].on_fault(fault, now + ttl.unwrap_or_default(), now) {

@@ -2,15 +2,22 @@
 
 use std::sync::Arc;
 
-use crate::core::records::{Exit, Ticket};
-use crate::core::{Core, HeldKey, ReceiptId};
+use crate::core::records::{Claim, Ticket};
+use crate::core::{ClaimId, Core, HeldKey, ReceiptId, Standing};
 use crate::model::{Proof, Time};
 
 impl Core {
     /// The key will go back to its reservation, unless it is [redeemed](Self::redeem).
-    pub fn keep_reservation(&mut self, held: &HeldKey) {
-        if let Some(ticket) = self.claims[held.claim].ticket() {
-            self.tickets[ticket].set_exit(Exit::GiveBack);
+    pub fn keep_reservation(&mut self, id: ClaimId) {
+        if let Some(ticket) = self.claims.get(id).and_then(Claim::ticket) {
+            self.tickets[ticket].keep_reservation();
+        }
+    }
+
+    /// For a guard that is about to close: if it has lost one reserved key, all go back.
+    pub fn keep_reservation_if_lost(&mut self, keys: &[HeldKey], now: Time) {
+        if keys.iter().any(|held| self.standing(held.claim, now) != Standing::Held) {
+            keys.iter().for_each(|held| self.keep_reservation(held.claim));
         }
     }
 
@@ -19,8 +26,7 @@ impl Core {
         let Some(ticket) = self.claims[held.claim].ticket() else {
             return self.revoke(&held.key, proof, now);
         };
-        let exit = self.tickets[ticket].final_exit();
-        self.tickets[ticket].set_exit(exit);
+        self.tickets[ticket].redeem();
         None
     }
 

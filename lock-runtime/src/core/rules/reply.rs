@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::tickets::LAZY_WRITE;
 use crate::core::records::{Grant, LaneKey, Line, Load, QueueView, TicketId};
-use crate::core::{Core, Event, ReleaseOutcome};
-use crate::model::{LockError, Mode, Owner, Time};
+use crate::core::{ClaimId, Core, Event, ReleaseOutcome};
+use crate::model::{LockError, Mode, Owner, Purpose, Time};
 use crate::store::{
     Answer, Fault, FaultKind, LaneId, News, Push, Reply, Request, ReservationStep, Snapshot, Step,
     Token,
@@ -142,13 +142,15 @@ impl Core {
                 return accepted;
             }
             (&Step::Acquire { waiters, .. }, Answer::Blocked, Some(snapshot)) => {
+                self.nudge_waiter(id, now);
                 self.on_blocked(id, waiters, snapshot, now);
             }
-            (Step::Stay(_), ..) => match (self.tickets[id].queued_callers(), snapshot) {
-                (Some(callers), Some(snapshot)) => self.on_blocked(id, callers, snapshot, now),
-                (Some(_), None) => self.tickets[id].on_missed(sent, now),
-                (None, _) => {}
-            },
+            (Step::Stay(_), ..) if self.tickets[id].queued_callers().is_none() => {}
+            (Step::Stay(_), _, None) => self.tickets[id].on_missed(now),
+            (Step::Stay(_), _, Some(snapshot)) => {
+                self.tickets[id].on_stayed(sent, snapshot, now);
+                self.nudge_waiter(id, now);
+            }
             (Step::Reservation(Resume { .. }), Answer::Blocked | Answer::Gone, Some(snapshot)) => {
                 let claim = self.tickets[id].claim();
                 self.on_blocked(id, 0, snapshot, now);
@@ -218,17 +220,20 @@ impl Core {
         let lane = &self.lanes[ticket.lane()];
         let newly_queued = callers > 0 && ticket.queued_callers().is_none();
         ticket.on_blocked(callers, lane.last_sent(), snapshot, now);
-        if let Some(claim) =
-            ticket.claim().filter(|claim| self.claims[*claim].is_worth_a_nudge(now))
-        {
-            self.effects.wake(self.claims[claim].nudge(now));
-        }
         match ticket.claim() {
             Some(claim) if newly_queued && self.reports_waiting && lane.holders.len() == 0 => {
                 self.notify(claim, Event::Waiting);
             }
             None if !ticket.may_be_in_store() => self.finish_ticket(id, ReleaseOutcome::Done),
             _ => {}
+        }
+    }
+
+    fn nudge_waiter(&mut self, id: TicketId, now: Time) {
+        if let Some(claim) =
+            self.tickets[id].claim().filter(|it| self.claims[*it].is_worth_a_nudge(now))
+        {
+            self.effects.wake(self.claims[claim].nudge(now));
         }
     }
 
@@ -278,8 +283,10 @@ impl Core {
         }
         self.admit(lane, now);
         if let Some(line) = self.lanes[lane].line() {
-            // An outage may end before a waiter's deadline. A wrong password will not.
-            let waiters = line.waiting().take_while(|_| fault.is_refusal());
+            // An outage may end before a waiter's deadline. A wrong password will not, and a
+            // cache does not wait for either.
+            let is_cache = |id: &ClaimId| self.claims[*id].terms().purpose == Purpose::Cache;
+            let waiters = line.waiting().take_while(|id| fault.is_refusal() || is_cache(id));
             let (tries, waiters): (Vec<_>, Vec<_>) = (line.unasked().collect(), waiters.collect());
             tries.into_iter().for_each(|id| self.turn_away(id, now));
             waiters.into_iter().for_each(|id| self.refuse(id, fault.to_error(), now));

@@ -6,7 +6,7 @@ use slotmap::SlotMap;
 
 use super::fail_open::Moment;
 use super::tickets::LAZY_WRITE;
-use crate::core::records::{Claim, Exit, Status};
+use crate::core::records::{Claim, Status};
 use crate::core::{ClaimId, Core, Event, Loss, Standing, WatchId};
 use crate::model::{LockError, TicketNumber, Time};
 
@@ -31,10 +31,7 @@ impl Core {
             if self.has_short_lease(&self.claims[id]) {
                 self.send_by(id, now + LAZY_WRITE);
             }
-            if self.tickets[ticket].is_resumed() {
-                let exit = self.tickets[ticket].final_exit();
-                self.tickets[ticket].set_exit(exit);
-            }
+            self.tickets[ticket].end_reservation();
         } else {
             self.notify(id, Event::Degraded);
         }
@@ -98,9 +95,7 @@ impl Core {
     /// Ends a hold under its guard, which may live on, and gives back what the hold rested on.
     pub(super) fn lose(&mut self, id: ClaimId, loss: Loss, now: Time) {
         // Its body may still run, so a reserved key must not go to anyone else.
-        if let Some(ticket) = self.claims[id].ticket().filter(|it| self.tickets[*it].is_resumed()) {
-            self.tickets[ticket].set_exit(Exit::GiveBack);
-        }
+        self.keep_reservation(id);
         let closing = self.close_ticket(id, now);
         self.claims[id].lose(loss, closing);
         self.notify(id, Event::Lost(loss));

@@ -178,7 +178,7 @@ impl World {
             call.outlives_loss = true;
             call.grants()
                 .iter()
-                .for_each(|held| self.clients[call.client].core.keep_reservation(held));
+                .for_each(|held| self.clients[call.client].core.keep_reservation(held.claim));
         }
         let Call { client, body, ref keys, parent, .. } = self.calls[index];
         let key = keys[0].clone();
@@ -253,6 +253,7 @@ impl World {
         else {
             return;
         };
+        core.keep_reservation_if_lost(grants, now);
         grants.iter().for_each(|grant| core.stop_leading(grant.claim));
         grants.iter().for_each(|grant| core.unwatch(grant.claim, *watch));
         let shares = (0..call.guards).flat_map(|_| grants);

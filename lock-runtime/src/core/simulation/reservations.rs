@@ -118,7 +118,7 @@ impl World {
                 .keys
                 .clone()
                 .iter()
-                .any(|key| self.standing(index, key) == Some(Standing::Held))
+                .all(|key| self.standing(index, key) == Some(Standing::Held))
         {
             self.seats[seat].let_go();
         }
