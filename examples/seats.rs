@@ -1,6 +1,6 @@
 //! `cargo run --example seats`
 //!
-//! A seat is reserved in one request and paid for in another, on any replica. In between, the
+//! Seats are reserved in one request and paid for in another, on any replica. In between, the
 //! buyer has the reservation, and no process holds anything.
 
 use std::process::ExitCode;
@@ -13,12 +13,15 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use lock_examples::{Database, WebError};
-use lock_runtime::{LockError, LockService, LockType, MutexElement, Reservation};
+use lock_runtime::{Lease, LockError, LockService, LockType, MutexElement, Reservation};
+use rusqlite::Connection;
 use serde::Deserialize;
 
-const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS sales (seat TEXT NOT NULL);";
+const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS sales (seat TEXT PRIMARY KEY);";
 const SEAT: LockType = LockType::new("SEAT");
 const TIME_TO_PAY: Duration = Duration::from_secs(600);
+/// Stands for a call to a payment gateway.
+const CHARGE_TIME: Duration = Duration::from_millis(200);
 
 type Shop = State<(LockService, Database)>;
 type Answer = Result<Response, WebError>;
@@ -28,18 +31,41 @@ struct Basket {
     reservation: Reservation,
 }
 
-async fn reserve(State((locks, database)): Shop, Path(seat): Path<u16>) -> Answer {
-    let guard =
-        locks.lock(&MutexElement::new(SEAT, seat).desc("in a basket"), Duration::ZERO).await?;
-    let sql = "SELECT EXISTS (SELECT 1 FROM sales WHERE seat = ?)";
-    if database
-        .spawn(move |db| Ok(db.query_one(sql, [seat.to_string()], |row| row.get(0))?))
-        .await?
-    {
+#[derive(Deserialize)]
+struct Payment {
+    reservation: Reservation,
+    card: Option<String>,
+}
+
+enum Unpaid {
+    Declined,
+    Lock(LockError),
+    Database(anyhow::Error),
+}
+
+impl From<LockError> for Unpaid {
+    fn from(error: LockError) -> Self {
+        Self::Lock(error)
+    }
+}
+
+async fn reserve(State((locks, database)): Shop, Path(seats): Path<String>) -> Answer {
+    // As numbers, so that 17 and 017 are one key.
+    let Ok(seats) = seats.split(',').map(str::parse).collect::<Result<Vec<u16>, _>>() else {
+        return Ok((StatusCode::BAD_REQUEST, "Give seat numbers, such as 17,18.\n").into_response());
+    };
+    let mutex = MutexElement::many(SEAT, &seats).desc("in a basket");
+    let guard = locks.lock(&mutex, Duration::ZERO).await?;
+    if database.spawn(move |db| any_sold(db, &seats)).await? {
         guard.unlock().await?;
         return Ok((StatusCode::GONE, "Sold.\n").into_response());
     }
     Ok(guard.detach(TIME_TO_PAY).await?.to_string().into_response())
+}
+
+fn any_sold(db: &Connection, seats: &[u16]) -> Result<bool> {
+    let mut sale = db.prepare("SELECT 1 FROM sales WHERE seat = ?")?;
+    seats.iter().try_fold(false, |any, seat| Ok(any || sale.exists([seat.to_string()])?))
 }
 
 async fn extend(State((locks, _)): Shop, Form(basket): Form<Basket>) -> Answer {
@@ -53,24 +79,35 @@ async fn cancel(State((locks, _)): Shop, Form(basket): Form<Basket>) -> Answer {
     locks.release(&basket.reservation).await.map_or_else(refuse, |()| say("Cancelled.\n"))
 }
 
-async fn pay(State((locks, database)): Shop, Form(basket): Form<Basket>) -> Answer {
-    let guard = match locks.resume(&basket.reservation).await {
-        Ok(guard) => guard,
-        Err(error) => return refuse(error),
+/// The sale is made even if the buyer hangs up. After an `Err` the buyer keeps the seats.
+async fn pay(State((locks, database)): Shop, Form(payment): Form<Payment>) -> Answer {
+    let Payment { reservation, card } = payment;
+    let sale = |lease| async move {
+        println!("Charging a card.");
+        tokio::time::sleep(CHARGE_TIME).await;
+        if card.as_deref() == Some("declined") {
+            return Err(Unpaid::Declined);
+        }
+        database.spawn(move |db| sell(db, &lease)).await.map_err(Unpaid::Database)
     };
-    // The lock says which seat it is. A field of the form could name someone else's.
-    let seat: String = guard.fences().map(|(seat, _)| seat).collect();
-    let sell = move |db: &mut rusqlite::Connection| {
-        Ok(db.execute("INSERT INTO sales VALUES (?)", [seat])?)
-    };
-    if let Err(error) = database.spawn_holding(guard.keep(), sell).await {
-        // The buyer keeps the seat, and can try again.
-        drop(guard.detach(TIME_TO_PAY).await?);
-        return Err(error.into());
+    match locks.redeem(&SEAT, &reservation, sale).await {
+        Ok(()) => say("Paid.\n"),
+        Err(Unpaid::Declined) => {
+            Ok((StatusCode::PAYMENT_REQUIRED, "Declined. Try another card.\n").into_response())
+        }
+        Err(Unpaid::Lock(error)) => refuse(error),
+        Err(Unpaid::Database(error)) => Err(error.into()),
     }
-    // It is sold, even if the lease did not last.
-    drop(guard.unlock().await);
-    say("Paid.\n")
+}
+
+/// The primary key refuses a second buyer, who can exist only if Redis has lost its data.
+fn sell(db: &mut Connection, lease: &Lease) -> Result<()> {
+    let transaction = db.transaction()?;
+    // The lease says which seats they are. A field of the form could name someone else's.
+    for (seat, _) in lease.fences() {
+        transaction.execute("INSERT INTO sales VALUES (?)", [seat])?;
+    }
+    Ok(transaction.commit()?)
 }
 
 fn say(text: &'static str) -> Answer {
@@ -91,12 +128,13 @@ async fn main() -> ExitCode {
     lock_examples::run(async |locks| {
         let database = Database::open("seats.db", SCHEMA)?;
         let (listener, url) = lock_examples::listen()?;
-        println!("Reserve a seat, then /extend, /cancel or /pay:");
-        println!("  reservation=$(curl -s -X POST {url}/seats/17)");
+        println!("Reserve seats, then /extend, /cancel or /pay:");
+        println!("  reservation=$(curl -s -X POST {url}/seats/17,18)");
+        println!("  curl -d reservation=$reservation -d card=declined {url}/pay");
         println!("  curl -d reservation=$reservation {url}/pay");
 
         let app = Router::new()
-            .route("/seats/{seat}", post(reserve))
+            .route("/seats/{seats}", post(reserve))
             .route("/extend", post(extend))
             .route("/cancel", post(cancel))
             .route("/pay", post(pay))

@@ -1,7 +1,8 @@
 //! `cargo run --example webhook`
 //!
 //! A payment provider delivers each event at least once, and hangs up on a slow answer. Every
-//! delivery of an event gets the same receipt, and the account is credited once.
+//! delivery of an event gets the same receipt, and the account is credited once. An id that comes
+//! again with another amount gets 422.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -16,13 +17,13 @@ use serde::{Deserialize, Serialize};
 
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS credits (
-        id INTEGER PRIMARY KEY, event TEXT NOT NULL, cents INTEGER NOT NULL
+        id INTEGER PRIMARY KEY, event TEXT NOT NULL UNIQUE, cents INTEGER NOT NULL
     );
 ";
 /// Stands for a call to another system, after the credit.
 const MAIL_TIME: Duration = Duration::from_millis(500);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Serialize)]
 struct Event {
     id: String,
     cents: u32,
@@ -32,19 +33,32 @@ struct Event {
 struct Receipt {
     number: i64,
     cents: u32,
+    replayed: bool,
 }
 
-/// Without `on_cancel`, a hang-up during the mail would leave a credit that nobody remembers.
-#[business_lock(type = "WEBHOOK", key = event.id, timeout = 10, remember = "24h", on_cancel = "finish")]
+/// Without the two `"finish"` options, a hang-up or a lost lease could stop it before the mail.
+#[business_lock(
+    type = "WEBHOOK",
+    key = event.id,
+    timeout = 10,
+    remember = "24h",
+    fingerprint = event,
+    on_replay = |receipt| Receipt { replayed: true, ..receipt },
+    on_cancel = "finish",
+    on_lost = "finish"
+)]
 async fn credit(database: Database, event: Event) -> Result<Receipt> {
-    let cents = event.cents;
+    // The body runs again if its answer was lost, as in a crash. The unique column covers that.
     let insert = database.spawn(move |db| {
-        db.execute("INSERT INTO credits (event, cents) VALUES (?, ?)", (event.id, cents))?;
-        Ok(db.last_insert_rowid())
+        let sql = "INSERT OR IGNORE INTO credits (event, cents) VALUES (?, ?)";
+        let replayed = db.execute(sql, (&event.id, event.cents))? == 0;
+        let sql = "SELECT id, cents FROM credits WHERE event = ?";
+        let (number, cents) = db.query_one(sql, [&event.id], |row| row.try_into())?;
+        Ok(Receipt { number, cents, replayed })
     });
-    let number = insert.await?;
+    let receipt = insert.await?;
     tokio::time::sleep(MAIL_TIME).await;
-    Ok(Receipt { number, cents })
+    Ok(receipt)
 }
 
 async fn deliver(

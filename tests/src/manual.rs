@@ -1,4 +1,5 @@
-//! Compiles the examples in the README and the manual, as doctests.
+//! Compiles the examples in the README and the manual, as doctests. `tests/recipes` runs those of
+//! the recipes.
 
 macro_rules! pages {
     ($($name:ident $path:literal)*) => {
@@ -11,9 +12,7 @@ pages! {
     deployment "docs/deployment.md"
     fencing "docs/fencing.md"
     from_java "docs/from-java.md"
-    jobs "docs/jobs.md"
     lockctl "docs/lockctl.md"
     operations "docs/operations.md"
-    recipes "docs/recipes.md"
     testing "docs/testing.md"
 }

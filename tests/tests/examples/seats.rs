@@ -1,3 +1,7 @@
+use std::io::Write;
+
+use lock_harness::eventually;
+
 use crate::support::{Deployment, Service, at_once};
 
 fn send(replica: &Service, path: &str, reservation: &str) -> u16 {
@@ -31,4 +35,27 @@ fn a_cancelled_reservation_is_of_no_use_against_the_next() {
     let next = second.post("/seats/17", &[]).text;
     assert_eq!(["/pay", "/extend", "/cancel"].map(|path| send(&first, path, &cancelled)), [410; 3]);
     assert_eq!(send(&first, "/pay", &next), 200);
+}
+
+#[test]
+fn three_seats_outlast_a_declined_card_and_are_sold_after_a_hang_up() {
+    let deployment = Deployment::on_redis("seats");
+    let [first, second] = deployment.serve(&[]);
+    assert_eq!(first.post("/seats/1,two", &[]).status, 400);
+    let reservation = first.post("/seats/1,2,3", &[]).text;
+    let declined = [("reservation", &*reservation), ("card", "declined")];
+    assert_eq!(first.post("/pay", &declined).status, 402);
+    assert_eq!(first.post("/seats/3,4", &[]).status, 409);
+
+    let mut buyer = second.connect().unwrap();
+    let form = format!("reservation={reservation}");
+    let head = "POST /pay HTTP/1.1\r\nhost: localhost\r\n\
+                content-type: application/x-www-form-urlencoded";
+    write!(buyer, "{head}\r\ncontent-length: {}\r\n\r\n{form}", form.len()).unwrap();
+    while second.process.line() != "Charging a card." {}
+    drop(buyer);
+
+    eventually("they are sold", || deployment.number("SELECT count(*) FROM sales") == 3);
+    eventually("the reservation has ended", || first.post("/seats/3,4", &[]).status == 410);
+    assert_eq!(first.post("/seats/4", &[]).status, 200);
 }

@@ -22,9 +22,15 @@ fn thirty_deliveries_make_one_credit_though_the_first_hangs_up() {
 
     let deliver = |id, n: usize| replicas[n % 2].post("/events", &[("id", id), ("cents", "500")]);
     for answer in at_once(29, |n| deliver("evt_1", n)) {
-        assert_eq!((answer.status, &*answer.text), (200, r#"{"number":1,"cents":500}"#));
+        assert_eq!(
+            (answer.status, &*answer.text),
+            (200, r#"{"number":1,"cents":500,"replayed":true}"#)
+        );
     }
+    assert_eq!(replicas[1].post("/events", &[("id", "evt_1"), ("cents", "9900")]).status, 422);
+    deployment.redis().run(&["FLUSHALL"]);
+    assert!(deliver("evt_1", 0).text.contains(r#""number":1"#));
     assert_eq!(credits(), 1);
-    assert!(deliver("evt_2", 0).text.contains(r#""number":2"#));
+    assert!(deliver("evt_2", 0).text.contains(r#""number":2,"cents":500,"replayed":false"#));
     assert_eq!(deliver("", 0).status, 400);
 }
