@@ -1,13 +1,12 @@
 //! The claims of one lane that are offered, running or cooling, counted by mode.
 
-use std::collections::BTreeMap;
-
 use super::claim::{ClaimId, Serial};
+use super::small_map::SmallMap;
 use crate::model::Mode;
 
 #[derive(Default)]
 pub struct Holders {
-    members: BTreeMap<Serial, Member>,
+    members: SmallMap<Serial, Member>,
     all: Tally,
     live: Tally,
 }
@@ -57,14 +56,14 @@ impl Holders {
 
     /// The store now decides who comes after this holder.
     pub fn mark_lost(&mut self, serial: Serial) {
-        if let Some(member) = self.members.get_mut(&serial).filter(|member| member.live) {
-            member.live = false;
+        if let Some(member) = self.members.get(serial).filter(|member| member.live) {
+            self.members.insert(serial, Member { live: false, ..member });
             self.live.0[member.kind as usize] -= 1;
         }
     }
 
     pub fn remove(&mut self, serial: Serial) {
-        let Some(Member { kind, live, .. }) = self.members.remove(&serial) else {
+        let Some(Member { kind, live, .. }) = self.members.remove(serial) else {
             return super::wrong_state();
         };
         self.all.0[kind as usize] -= 1;
@@ -91,7 +90,7 @@ impl Holders {
 
     #[cfg(test)]
     pub fn get(&self, serial: Serial) -> Option<ClaimId> {
-        self.members.get(&serial).map(|member| member.claim)
+        self.members.get(serial).map(|member| member.claim)
     }
 }
 

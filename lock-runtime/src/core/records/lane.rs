@@ -1,6 +1,5 @@
 //! This service's business with one key.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use super::holders::Holders;
 use super::line::Line;
 use super::outbox::Priority;
 use super::queries::Queries;
+use super::small_map::SmallMap;
 use super::ticket::TicketId;
 use super::trouble::{Backoff, Trouble};
 use super::window::Load;
@@ -29,11 +29,11 @@ pub struct Lane {
     line: Option<Box<Line>>,
     /// Present while any query is open.
     queries: Option<Box<Queries>>,
-    tickets: BTreeMap<TicketNumber, TicketId>,
+    tickets: SmallMap<TicketNumber, TicketId>,
     /// The tickets that the next request is for.
-    due: BTreeMap<TicketNumber, TicketId>,
+    due: SmallMap<TicketNumber, TicketId>,
     /// The tickets that were offered the key while a request was in flight.
-    offered: BTreeMap<TicketNumber, TicketId>,
+    offered: SmallMap<TicketNumber, TicketId>,
     wire: Wire,
     /// It is also among the outbox's large requests.
     has_large_listing: bool,
@@ -80,9 +80,9 @@ impl Lane {
             holders: Holders::default(),
             line: None,
             queries: None,
-            tickets: BTreeMap::default(),
-            due: BTreeMap::default(),
-            offered: BTreeMap::default(),
+            tickets: SmallMap::default(),
+            due: SmallMap::default(),
+            offered: SmallMap::default(),
             wire: Wire::Idle,
             last_sent: Time::ZERO,
             has_large_listing: false,
@@ -161,20 +161,20 @@ impl Lane {
 
     pub fn remove_ticket(&mut self, number: TicketNumber) {
         for tickets in [&mut self.tickets, &mut self.due, &mut self.offered] {
-            tickets.remove(&number);
+            tickets.remove(number);
         }
     }
 
     pub fn ticket(&self, number: TicketNumber) -> Option<TicketId> {
-        self.tickets.get(&number).copied()
+        self.tickets.get(number)
     }
 
     pub fn tickets(&self) -> impl Iterator<Item = TicketId> {
-        self.tickets.values().copied()
+        self.tickets.values()
     }
 
     pub fn last_ticket(&self) -> Option<(TicketNumber, TicketId)> {
-        self.tickets.last_key_value().map(|(number, id)| (*number, *id))
+        self.tickets.last()
     }
 
     pub fn mark_due(&mut self, number: TicketNumber, id: TicketId) {
@@ -182,12 +182,12 @@ impl Lane {
     }
 
     pub fn unmark_due(&mut self, number: TicketNumber) {
-        self.due.remove(&number);
+        self.due.remove(number);
     }
 
     /// The oldest first.
     pub fn due(&self) -> impl Iterator<Item = TicketId> {
-        self.due.values().copied()
+        self.due.values()
     }
 
     pub fn due_count(&self) -> usize {
@@ -199,7 +199,7 @@ impl Lane {
     }
 
     pub fn take_offered(&mut self) -> Option<TicketId> {
-        self.offered.pop_first().map(|(_, id)| id)
+        self.offered.remove(self.offered.first()?.0)
     }
 
     pub fn note_queue(&mut self, queue: QueueView) {

@@ -1,19 +1,18 @@
 //! The claims of one lane that do not have the key yet, and what is known to stand in their way.
 
-use std::collections::BTreeMap;
-
 use super::claim::{Claim, ClaimId, Serial, State};
+use super::small_map::SmallMap;
 use crate::model::{Holder, TicketNumber, Time};
 
 #[derive(Default)]
 pub struct Line {
-    waiting: BTreeMap<Serial, ClaimId>,
+    waiting: SmallMap<Serial, ClaimId>,
     /// Tries that are in no request yet, and tries for which the next answer is final.
-    unasked: BTreeMap<Serial, ClaimId>,
-    asked: BTreeMap<Serial, ClaimId>,
+    unasked: SmallMap<Serial, ClaimId>,
+    asked: SmallMap<Serial, ClaimId>,
     /// Those of the above whose tickets hold the key, and those that have `fail_open`.
-    granted: BTreeMap<Serial, ClaimId>,
-    fail_open: BTreeMap<Serial, ClaimId>,
+    granted: SmallMap<Serial, ClaimId>,
+    fail_open: SmallMap<Serial, ClaimId>,
     /// Some waiter may prove to be one too many when the store answers.
     crowded: bool,
     /// How many waiters the store was last told of.
@@ -40,26 +39,33 @@ impl Line {
     pub fn leave(&mut self, claim: &Claim) {
         let Self { waiting, unasked, asked, granted, fail_open, .. } = self;
         for claims in [waiting, unasked, asked, granted, fail_open] {
-            claims.remove(&claim.serial());
+            claims.remove(claim.serial());
         }
     }
 
     pub(super) fn stop_waiting(&mut self, serial: Serial) {
-        let Some(id) = self.waiting.remove(&serial) else { return super::wrong_state() };
+        let Some(id) = self.waiting.remove(serial) else { return super::wrong_state() };
         self.unasked.insert(serial, id);
     }
 
     pub fn mark_asked(&mut self, serial: Serial) {
-        self.asked.extend(self.unasked.remove_entry(&serial));
+        if let Some(id) = self.unasked.remove(serial) {
+            self.asked.insert(serial, id);
+        }
     }
 
     pub fn mark_first_asked(&mut self, count: usize) {
-        self.asked.extend(std::iter::from_fn(|| self.unasked.pop_first()).take(count));
+        for _ in 0..count {
+            let Some((serial, _)) = self.unasked.first() else { return super::wrong_state() };
+            self.mark_asked(serial);
+        }
     }
 
     /// The store decided nothing.
     pub fn ask_again(&mut self) {
-        self.unasked.append(&mut self.asked);
+        for (serial, id) in std::mem::take(&mut self.asked).iter() {
+            self.unasked.insert(serial, id);
+        }
     }
 
     pub fn mark_granted(&mut self, serial: Serial, id: ClaimId) {
@@ -67,23 +73,23 @@ impl Line {
     }
 
     pub fn unmark_granted(&mut self, serial: Serial) {
-        self.granted.remove(&serial);
+        self.granted.remove(serial);
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = ClaimId> {
-        self.waiting.values().copied()
+        self.waiting.values()
     }
 
     pub fn unasked(&self) -> impl Iterator<Item = ClaimId> {
-        self.unasked.values().copied()
+        self.unasked.values()
     }
 
     pub fn asked(&self) -> impl Iterator<Item = ClaimId> {
-        self.asked.values().copied()
+        self.asked.values()
     }
 
     pub fn granted(&self) -> impl Iterator<Item = ClaimId> {
-        self.granted.values().copied()
+        self.granted.values()
     }
 
     pub fn all(&self) -> impl Iterator<Item = ClaimId> {
@@ -103,7 +109,7 @@ impl Line {
     }
 
     pub fn first_fail_open(&self) -> Option<ClaimId> {
-        self.fail_open.values().copied().next()
+        self.fail_open.values().next()
     }
 
     pub fn note_crowded(&mut self) {

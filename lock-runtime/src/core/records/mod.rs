@@ -11,6 +11,7 @@ mod pickups;
 mod queries;
 mod query;
 mod receipts;
+mod small_map;
 mod ticket;
 mod timers;
 mod tracked;

@@ -210,14 +210,16 @@ impl Backlog {
 
     /// When an acquire may go, if one waits and there is room for it.
     fn acquire_at(&self) -> Option<Time> {
-        let is_held_back = !self.window.has_room_to_join();
-        let at = self.join_at.map(|at| if is_held_back { at + JOINING_ENDS } else { at });
-        (self.window.has_room() && !self.acquires.entries.is_empty())
-            .then(|| at.unwrap_or(Time::ZERO))
+        match self.join_at {
+            _ if self.acquires.entries.is_empty() || !self.window.has_room() => None,
+            None => Some(Time::ZERO),
+            Some(at) if self.window.has_room_to_join() => Some(at),
+            Some(at) => Some(at + JOINING_ENDS),
+        }
     }
 
     fn upkeep_at(&self) -> Option<Time> {
-        self.window.upkeep_at().filter(|_| !self.upkeep.is_empty())
+        self.upkeep.front().and_then(|_| self.window.upkeep_at())
     }
 
     fn send_at(&self, now: Time) -> Time {

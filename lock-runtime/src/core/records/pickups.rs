@@ -1,26 +1,28 @@
 //! The offers whose callers have been woken and have not come yet. When there are many, their age
 //! says how far behind the application's runtime is.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::claim::{Claim, Serial, State};
+use super::small_map::SmallMap;
 use crate::model::Time;
 
 /// Fewer than this many may be one large `join`, or futures that nobody polls.
 const CROWD: usize = 16_384;
 
 #[derive(Default)]
-pub struct Pickups(BTreeSet<(Time, Serial)>);
+pub struct Pickups(SmallMap<(Time, Serial), ()>);
 
 impl Pickups {
     pub fn expect(&mut self, claim: &Claim) {
-        self.0.extend(key(claim));
+        if let Some(key) = key(claim) {
+            self.0.insert(key, ());
+        }
     }
 
     pub fn forget(&mut self, claim: &Claim) {
         if let Some(key) = key(claim) {
-            self.0.remove(&key);
+            self.0.remove(key);
         }
     }
 
@@ -28,7 +30,7 @@ impl Pickups {
     /// fallen this far behind is still falling, so it is twice what has been seen.
     pub fn lag(&self, now: Time) -> Duration {
         let oldest = self.0.first().filter(|_| self.0.len() >= CROWD);
-        oldest.map_or(Duration::ZERO, |(offered, _)| (now - *offered) * 2)
+        oldest.map_or(Duration::ZERO, |((offered, _), ())| (now - offered) * 2)
     }
 
     #[cfg(test)]

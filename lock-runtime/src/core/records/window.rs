@@ -22,7 +22,7 @@ impl Default for WindowSizes {
 
 /// A burst has room for one request in each such part of a round trip. A near server answers soon
 /// enough to let the window grow, and a fleet that all began with a large one would swamp it.
-const BURST_SPACING: Duration = Duration::from_micros(25);
+const BURST_SPACING_MICROS: usize = 25;
 
 /// Replies that take longer than the quickest round trip by the first of these slow the window's
 /// growth. Only those past the second shrink it, since a healthy network may vary by less.
@@ -162,7 +162,7 @@ impl Window {
     }
 
     fn burst(&self) -> usize {
-        let spaced = self.recent.quickest().div_duration_f64(BURST_SPACING) as usize;
+        let spaced = self.recent.quickest().as_micros() as usize / BURST_SPACING_MICROS;
         spaced.clamp(self.sizes.smallest * 2, self.sizes.burst)
     }
 

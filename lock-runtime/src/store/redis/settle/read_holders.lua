@@ -19,7 +19,8 @@ local function read_holders(value, left)
       local holder = { since = since, ends = ends + 0, mode = mode, owner = owner, card = card }
       if mode == 'x' then
         lock.unqueued_until, holder.ends = holder.ends, left == -1 and now + FOREVER or now + left
-        local who, lease_ends, reservation_ends, rest = match(card, '^(%d+ [^ \v]*)\v(%d+),(%d+)(\t.*)')
+        local who, lease_ends, reservation_ends, rest = match(string.find(card, '\v', 1, true) and card or '',
+          '^(%d+ [^ \v]*)\v(%d+),(%d+)(\t.*)')
         if who and lease_ends + 0 > now then
           holder.card, holder.lease_ends, holder.reservation_ends = who .. rest, lease_ends + 0, reservation_ends + 0
         elseif who then
