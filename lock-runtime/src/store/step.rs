@@ -96,8 +96,8 @@ pub(crate) enum ReservationStep {
         span: Duration,
         desc: Option<Text>,
     },
-    /// Ends a reservation that the ticket has resumed, or that nobody has and whose stamp is no later
-    /// than the voucher's. Otherwise the answer is `Gone`.
+    /// Ends a reservation that the ticket has resumed, or that has not moved since the
+    /// voucher's stamp. Otherwise the answer is `Gone`.
     Revoke {
         ticket: TicketNumber,
         voucher: Voucher,

@@ -121,7 +121,11 @@ impl Lane {
     pub fn join(&mut self, id: ClaimId, claim: &Claim) {
         self.line_mut().join(id, claim);
         self.grouped |= claim.mode() != Mode::Exclusive;
-        if claim.terms().fail_open || matches!(claim.state(), State::Trying(..)) {
+        // The first waiter has a place to claim, which the store has not heard of.
+        if claim.terms().fail_open
+            || matches!(claim.state(), State::Trying(..))
+            || self.waiters() == 1
+        {
             self.backoff.cut();
         }
     }

@@ -26,7 +26,7 @@ pub struct Call {
     pub timeout: Duration,
     pub body: Duration,
     pub arrived: Time,
-    /// When its question was answered or dropped.
+    /// When its question was answered or dropped, or its spare guard was.
     pub left: Time,
     /// What its value is to be stored under.
     pub stamp: Stamp,

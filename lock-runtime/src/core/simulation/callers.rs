@@ -212,7 +212,7 @@ impl World {
         let call = &mut self.calls[index];
         let core = &mut self.clients[call.client].core;
         if call.guards > 1 {
-            call.guards -= 1;
+            (call.guards, call.left) = (call.guards - 1, self.now);
             return call.grants().iter().for_each(|grant| {
                 assert!(core.close(grant.claim, self.now).is_none(), "one guard of two released");
             });

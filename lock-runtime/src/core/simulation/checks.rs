@@ -90,8 +90,11 @@ impl World {
                 assert!(held || excused(), "a lease outlived the store's");
                 let client = &self.clients[call.client];
                 let is_late = now > client.shutdown_began + LEAD_GRACE + HOP * 2;
-                let lingers =
-                    call.job == Job::Lead && is_late && call.guards == 1 && !call.hindered;
+                let lingers = call.job == Job::Lead
+                    && is_late
+                    && call.guards == 1
+                    && call.left != now
+                    && !call.hindered;
                 let has_children = || self.calls.iter().any(|other| other.parent == Some(index));
                 assert!(!lingers || has_children(), "a leader held a shutdown up");
             }
@@ -242,8 +245,14 @@ impl World {
         let passed_on = fence % 1024 != 0;
         let is_ordered = match self.weather {
             Weather::Calm => true,
-            // Only an exclusive holder's line has room to say that waiters could not be queued.
-            Weather::Migrating => self.calls.iter().all(|call| call.terms.mode == Mode::Exclusive),
+            // Only an exclusive holder's line has room to say that waiters could not be queued, and
+            // that is lost if the line runs out.
+            Weather::Migrating => {
+                self.seats.is_empty()
+                    && self.calls.iter().all(|call| {
+                        call.terms.mode == Mode::Exclusive && call.terms.min_hold.is_zero()
+                    })
+            }
             Weather::Overloaded | Weather::Stormy => false,
         };
         // A caller for a permit may have the place of one that gave up.
@@ -303,7 +312,7 @@ impl World {
                 && other.arrived + other.timeout > self.now
                 && other.terms.max_waiters == u32::MAX
         };
-        assert!(!self.calls.iter().any(overtaken), "a waiter was overtaken");
+        assert_eq!(self.calls.iter().position(overtaken), None, "a waiter was overtaken");
     }
 
     pub fn check_deadline(&self, index: usize) {

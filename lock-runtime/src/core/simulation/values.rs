@@ -95,9 +95,10 @@ impl World {
         }
         let value = self.values.get_mut(&index).unwrap();
         value.confirmed = matches!(result, Ok(Answer::Done));
-        // In a migration the value of a nested call is not replaced.
+        // In a migration a call and one inside it do not replace each other's value.
         let is_kept_out = self.weather == Weather::Migrating
-            && self.calls.iter().any(|call| call.parent == Some(index));
+            && (self.calls[index].parent.is_some()
+                || self.calls.iter().any(|call| call.parent == Some(index)));
         assert!(
             !value.confirmed || value.stored <= self.now || is_kept_out,
             "a value was said to be stored"

@@ -10,6 +10,9 @@ use crate::store::ReservationStep::{
     self, Cancel, Detach, Extend, GiveBack, Prove, Resume, Revoke,
 };
 
+/// A detach raises the stamp by at least this, which tells it from the steps that add 1.
+const MOVE: u64 = 64;
+
 impl Settlement<'_> {
     /// `own` is the place among the holders of the step's ticket.
     pub fn apply_to_reservation(&mut self, step: &ReservationStep, own: Option<usize>) -> Answer {
@@ -38,6 +41,8 @@ impl Settlement<'_> {
             Prove(proof) => proof.into(),
         };
         let (now, holder) = (self.now, self.record.sole_holder()?);
+        let has_moved = holder.stamp.0 >= stamp.0 + MOVE;
+        let ends = holder.resumed.map_or(holder.until, |resumed| resumed.reservation_ends);
         let (until, is_reserved) = (holder.until, holder.owner == Owner::RESERVED);
         match *step {
             Detach { .. } if is_own && holder.stamp > stamp => {
@@ -45,15 +50,18 @@ impl Settlement<'_> {
             }
             Detach { span, ref desc, .. } if is_own => {
                 holder.desc = desc.clone().unwrap_or_else(|| holder.desc.clone());
-                holder.stamp = stamp;
+                holder.stamp = Stamp(stamp.0 + MOVE - 1);
                 self.reserve(Owner::RESERVED, proof, now + span);
             }
             _ if holder.proof != Some(proof) => return None,
-            Detach { .. } if holder.stamp <= stamp => return None,
-            Detach { .. } => {}
-            Revoke { .. } if is_own || is_reserved && holder.stamp <= stamp => {
-                self.record.holders.clear()
+            Detach { span, .. }
+                if !has_moved
+                    || ends < Time::ZERO + Duration::from_millis(stamp.0 / 1000) + span =>
+            {
+                return None;
             }
+            Detach { .. } => {}
+            Revoke { .. } if is_own || is_reserved && !has_moved => self.record.holders.clear(),
             Revoke { .. } => return None,
             Resume { lease, .. } if is_own => {
                 let Some(token) = self.next_token() else { return Some(Answer::Later) };

@@ -22,6 +22,8 @@ pub(super) enum QuickStep {
     Take,
     Release,
     Renew,
+    /// A renewal for a new caller. It is never in a batch.
+    PassOn,
 }
 
 impl QuickStep {
@@ -31,6 +33,7 @@ impl QuickStep {
             [Step::Acquire { mode: Mode::Exclusive, .. }] => Some(Self::Take),
             [Step::Release { min_hold_left: Duration::ZERO, .. }] => Some(Self::Release),
             [Step::Renew { desc: None, .. }] => Some(Self::Renew),
+            [Step::Renew { .. }] => Some(Self::PassOn),
             _ => None,
         }
     }
@@ -41,6 +44,7 @@ impl QuickStep {
             Self::Take => Script::Take,
             Self::Release => Script::Release,
             Self::Renew => Script::Quick,
+            Self::PassOn => Script::PassOn,
         }
     }
 }
@@ -151,19 +155,31 @@ impl Encoder {
     /// Appends the keys and arguments of a quick script that serves one lock.
     pub fn alone(&self, script: Script, request: &Request, cmd: &mut Cmd) {
         let Some(run) = Run::of(&request.steps[0]) else { return };
-        let takes = script == Script::Take;
-        self.keys(&request.key, if takes { &[Layout::queue, Layout::counter] } else { &[] }, cmd);
+        let side_keys: &[SideKey] = match script {
+            Script::Take => &[Layout::queue, Layout::counter],
+            Script::PassOn => &[Layout::counter],
+            _ => &[],
+        };
+        self.keys(&request.key, side_keys, cmd);
         let mut line = Vec::with_capacity(128);
-        self.write_line(&run, &mut line);
-        cmd.arg(&line[..]).arg(takes.then(|| millis(run.lease)));
+        let mark = self.write_line(&run, &mut line);
+        cmd.arg(&line[..]);
+        match script {
+            Script::Take => cmd.arg(millis(run.lease)),
+            Script::PassOn => cmd.arg(millis(run.lease)).arg(mark),
+            _ => cmd,
+        };
     }
 
-    fn write_line(&self, run: &Run<'_>, out: &mut Vec<u8>) {
+    /// Returns the length of the part that ends with the owner.
+    fn write_line(&self, run: &Run<'_>, out: &mut Vec<u8>) -> usize {
         format::write_mark(&self.signature.client, run.ticket, out);
+        let mark = out.len();
         if let Some(desc) = run.desc {
             out.extend_from_slice(self.signature.process.as_bytes());
             format::write_desc(desc, out);
         }
+        mark
     }
 
     fn write_runs<'a>(&self, locks: impl Iterator<Item = (usize, Run<'a>)>, args: &mut Args<'_>) {
@@ -173,7 +189,7 @@ impl Encoder {
                 continue;
             }
             args.cmd.arg(position);
-            args.add(|out| self.write_line(&run, out));
+            args.add(|out| _ = self.write_line(&run, out));
             args.cmd.arg(millis(run.lease));
         }
     }
@@ -191,7 +207,7 @@ impl<'a> Run<'a> {
     fn of(step: &'a Step) -> Option<Self> {
         let (lease, desc) = match step {
             Step::Acquire { lease, desc, .. } => (*lease, Some(&**desc)),
-            Step::Renew { lease, .. } => (*lease, None),
+            Step::Renew { lease, desc, .. } => (*lease, desc.as_deref()),
             _ => (Duration::ZERO, None),
         };
         Some(Self { ticket: step.ticket()?, lease, desc })
@@ -229,7 +245,7 @@ impl QuickReply {
     pub fn reply(&self, index: usize, request: &Request) -> Option<Reply> {
         self.left.binary_search(&(index as i64 + 1)).err()?;
         let answer = match QuickStep::of(request)? {
-            QuickStep::Take => Answer::Granted(self.token?),
+            QuickStep::Take | QuickStep::PassOn => Answer::Granted(self.token?),
             QuickStep::Release | QuickStep::Renew => Answer::Done,
         };
         Some(answer.into())
@@ -260,7 +276,7 @@ pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Repl
         Script::Check => return int(value).map(|_| Answer::Done.into()),
         Script::Value => return value::read_value_answer(value).map(Reply::from),
         Script::Stay => return read_stay_replies(value, [request].into_iter())?.pop(),
-        Script::Quick | Script::Take | Script::Release | Script::Settle => {}
+        Script::Quick | Script::Take | Script::Release | Script::PassOn | Script::Settle => {}
     }
     let [floor, rival_wait, next_expiry, last_expiry, waiters, now, foreign, shown, rest @ ..] =
         value.as_sequence()?

@@ -45,8 +45,11 @@ impl ScriptCall {
     pub fn plan(jobs: impl IntoIterator<Item = Job>, batched: bool) -> Vec<Self> {
         let (mut calls, mut open) = (Vec::<Self>::new(), [None::<usize>; Script::COUNT]);
         for job in jobs {
-            let is_quick = QuickStep::of(&job.request).is_some() && job.reach == Reach::Whole;
-            let script = if is_quick { Script::Quick } else { Script::of(&job.request) };
+            let script = match QuickStep::of(&job.request).filter(|_| job.reach == Reach::Whole) {
+                Some(QuickStep::PassOn) => Script::PassOn,
+                Some(_) => Script::Quick,
+                None => Script::of(&job.request),
+            };
             let open = &mut open[script as usize];
             if let Some(index) = open.filter(|&index| calls[index].jobs.len() < MOST_JOBS) {
                 calls[index].jobs.push(job);

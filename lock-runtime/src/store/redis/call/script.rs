@@ -45,6 +45,7 @@ const SOURCES: [&str; Script::COUNT] = [
     include_str!("../quick.lua"),
     include_str!("../take.lua"),
     include_str!("../release.lua"),
+    include_str!("../pass_on.lua"),
     SETTLE,
     include_str!("../check.lua"),
     VALUE,
@@ -56,6 +57,7 @@ pub(crate) enum Script {
     Quick,
     Take,
     Release,
+    PassOn,
     Settle,
     Check,
     Value,
@@ -63,7 +65,7 @@ pub(crate) enum Script {
 }
 
 impl Script {
-    pub const COUNT: usize = 7;
+    pub const COUNT: usize = 8;
 
     /// The script that can do whatever a request needs. It is never a quick one.
     pub fn of(request: &Request) -> Self {
@@ -77,7 +79,7 @@ impl Script {
 
     /// Whether it serves only locks that nobody else wants, and leaves the others untouched.
     pub fn is_quick(self) -> bool {
-        matches!(self, Self::Quick | Self::Take | Self::Release)
+        matches!(self, Self::Quick | Self::Take | Self::Release | Self::PassOn)
     }
 
     pub fn source(self) -> &'static str {

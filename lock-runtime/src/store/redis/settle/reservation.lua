@@ -10,7 +10,9 @@ local function apply_to_reservation(holder, step)
   local proof, stamp, span, new_desc = string.match(step.rest, '^(%S+) (%d+) (%d+)(.*)')
   local its_proof, desc = string.match(holder.card, '^%d+ [^ \t]*\t?(%x*)( .*)')
 
-  local is_no_later = tonumber(holder.since) <= tonumber(stamp)
+  -- A detach raises the stamp by at least this, which tells it from the steps that add 1.
+  local MOVE = 64
+  local has_moved = tonumber(holder.since) >= stamp + MOVE
 
   local function move_to(owner, ends, after)
     holder.owner, holder.ends, holder.lease_ends = owner, ends, nil
@@ -24,15 +26,16 @@ local function apply_to_reservation(holder, step)
   elseif holder.mode ~= 'x' then
     return GONE
   elseif verb == 'detach' and is_own then
-    if not is_no_later then return -holder.since end
-    move_to(NOBODY, now + span, stamp)
+    if tonumber(holder.since) > tonumber(stamp) then return -holder.since end
+    move_to(NOBODY, now + span, stamp + MOVE - 1)
   elseif its_proof ~= proof then
     return GONE
   elseif verb == 'detach' then
     -- Unless its lease has run out, it has run before. Writing again gives WAIT something to wait for.
-    if is_no_later then return GONE end
+    local ends = holder.lease_ends and holder.reservation_ends or holder.ends
+    if not has_moved or ends < math.floor(stamp / 1000) + span then return GONE end
   elseif verb == 'revoke' then
-    if not (is_own or holder.owner == NOBODY and is_no_later) then return GONE end
+    if not (is_own or holder.owner == NOBODY and not has_moved) then return GONE end
     holder.ends, holder.lease_ends = now, nil
   elseif verb == 'give_back' then
     if holder.owner == NOBODY and holder.since == stamp then holder.since = string.format('%.0f', stamp + 1) end
