@@ -158,8 +158,8 @@ impl<'a> Attempt<'a> {
         };
         let prefix_len = mutex.prefix_len(&client.namespace);
         let first = keys.iter().find(|held| Some(&held.key[prefix_len..]) == mutex.first_key());
-        let (fence, Terms { type_name, mode, ttl, .. }) =
-            (first.map_or(0, |held| held.fence), mutex.terms_under(client));
+        let (fence, terms) = (first.map_or(0, |held| held.fence), self.acquisition.terms());
+        let (type_name, mode, ttl) = (terms.type_name.clone(), terms.mode, terms.ttl);
         let (client, resumed) = (client.clone(), resumed.cloned());
         let hold = Hold {
             client,

@@ -15,9 +15,10 @@ impl LockService {
     /// lost it drops the body, and waits to run a new one. It gives the value of a body that returns
     /// while it still leads, or at a shutdown.
     ///
-    /// At [`shutdown`](Self::shutdown), [`Lease::stopping`] completes and the body has the
-    /// [`lead_grace`](crate::LockServiceBuilder::lead_grace), 5 s by default, to return. Then it is dropped, and a standby takes over at once. A body that is blocking its
-    /// thread keeps the key until it yields, and a guard from [`Lease::keep`] until it drops.
+    /// At [`shutdown`](Self::shutdown), [`Lease::stopping`] completes, and the body has its
+    /// [`lead_grace`](crate::LockServiceBuilder::lead_grace) to return. Then it is dropped, and a
+    /// standby takes over at once. A body that is blocking its thread keeps the key until it
+    /// yields, and a guard from [`Lease::keep`] until it drops.
     ///
     /// ```
     /// # use lock_runtime::{LockError, LockService, LockType, MutexElement};

@@ -123,6 +123,10 @@ impl Acquisition {
         }
     }
 
+    pub fn terms(&self) -> &Terms {
+        &self.terms
+    }
+
     /// Unless it gives keys, the caller is left with no claim.
     pub fn poll(&mut self, core: &mut Core, now: Time, waker: &Waker) -> Poll<Outcome> {
         let deadline = self.deadline(core, now);

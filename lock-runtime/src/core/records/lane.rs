@@ -143,7 +143,8 @@ impl Lane {
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = ClaimId> {
-        self.line().into_iter().flat_map(Line::waiting)
+        let mut waiting = self.line().map(Line::waiting);
+        std::iter::from_fn(move || waiting.as_mut()?.next())
     }
 
     pub fn waiters(&self) -> usize {

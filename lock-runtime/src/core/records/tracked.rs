@@ -34,7 +34,8 @@ impl<K: Key, V> Tracked<K, V> {
     }
 
     pub fn mark(&mut self, id: K) {
-        if self.changed.last() != Some(&id) {
+        // An event mostly goes to and fro between two records, and a repeat does no harm.
+        if !self.changed.iter().rev().take(2).any(|marked| *marked == id) {
             self.changed.push(id);
         }
     }

@@ -26,18 +26,18 @@ impl Core {
             _ if lane.due_count() > 0 => now,
             None => Time::NEVER,
             Some(line) if line.has_question() => now,
-            Some(line) => {
-                let recount = !line.is_count_reported() && self.asking(lane).next().is_some();
-                let delay = COUNT_DELAY.max(
-                    COUNT_DELAY_EACH
-                        * u32::try_from(lane.queue().unwrap_or_default().rivals)
-                            .unwrap_or(u32::MAX),
-                );
-                let recount_at = if recount { lane.last_sent() + delay } else { Time::NEVER };
-                recount_at.min(self.front_due(lane))
-            }
+            Some(line) if line.is_count_reported() => self.front_due(lane),
+            Some(_) => self.front_due(lane).min(self.recount_due(lane)),
         };
         lane.after_backoff(wanted)
+    }
+
+    fn recount_due(&self, lane: &Lane) -> Time {
+        let Some(queue) = lane.queue().filter(|queue| queue.is_contended) else {
+            return Time::NEVER;
+        };
+        let each = COUNT_DELAY_EACH * u32::try_from(queue.rivals).unwrap_or(u32::MAX);
+        self.asking(lane).next().map_or(Time::NEVER, |_| lane.last_sent() + each.max(COUNT_DELAY))
     }
 
     /// Whether the next request would only keep the lane's entries in the queue up to date.

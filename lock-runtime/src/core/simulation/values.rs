@@ -89,16 +89,19 @@ impl World {
         }
     }
 
+    /// In a migration a call and one inside it do not replace each other's value.
+    fn may_be_kept_out(&self, index: usize) -> bool {
+        let has_children = || self.calls.iter().any(|call| call.parent == Some(index));
+        self.weather == Weather::Migrating && (self.calls[index].parent.is_some() || has_children())
+    }
+
     pub fn check_stored(&mut self, index: usize, result: &Result<Answer, Fault>) {
         if self.calls[index].terms.purpose == Purpose::Cache && matches!(result, Ok(Answer::Gone)) {
             self.saw(Rarity::Discarded);
         }
+        let is_kept_out = self.may_be_kept_out(index);
         let value = self.values.get_mut(&index).unwrap();
         value.confirmed = matches!(result, Ok(Answer::Done));
-        // In a migration a call and one inside it do not replace each other's value.
-        let is_kept_out = self.weather == Weather::Migrating
-            && (self.calls[index].parent.is_some()
-                || self.calls.iter().any(|call| call.parent == Some(index)));
         assert!(
             !value.confirmed || value.stored <= self.now || is_kept_out,
             "a value was said to be stored"
@@ -134,7 +137,10 @@ impl World {
         assert_eq!(self.stored_value(&key), None, "a body ran beside a value");
         let unstored =
             self.values.iter().filter(|(_, it)| it.key == key && it.stored == Time::NEVER);
-        for call in unstored.map(|(maker, _)| &self.calls[*maker]) {
+        for call in unstored
+            .filter(|(maker, _)| !self.may_be_kept_out(**maker))
+            .map(|(maker, _)| &self.calls[*maker])
+        {
             let client = &self.clients[call.client];
             let is_cut_short = call.terms.max_hold != Duration::MAX
                 || call.parent.is_some()
