@@ -63,6 +63,8 @@ pub(super) struct Connection {
 impl Connection {
     pub fn new(context: Arc<Context>, Ready { wire, subscription, manner }: Ready) -> Self {
         let limit = context.connector.timeouts.silence;
+        context.findings.on_connected();
+        context.findings.set_hides_servers(manner.hides_servers());
         Self {
             replicas: Replicas::new(context.replica_acks, limit / 2),
             silence: Silence::new(limit),
@@ -99,6 +101,7 @@ impl Connection {
 
     /// Shows whether an idle connection still lives, and repeats what the handshake could not do.
     pub fn look_after(&mut self) {
+        self.context.findings.set_hides_servers(self.manner.hides_servers());
         if self.manner.may_subscribe_later() {
             let channel = self.context.encoder.channel();
             self.queue(redis::cmd("SUBSCRIBE").arg(channel), Owed::Subscribe);

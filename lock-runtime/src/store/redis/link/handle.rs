@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use super::context::Context;
 use super::handshake::Route;
 use super::health::Health;
+use super::log::LinkLog;
 use super::task::Task;
 use crate::store::Contact;
 use crate::store::redis::job::Job;
@@ -34,9 +35,10 @@ impl Link {
             failing: Arc::default(),
             task: Arc::downgrade(&slot),
         };
-        let (shared, failing) = (context.clone(), link.failing.clone());
+        let shared = context.clone();
+        let log = LinkLog::new(context.outlet.clone(), link.failing.clone());
         context.outlet.spawn(async move {
-            let task = Task::start(shared, route, health, failing, jobs);
+            let task = Task::start(shared, route, health, log, jobs);
             let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
             *slot.lock() = Some((task, waker));
             poll_fn(|cx| slot.lock().as_mut().map_or(Poll::Ready(()), |(task, _)| task.poll(cx)))

@@ -1,5 +1,10 @@
 //! Keeps one primary connected, runs the jobs that are routed to it, and says what is known of it.
+//!
+//! `handle` is the link as others see it, and `task` does its I/O. `reconnector` decides when to
+//! connect and when to give up, so start there for what a silence means. `handshake` makes a
+//! connection ready, `connection` runs jobs on it, and `health` is what the core reads.
 
+mod checkup;
 mod connection;
 mod context;
 mod findings;
@@ -7,8 +12,10 @@ mod handle;
 mod handshake;
 mod health;
 mod keyspace;
-mod patience;
+mod log;
+mod reconnector;
 mod replicas;
+mod silence_limit;
 mod task;
 
 pub(super) use context::{Context, Redirect};

@@ -6,14 +6,14 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use boot_time::Instant;
 
 const MOST_DOUBLINGS: u32 = 3;
 
 /// A connection that has not been overdue for this long shows that the server is well again.
 const RECOVERY: Duration = Duration::from_secs(5);
 
-pub(super) struct Patience {
+pub(super) struct SilenceLimit {
     io_timeout: Duration,
     /// Connections that were given up in a row. One alone is an ordinary outage.
     given_up: u32,
@@ -21,7 +21,7 @@ pub(super) struct Patience {
     well_since: Option<Instant>,
 }
 
-impl Patience {
+impl SilenceLimit {
     pub fn new(io_timeout: Duration) -> Self {
         Self { io_timeout, given_up: 0, well_since: None }
     }
@@ -50,30 +50,30 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     /// Connects, goes silent after `well` seconds, and returns the silence that is given up.
-    fn seconds_borne(patience: &mut Patience, now: &mut Instant, well: u32) -> u32 {
-        patience.on_connected(*now);
+    fn seconds_borne(limit: &mut SilenceLimit, now: &mut Instant, well: u32) -> u32 {
+        limit.on_connected(*now);
         *now += SECOND * well;
         let is_given_up = |&silence: &u32| {
             *now += SECOND;
-            !patience.keeps(SECOND * silence, *now)
+            !limit.keeps(SECOND * silence, *now)
         };
         (1..100).find(is_given_up).unwrap()
     }
 
     #[test]
     fn it_doubles_while_connections_die_young_and_ends_once_one_is_well() {
-        let (mut patience, mut now) = (Patience::new(SECOND), Instant::now());
-        let mut borne = |well| seconds_borne(&mut patience, &mut now, well);
+        let (mut limit, mut now) = (SilenceLimit::new(SECOND), Instant::now());
+        let mut borne = |well| seconds_borne(&mut limit, &mut now, well);
         assert_eq!([0, 0, 1, 0, 4, 0].map(&mut borne), [1, 1, 2, 4, 8, 8]);
         assert_eq!([6, 6, 6, 0, 0].map(&mut borne), [1, 1, 1, 1, 2]);
     }
 
     #[test]
     fn the_time_that_connecting_takes_is_no_recovery() {
-        let (mut patience, mut now) = (Patience::new(SECOND), Instant::now());
+        let (mut limit, mut now) = (SilenceLimit::new(SECOND), Instant::now());
         for expected in [1, 1, 2] {
             now += SECOND * 9;
-            assert_eq!(seconds_borne(&mut patience, &mut now, 0), expected);
+            assert_eq!(seconds_borne(&mut limit, &mut now, 0), expected);
         }
     }
 }

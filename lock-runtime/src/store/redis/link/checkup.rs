@@ -1,0 +1,47 @@
+//! The regular check of a connection, and of where its server's name leads.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::time::{Instant, Interval, MissedTickBehavior};
+
+use super::connection::Connection;
+use crate::store::redis::net::{Connector, LOOKUP_INTERVAL};
+
+pub(super) struct Checkup {
+    interval: Interval,
+    /// Gives true if the name leads elsewhere than the connection does.
+    lookup: Option<BoxFuture<'static, bool>>,
+}
+
+impl Checkup {
+    pub fn new() -> Self {
+        let mut interval =
+            tokio::time::interval_at(Instant::now() + LOOKUP_INTERVAL, LOOKUP_INTERVAL);
+        interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Self { interval, lookup: None }
+    }
+
+    /// Checks `connection` whenever that is due. Ready when its server's name has moved.
+    pub fn poll_moved(
+        &mut self,
+        cx: &mut Context,
+        connection: &mut Connection,
+        connector: &Arc<Connector>,
+    ) -> Poll<()> {
+        while self.interval.poll_tick(cx).is_ready() {
+            connection.look_after();
+            let (address, peer) = (connection.wire.address.clone(), connection.wire.peer);
+            let connector = connector.clone();
+            let has_moved = async move { connector.has_moved(&address, peer).await };
+            self.lookup.get_or_insert(has_moved.boxed());
+        }
+        let Some(Poll::Ready(has_moved)) = self.lookup.as_mut().map(|it| it.poll_unpin(cx)) else {
+            return Poll::Pending;
+        };
+        self.lookup = None;
+        if has_moved { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
