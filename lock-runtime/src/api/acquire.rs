@@ -7,12 +7,12 @@ use pollster::block_on;
 
 use super::client::Client;
 use super::guard::OnDrop;
-use super::lease::{Hold, Lease};
+use super::lease::{GrantedKeys, Lease};
 use super::{LockGuard, MutexElement, Reservation, reentry};
 use crate::core::{Acquired, Acquisition, WantedKey};
 use crate::driver::Releasing;
 use crate::model::{LockError, Mode, Purpose, Stamp, Terms};
-use crate::telemetry::{Success, Wait};
+use crate::telemetry::{Success, WaitSpan};
 
 pub(super) async fn acquire(
     client: &Arc<Client>,
@@ -36,7 +36,7 @@ pub(super) enum Found {
     /// With the stamp under which a value is to be stored.
     Lock(LockGuard, Stamp),
     /// Only for a call that wants one. Its wait is not finished, since the value may be of no use.
-    Value(Arc<[u8]>, Option<Box<Wait>>),
+    Value(Arc<[u8]>, Option<Box<WaitSpan>>),
 }
 
 impl Found {
@@ -62,7 +62,7 @@ pub(super) async fn acquire_as(
     on_drop: OnDrop,
 ) -> Result<Found, LockError> {
     let type_name = &mutex.terms().type_name;
-    let wait = Wait::start(type_name, || mutex.redis_keys(&client.namespace).ok()?.next());
+    let wait = WaitSpan::start(type_name, || mutex.redis_keys(&client.namespace).ok()?.next());
     let terms = Terms { span: wait.span(), ..mutex.terms_under(client) };
     let result = match Attempt::new(client, mutex, terms, timeout) {
         Ok(attempt) => attempt.run(on_drop, None).await,
@@ -92,7 +92,7 @@ pub(super) async fn acquire_reserved(
 pub(super) fn unlocked(client: &Arc<Client>, mutex: &MutexElement) -> LockGuard {
     let (Terms { type_name, mode, ttl, .. }, client) = (mutex.terms_under(client), client.clone());
     let (keys, resumed) = Default::default();
-    let hold = Hold {
+    let hold = GrantedKeys {
         client,
         type_name,
         mode,
@@ -161,7 +161,7 @@ impl<'a> Attempt<'a> {
         let (fence, terms) = (first.map_or(0, |held| held.fence), self.acquisition.terms());
         let (type_name, mode, ttl) = (terms.type_name.clone(), terms.mode, terms.ttl);
         let (client, resumed) = (client.clone(), resumed.cloned());
-        let hold = Hold {
+        let hold = GrantedKeys {
             client,
             type_name,
             mode,

@@ -37,7 +37,7 @@ pin_project_lite::pin_project! {
     /// Written by hand, because an `async fn` would store the body twice.
     pub struct Guarded<F: Future> {
         #[pin]
-        stage: Stage<F, F::Output>,
+        state: BodyState<F, F::Output>,
         watch: Option<Watch>,
         guard: LockGuard,
         on_lost: OnLost,
@@ -46,17 +46,17 @@ pin_project_lite::pin_project! {
     impl<F: Future> PinnedDrop for Guarded<F> {
         fn drop(this: Pin<&mut Self>) {
             let mut this = this.project();
-            if let Stage::Running { .. } = *this.stage {
+            if let BodyState::Running { .. } = *this.state {
                 let _inside = reentry::enter(&this.guard.0);
-                this.stage.set(Stage::Empty);
+                this.state.set(BodyState::Empty);
             }
         }
     }
 }
 
 pin_project_lite::pin_project! {
-    #[project = StageMut]
-    enum Stage<F, T> {
+    #[project = BodyStateMut]
+    enum BodyState<F, T> {
         Running { #[pin] body: F },
         Releasing { result: Option<Result<T, LockError>>, unlocking: Unlocking },
         Empty,
@@ -65,7 +65,7 @@ pin_project_lite::pin_project! {
 
 impl<F: Future> Guarded<F> {
     pub fn new(guard: LockGuard, on_lost: OnLost, body: F) -> Self {
-        Self { stage: Stage::Running { body }, watch: None, guard, on_lost }
+        Self { state: BodyState::Running { body }, watch: None, guard, on_lost }
     }
 
     /// What `make` does before it returns its future is part of the body too.
@@ -81,7 +81,7 @@ impl<F: Future> Future for Guarded<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        if let StageMut::Running { body } = this.stage.as_mut().project() {
+        if let BodyStateMut::Running { body } = this.state.as_mut().project() {
             let inside = reentry::enter(&this.guard.0);
             let aborts = *this.on_lost == OnLost::Abort;
             let result = match if aborts { this.guard.check() } else { Ok(()) }
@@ -95,12 +95,12 @@ impl<F: Future> Future for Guarded<F> {
                 Ok(Poll::Pending) => return Poll::Pending,
                 Err(lost) => Err(lost),
             };
-            this.stage.set(Stage::Empty);
+            this.state.set(BodyState::Empty);
             drop(inside);
-            this.stage
-                .set(Stage::Releasing { result: Some(result), unlocking: this.guard.finish() });
+            this.state
+                .set(BodyState::Releasing { result: Some(result), unlocking: this.guard.finish() });
         }
-        if let StageMut::Releasing { result, unlocking } = this.stage.project() {
+        if let BodyStateMut::Releasing { result, unlocking } = this.state.project() {
             // A body that ran to its end keeps its result. A loss has been logged and counted.
             let _ = ready!(Pin::new(unlocking).poll(cx));
             if let Some(result) = result.take() {

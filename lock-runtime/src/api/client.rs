@@ -1,10 +1,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::element::DEFAULT_TTL;
 use crate::driver::{Asking, Driver, Handle};
 use crate::model::LockError;
 use crate::store::{Answer, Step};
+
+pub(super) const DEFAULT_TTL: Duration = Duration::from_secs(30);
 
 /// One client of the store. Services, guards and leases all keep it running.
 pub(crate) struct Client {

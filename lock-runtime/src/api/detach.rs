@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use super::acquire::acquire_reserved;
 use super::element::check_span;
 use super::guard::Hurry;
-use super::lease::Hold;
+use super::lease::GrantedKeys;
 use super::{LockGuard, LockService, Reservation};
 use crate::core::Detachment;
 use crate::driver::{Driver, Releasing};
@@ -44,7 +44,7 @@ impl LockGuard {
     }
 
     fn begin_detach(&self, span: Duration) -> Result<(Reservation, Detachment), LockError> {
-        let Hold { client, type_name, ttl, keys, prefix_len, resumed, .. } = &*self.0;
+        let GrantedKeys { client, type_name, ttl, keys, prefix_len, resumed, .. } = &*self.0;
         check_span("a reservation", span)?;
         let (Some(first), true) = (keys.first(), self.owns()) else {
             return self.check().and(Err(Detachment::not_alone()));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::LockType;
-use super::client::Client;
+use super::client::{Client, DEFAULT_TTL};
 use super::clipped::{Written, clipped};
 use super::codec::Fingerprint;
 use super::parts::append_part;
@@ -14,7 +14,6 @@ use crate::model::{LockError, Mode, Purpose, Terms, Text};
 pub(super) const MAX_KEY_BYTES: usize = 1024;
 pub(super) const MAX_KEYS: usize = 1000;
 const MAX_DESC_BYTES: usize = 1024;
-pub(super) const DEFAULT_TTL: Duration = Duration::from_secs(30);
 const MIN_TTL: Duration = Duration::from_millis(100);
 const MAX_LEASE: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
@@ -232,7 +231,7 @@ impl MutexElement {
     }
 
     pub(super) fn for_a_reign(self) -> Self {
-        self.with_purpose(Purpose::Reign).fail_open(false).max_waiters(usize::MAX)
+        self.with_purpose(Purpose::Leader).fail_open(false).max_waiters(usize::MAX)
     }
 
     /// How many bytes of a Redis key come before the caller's own.

@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 
 use tracing::{Instrument, Span};
 
-use super::lease::Hold;
+use super::lease::GrantedKeys;
 use super::{Lease, LockService, reentry};
 
 /// Set once a call has all its locks.
@@ -31,7 +31,7 @@ pub struct Finishing<R: 'static> {
     span: Span,
     scoped: Option<LockService>,
     /// The holds of the bodies that it was called from.
-    enclosing: Vec<Arc<Hold>>,
+    enclosing: Vec<Arc<GrantedKeys>>,
     runtime: Option<tokio::runtime::Handle>,
 }
 

@@ -7,8 +7,8 @@ use std::task::{Context, Poll, ready};
 use pollster::block_on;
 use smallvec::SmallVec;
 
-use super::lease::{Hold, Lease};
-use crate::core::{Core, Event, HeldKey, Loss, Notice, ReleaseOutcome, Standing};
+use super::lease::{GrantedKeys, Lease};
+use crate::core::{Core, Event, GrantedKey, Loss, Notice, ReleaseOutcome, Standing};
 use crate::driver::Releasing;
 use crate::model::{CallSpan, LockError};
 use crate::telemetry;
@@ -62,7 +62,7 @@ impl LockGuard {
 
     /// Opens the span of its hold.
     pub(super) fn traced(mut self) -> Self {
-        let Hold { client, type_name, keys, fence, .. } = &*self.lease.0;
+        let GrantedKeys { client, type_name, keys, fence, .. } = &*self.lease.0;
         let first = keys.iter().find(|held| held.fence == *fence);
         self.span = first.and_then(|held| telemetry::hold_span(type_name, &held.key, *fence));
         if let Some(span) = &self.span {
@@ -145,7 +145,12 @@ impl LockGuard {
             .with(close)
             .unwrap_or_else(|broken| (hold.broken(broken).err(), SmallVec::new()));
         let span = self.span.take();
-        span.iter().filter(|_| owns && lost.is_some()).for_each(|span| span.end_as("lost"));
+        if let Some(span) = &span
+            && owns
+            && lost.is_some()
+        {
+            span.end_as("lost");
+        }
         let awaited =
             (!receipts.is_empty()).then(|| (Releasing::new(driver, receipts), self.lease.clone()));
         Unlocking { awaited, lost: lost.map(Box::new), span }
@@ -156,7 +161,7 @@ impl Lease {
     /// Delays the release until the returned guard drops too, for work that is handed to `spawn`
     /// or `spawn_blocking`. After the release, it gives a guard that holds nothing.
     pub fn keep(&self) -> LockGuard {
-        let Hold { client, keys, .. } = &*self.0;
+        let GrantedKeys { client, keys, .. } = &*self.0;
         let kept = client.driver().with(|core, now| {
             let released = Standing::Lost(Loss::Released);
             let kept = keys.iter().all(|held| core.standing(held.claim, now) != released)
@@ -220,8 +225,8 @@ impl Future for Unlocking {
             return Poll::Ready(Err(*lost));
         }
         let Some((_, lease)) = &self.awaited else { return Poll::Ready(Ok(())) };
-        let Hold { type_name, keys, .. } = &*lease.0;
-        let (event, HeldKey { key, .. }) = match (outcome, keys.first()) {
+        let GrantedKeys { type_name, keys, .. } = &*lease.0;
+        let (event, GrantedKey { key, .. }) = match (outcome, keys.first()) {
             (ReleaseOutcome::Gone, Some(first)) => (Event::Lost(Loss::Removed), first),
             (ReleaseOutcome::Unconfirmed, Some(first)) => (Event::ReleaseUnconfirmed, first),
             _ => return Poll::Ready(Ok(())),

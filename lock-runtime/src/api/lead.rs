@@ -50,7 +50,7 @@ impl LockService {
         let mutex = mutex.clone().for_a_reign();
         while !self.0.is_stopping() {
             let guard = self.lock(&mutex, Duration::MAX).await?;
-            let reign = |lease: Lease| Reign {
+            let reign = |lease: Lease| Leader {
                 watch: Watch::new(lease.clone()),
                 body: body(lease.clone()),
                 lease,
@@ -65,14 +65,14 @@ impl LockService {
 
 pin_project_lite::pin_project! {
     /// A leader's body. It gives `None` if the body was dismissed, or returned for a lost lease.
-    struct Reign<F> {
+    struct Leader<F> {
         #[pin]
         body: F,
         lease: Lease,
         watch: Watch,
     }
 
-    impl<F> PinnedDrop for Reign<F> {
+    impl<F> PinnedDrop for Leader<F> {
         fn drop(this: Pin<&mut Self>) {
             let hold = &this.lease.0;
             let stop = |core: &mut Core, _| hold.keys.iter().for_each(|held| core.stop_leading(held.claim));
@@ -81,7 +81,7 @@ pin_project_lite::pin_project! {
     }
 }
 
-impl<F: Future> Future for Reign<F> {
+impl<F: Future> Future for Leader<F> {
     type Output = Option<F::Output>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {

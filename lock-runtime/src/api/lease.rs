@@ -7,18 +7,18 @@ use smallvec::SmallVec;
 
 use super::Reservation;
 use super::client::Client;
-use crate::core::{Core, HeldKey, Standing, WatchId};
+use crate::core::{Core, GrantedKey, Standing, WatchId};
 use crate::driver::{Asking, Broken};
 use crate::model::{LockError, Mode, Text, Time};
 
 /// The keys that one call was granted.
-pub(super) struct Hold {
+pub(super) struct GrantedKeys {
     pub client: Arc<Client>,
     pub type_name: Text,
     pub mode: Mode,
     pub ttl: Duration,
     /// Sorted by key.
-    pub keys: SmallVec<[HeldKey; 1]>,
+    pub keys: SmallVec<[GrantedKey; 1]>,
     /// How many bytes of each key are the namespace and the prefix.
     pub prefix_len: usize,
     pub fence: i64,
@@ -28,7 +28,7 @@ pub(super) struct Hold {
     pub is_unlocked: bool,
 }
 
-impl Hold {
+impl GrantedKeys {
     pub fn check(&self, core: &mut Core, now: Time) -> Result<(), LockError> {
         self.keys.iter().try_for_each(|held| match core.standing(held.claim, now) {
             Standing::Lost(loss) => Err(loss.to_error(&held.key)),
@@ -58,7 +58,7 @@ impl Hold {
 /// # Ok::<(), LockError>(()) }).unwrap();
 /// ```
 #[derive(Clone)]
-pub struct Lease(pub(super) Arc<Hold>);
+pub struct Lease(pub(super) Arc<GrantedKeys>);
 
 impl Lease {
     /// The fencing token, which is greater for each later holder of the key. With several keys
@@ -70,7 +70,7 @@ impl Lease {
     /// The fencing token of one of the keys, given without its prefix. `None` if it is not one
     /// of them. For a key of several parts, pass [`parts`](crate::parts).
     pub fn fence_for(&self, key: impl Display) -> Option<i64> {
-        let (key, Hold { keys, prefix_len, .. }) = (key.to_string(), &*self.0);
+        let (key, GrantedKeys { keys, prefix_len, .. }) = (key.to_string(), &*self.0);
         let index = keys.binary_search_by(|held| held.key[*prefix_len..].cmp(&key)).ok()?;
         Some(keys[index].fence)
     }
@@ -97,7 +97,7 @@ impl Lease {
     }
 
     fn any_key(&self, test: impl Fn(Standing) -> bool) -> bool {
-        let Hold { client, keys, is_unlocked, .. } = &*self.0;
+        let GrantedKeys { client, keys, is_unlocked, .. } = &*self.0;
         if *is_unlocked {
             return test(Standing::Degraded);
         }
@@ -128,7 +128,10 @@ impl Lease {
             .map(drop)
     }
 
-    async fn verify_key(&self, HeldKey { key, claim, .. }: &HeldKey) -> Result<(), LockError> {
+    async fn verify_key(
+        &self,
+        GrantedKey { key, claim, .. }: &GrantedKey,
+    ) -> Result<(), LockError> {
         let (driver, lost) = (self.0.client.driver(), |broken: Broken| broken.loss().to_error(key));
         let query = driver.with(|core, now| core.verify(key, *claim, now)).map_err(lost)??;
         Asking::new(driver, query).await?;
@@ -181,7 +184,7 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            let Hold { client, keys, .. } = &*self.lease.0;
+            let GrantedKeys { client, keys, .. } = &*self.lease.0;
             let _ = client
                 .driver()
                 .with(|core, _| keys.iter().for_each(|held| core.unwatch(held.claim, id)));

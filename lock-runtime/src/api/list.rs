@@ -50,12 +50,12 @@ impl LockService {
         let prefix = lock_type.map(|it| it.key_prefix().concat()).unwrap_or_default();
         let prefix = self.0.namespace.clone() + &prefix;
         let takes_foreign = lock_type.is_some();
-        let stage = match lock_type.map_or(Ok(()), LockType::validate) {
-            Ok(()) => Stage::New(KeySearch { prefix, takes_foreign }),
-            Err(error) => Stage::Failed(error),
+        let state = match lock_type.map_or(Ok(()), LockType::validate) {
+            Ok(()) => ListState::New(KeySearch { prefix, takes_foreign }),
+            Err(error) => ListState::Failed(error),
         };
         let service = self.clone();
-        LockList { service, stage, takes_foreign, seen: HashSet::new(), scanned: 0, skipped: 0 }
+        LockList { service, state, takes_foreign, seen: HashSet::new(), scanned: 0, skipped: 0 }
     }
 }
 
@@ -74,14 +74,14 @@ impl LockService {
 #[must_use = "nothing is listed until it is awaited"]
 pub struct LockList {
     service: LockService,
-    stage: Stage,
+    state: ListState,
     takes_foreign: bool,
     seen: HashSet<Arc<str>>,
     scanned: u64,
     skipped: u64,
 }
 
-enum Stage {
+enum ListState {
     New(KeySearch),
     Reading(KeyPages),
     Done,
@@ -101,9 +101,9 @@ impl LockList {
     /// Dropping the future loses its page, so later calls give [`Config`](LockError::Config).
     pub async fn next_page(&mut self) -> Result<Option<Vec<LockStatus>>, LockError> {
         let cancelled = LockError::config("a page of this list was cancelled; start a new list");
-        let stage = std::mem::replace(&mut self.stage, Stage::Failed(cancelled));
-        let read = self.read(stage).await;
-        read.inspect_err(|error| self.stage = Stage::Failed(error.clone()))
+        let state = std::mem::replace(&mut self.state, ListState::Failed(cancelled));
+        let read = self.read(state).await;
+        read.inspect_err(|error| self.state = ListState::Failed(error.clone()))
     }
 
     /// About how many keys of any kind have been looked at so far.
@@ -116,19 +116,19 @@ impl LockList {
         self.skipped
     }
 
-    async fn read(&mut self, stage: Stage) -> Result<Option<Vec<LockStatus>>, LockError> {
+    async fn read(&mut self, state: ListState) -> Result<Option<Vec<LockStatus>>, LockError> {
         let service = self.service.clone();
-        let next = match stage {
-            Stage::New(search) => {
+        let next = match state {
+            ListState::New(search) => {
                 service.ping().await?;
                 service.0.handle.next_page(service.0.handle.list(search)).await?
             }
-            Stage::Reading(pages) => service.0.handle.next_page(pages).await?,
-            Stage::Done => None,
-            Stage::Failed(error) => return Err(error),
+            ListState::Reading(pages) => service.0.handle.next_page(pages).await?,
+            ListState::Done => None,
+            ListState::Failed(error) => return Err(error),
         };
         let Some((mut page, rest)) = next else {
-            self.stage = Stage::Done;
+            self.state = ListState::Done;
             return Ok(None);
         };
         page.keys.retain(|key| self.seen.insert(key.clone()));
@@ -139,7 +139,7 @@ impl LockList {
         let counts = |holder: &Holder| self.takes_foreign || !holder.is_foreign();
         locks.retain(|lock: &LockStatus| lock.holders.iter().any(counts));
         (self.scanned, self.skipped) = (self.scanned + page.scanned, self.skipped + page.skipped);
-        self.stage = Stage::Reading(rest);
+        self.state = ListState::Reading(rest);
         Ok(Some(locks))
     }
 }

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::body::{Guarded, OnLost};
 use super::finish::{Started, on_cancel_finish};
 use super::{Lease, LockService, LockType, Reservation};
-use crate::core::{Core, HeldKey};
+use crate::core::{Core, GrantedKey};
 use crate::driver::Releasing;
 use crate::model::{LockError, Proof};
 
@@ -81,7 +81,7 @@ async fn end(lease: &Lease, proof: Proof) {
     let driver = lease.0.client.driver();
     let receipts = driver.with(|core, now| {
         SmallVec::from_iter(
-            lease.0.keys.iter().filter_map(|held: &HeldKey| core.redeem(held, proof, now)),
+            lease.0.keys.iter().filter_map(|held: &GrantedKey| core.redeem(held, proof, now)),
         )
     });
     if let Some(receipts) = receipts.ok().filter(|receipts| !receipts.is_empty()) {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use tokio::task;
 
 use super::client::Client;
-use super::lease::Hold;
+use super::lease::GrantedKeys;
 use crate::core::ClaimId;
 
 thread_local! {
@@ -18,7 +18,7 @@ thread_local! {
 }
 
 struct Frame {
-    hold: Arc<Hold>,
+    hold: Arc<GrantedKeys>,
     /// A body that calls `block_on` may poll other tasks, and they are strangers.
     task: Option<task::Id>,
 }
@@ -26,7 +26,7 @@ struct Frame {
 /// Leaves the body when it drops, which must be on the same thread.
 pub(super) struct Inside(PhantomData<*const ()>);
 
-pub(super) fn enter(hold: &Arc<Hold>) -> Inside {
+pub(super) fn enter(hold: &Arc<GrantedKeys>) -> Inside {
     let frame = Frame { hold: hold.clone(), task: task::try_id() };
     // This fails only while the thread ends, and then nested calls are treated as strangers.
     let _ = FRAMES.try_with(|frames| frames.borrow_mut().push(frame));
@@ -39,7 +39,7 @@ impl Drop for Inside {
     }
 }
 
-fn innermost<T>(client: &Arc<Client>, find: impl Fn(&Hold) -> Option<T>) -> Option<T> {
+fn innermost<T>(client: &Arc<Client>, find: impl Fn(&GrantedKeys) -> Option<T>) -> Option<T> {
     let search = |frames: &RefCell<Vec<Frame>>| {
         let ours = |frame: &&Frame| {
             Arc::ptr_eq(&frame.hold.client, client) && frame.task == task::try_id()
@@ -50,7 +50,7 @@ fn innermost<T>(client: &Arc<Client>, find: impl Fn(&Hold) -> Option<T>) -> Opti
 }
 
 /// The holds of every service that the running code is inside, the outermost first.
-pub(super) fn enclosing() -> Vec<Arc<Hold>> {
+pub(super) fn enclosing() -> Vec<Arc<GrantedKeys>> {
     let own = |frames: &RefCell<Vec<Frame>>| {
         let frames = frames.borrow();
         frames.iter().filter(|it| it.task == task::try_id()).map(|it| it.hold.clone()).collect()

@@ -60,13 +60,13 @@ pub enum Command {
     /// Show who holds a lock, and who waits for it
     Show(Lock),
     /// Take a lock from its holders, after showing them and asking
-    Release(Release),
+    Release(ReleaseArguments),
     /// Delete the value that is remembered or cached for a key, so that its work runs again
     Forget(Lock),
     /// Run a command under a lock, with the fencing token in $LOCK_FENCE
     #[cfg(unix)]
     #[command(after_help = EXIT_STATUSES)]
-    Run(Run),
+    Run(RunArguments),
     /// Check that Redis is fit for locks, and say how to fix what is not
     Doctor,
     /// Print the SQL that a fence in PostgreSQL needs, for a migration file
@@ -123,7 +123,7 @@ fn type_before_key(name: &str) -> Result<LockType, String> {
 }
 
 #[derive(Args)]
-pub struct Release {
+pub struct ReleaseArguments {
     #[command(flatten)]
     pub lock: Lock,
     /// Do not ask
@@ -133,7 +133,7 @@ pub struct Release {
 
 #[cfg(unix)]
 #[derive(Args)]
-pub struct Run {
+pub struct RunArguments {
     #[command(flatten)]
     pub lock: Lock,
     /// How long to wait for the lock: 5 (seconds), 250ms, "1m 30s" or forever; 0 tries once

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use serde_json::json;
 
-use super::arguments::Release;
+use super::arguments::ReleaseArguments;
 use super::exit::{Exit, Failure};
 use super::output::{self, Format};
 use super::show::{describe, holder_json};
@@ -12,7 +12,11 @@ use super::target::Target;
 use crate::LockStatus;
 use crate::model::{Owner, Plain};
 
-pub async fn release(target: &Target, release: Release, format: Format) -> Result<Exit, Failure> {
+pub async fn release(
+    target: &Target,
+    release: ReleaseArguments,
+    format: Format,
+) -> Result<Exit, Failure> {
     let key = release.lock.key.clone();
     let mutex = target.mutex(release.lock);
     let status = target.service.inspect(&mutex).await?;

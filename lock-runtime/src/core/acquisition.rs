@@ -14,7 +14,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::records::{Ending, Retry, Wait};
-use super::rules::{Progress, RECALL, Wish};
+use super::rules::{NewClaim, Progress, RECALL};
 use super::{ClaimId, Core, QueryId, ReceiptId};
 use crate::model::{LockError, Purpose, Stamp, Terms, Time};
 use crate::store::{Answer, Fault, FaultKind, ReservationStep, Step};
@@ -25,7 +25,7 @@ pub(crate) struct WantedKey {
     pub outer: Option<ClaimId>,
 }
 
-pub(crate) struct HeldKey {
+pub(crate) struct GrantedKey {
     pub key: Arc<str>,
     pub claim: ClaimId,
     pub fence: i64,
@@ -33,13 +33,13 @@ pub(crate) struct HeldKey {
 
 pub(crate) struct Acquisition {
     /// Sorted by key, without repeats.
-    legs: SmallVec<[Leg; 1]>,
+    call_keys: SmallVec<[CallKey; 1]>,
     terms: Terms,
     inside_body: bool,
     limit: Limit,
-    /// The leg that may wait. Those before it are offered, and those after it only try.
+    /// The key that may wait. Those before it are offered, and those after it only try.
     waits_for: usize,
-    /// No leg needs to wait for another, or for a read.
+    /// No key needs to wait for another, or for a read.
     last_key: bool,
     read: Read,
     /// For the keys that it has given back.
@@ -63,7 +63,7 @@ enum Read {
 pub(crate) enum Acquired {
     /// The caller owns the claims, which are sorted by key. If it wants a value, its own is to
     /// be stored under the stamp.
-    Keys(SmallVec<[HeldKey; 1]>, Stamp),
+    Keys(SmallVec<[GrantedKey; 1]>, Stamp),
     Value(Arc<[u8]>),
 }
 
@@ -73,7 +73,7 @@ enum Limit {
     Deadline(Time),
 }
 
-struct Leg {
+struct CallKey {
     key: Arc<str>,
     /// The caller's own holds on the key, the innermost first. Any may end before this one starts.
     outers: Vec<ClaimId>,
@@ -91,28 +91,28 @@ impl Acquisition {
         timeout: Duration,
         inside_body: bool,
     ) -> Self {
-        let mut legs = SmallVec::<[_; 1]>::new();
+        let mut call_keys = SmallVec::<[_; 1]>::new();
         for WantedKey { key, outer } in keys {
-            legs.push(Leg {
+            call_keys.push(CallKey {
                 key,
                 outers: outer.into_iter().collect(),
                 claim: None,
                 taken_until: Time::ZERO,
             });
         }
-        if legs.len() > 1 {
-            legs.sort_by(|a, b| a.key.cmp(&b.key));
-            legs.dedup_by(|a, b| a.key == b.key);
+        if call_keys.len() > 1 {
+            call_keys.sort_by(|a, b| a.key.cmp(&b.key));
+            call_keys.dedup_by(|a, b| a.key == b.key);
         }
-        let (limit, last_key) = (Limit::Timeout(timeout), needs_one_offer(&legs, &terms));
+        let (limit, last_key) = (Limit::Timeout(timeout), needs_one_offer(&call_keys, &terms));
         // A shutdown lets a body finish its nested calls, but one that leads would never end.
-        let inside_body = inside_body && terms.purpose != Purpose::Reign;
+        let inside_body = inside_body && terms.purpose != Purpose::Leader;
         let read = match terms.purpose {
             Purpose::Once | Purpose::Cache | Purpose::Resume(_) => Read::First(None),
-            Purpose::Work | Purpose::Reign => Read::Nothing,
+            Purpose::Work | Purpose::Leader => Read::Nothing,
         };
         Self {
-            legs,
+            call_keys,
             terms,
             inside_body,
             limit,
@@ -150,7 +150,8 @@ impl Acquisition {
                 }
                 // Only a claim may decide to go on without the store, so a new one gets its chance.
                 Poll::Ready(Err(fault))
-                    if self.may_open() && (fault.kind == FaultKind::Outage || now >= give_up) =>
+                    if self.may_fail_open()
+                        && (fault.kind == FaultKind::Outage || now >= give_up) =>
                 {
                     self.retreat(core, 0, now);
                     give_up = give_up.max(now);
@@ -190,7 +191,7 @@ impl Acquisition {
                         return Poll::Pending;
                     }
                     self.read = Read::Listening(core.open_query(
-                        &self.legs[0].key,
+                        &self.call_keys[0].key,
                         RECALL,
                         Retry::UntilValue { fail_open: self.terms.purpose == Purpose::Cache },
                         Time::NEVER,
@@ -219,9 +220,9 @@ impl Acquisition {
             Limit::Deadline(deadline) => return deadline,
             Limit::Timeout(timeout) => timeout,
         };
-        for leg in &mut self.legs {
-            if let Some(innermost) = leg.outers.pop() {
-                leg.outers.extend(core.ancestry(innermost));
+        for call_key in &mut self.call_keys {
+            if let Some(innermost) = call_key.outers.pop() {
+                call_key.outers.extend(core.ancestry(innermost));
             }
         }
         self.limit = Limit::Deadline(now + timeout);
@@ -250,14 +251,14 @@ impl Acquisition {
     fn open_read(&self, core: &mut Core, step: Step, deadline: Time, now: Time) -> QueryId {
         let is_cache = self.terms.purpose == Purpose::Cache;
         let deadline = if is_cache { now.min(deadline) } else { deadline };
-        let retry = Retry::ForCaller { deadline, fail_open: is_cache || self.may_open() };
-        core.open_query(&self.legs[0].key, step, retry, deadline + core.settings.grace, now)
+        let retry = Retry::ForCaller { deadline, fail_open: is_cache || self.may_fail_open() };
+        core.open_query(&self.call_keys[0].key, step, retry, deadline + core.settings.grace, now)
     }
 
     /// Whether a new claim could do without the read. A nested one would only be offered again.
-    fn may_open(&self) -> bool {
+    fn may_fail_open(&self) -> bool {
         self.terms.fail_open
-            && (matches!(self.read, Read::First(_)) || self.legs[0].outers.is_empty())
+            && (matches!(self.read, Read::First(_)) || self.call_keys[0].outers.is_empty())
     }
 
     fn needs_last_read(&self, core: &mut Core, now: Time) -> bool {
@@ -267,7 +268,7 @@ impl Acquisition {
     }
 
     fn on_read(&mut self, core: &mut Core, answer: &Answer, now: Time) -> Result<(), LockError> {
-        let (read, key) = (self.end_read(core, now), &self.legs[0].key);
+        let (read, key) = (self.end_read(core, now), &self.call_keys[0].key);
         match (answer, read, &mut self.terms.purpose) {
             (Answer::NoValue(stamp), Read::Last(_), _) => self.read = Read::Missed(*stamp),
             (Answer::Stamp(stamp), _, Purpose::Resume(voucher)) => voucher.stamp = *stamp,
@@ -295,21 +296,21 @@ impl Acquisition {
         waker: &Waker,
     ) -> Option<(usize, Progress)> {
         let mut obstacle = None;
-        for (index, leg) in self.legs.iter_mut().enumerate() {
+        for (index, call_key) in self.call_keys.iter_mut().enumerate() {
             let waits = index == self.waits_for;
-            if leg.claim.is_none() && now > give_up {
+            if call_key.claim.is_none() && now > give_up {
                 return obstacle.or(Some((index, Progress::Ended(Ending::Ignored))));
             }
-            let claim = leg.claim.get_or_insert_with(|| {
+            let claim = call_key.claim.get_or_insert_with(|| {
                 let deadline = if waits { deadline } else { now };
-                let wish = Wish {
-                    key: &leg.key,
-                    outer: leg.outers.iter().copied().find(|outer| core.is_running(*outer)),
+                let new = NewClaim {
+                    key: &call_key.key,
+                    outer: call_key.outers.iter().copied().find(|outer| core.is_running(*outer)),
                     terms: &self.terms,
                     wait: Wait::new(deadline, give_up, self.last_key, self.inside_body, now),
-                    taken_until: leg.taken_until,
+                    taken_until: call_key.taken_until,
                 };
-                core.new_claim(wish, now).map_err(Arc::new)
+                core.new_claim(new, now).map_err(Arc::new)
             });
             let progress = match claim {
                 Ok(claim) => core.poll_claim(*claim, now, waker),
@@ -329,15 +330,15 @@ impl Acquisition {
     }
 
     fn claims(&self) -> impl Iterator<Item = ClaimId> {
-        self.legs.iter().filter_map(Leg::claim)
+        self.call_keys.iter().filter_map(CallKey::claim)
     }
 
     fn start(&mut self, core: &mut Core, now: Time) -> Acquired {
         self.receipts.drain(..).for_each(|receipt| core.discard(receipt));
         let mut keys = SmallVec::new();
-        for leg in self.legs.drain(..) {
-            if let Some(claim) = leg.claim() {
-                keys.push(HeldKey { key: leg.key, claim, fence: core.start(claim, now) });
+        for call_key in self.call_keys.drain(..) {
+            if let Some(claim) = call_key.claim() {
+                keys.push(GrantedKey { key: call_key.key, claim, fence: core.start(claim, now) });
             }
         }
         match self.end_read(core, now) {
@@ -358,22 +359,23 @@ impl Acquisition {
         Poll::Ready(Err(Arc::unwrap_or_clone(error)))
     }
 
-    /// Gives back every key from leg `waits_for` on, and waits for that one next.
+    /// Gives back every key from index `waits_for` on, and waits for that one next.
     pub fn retreat(&mut self, core: &mut Core, waits_for: usize, now: Time) {
         self.end_read(core, now);
         self.receipts.drain(..).for_each(|receipt| core.discard(receipt));
-        for leg in &mut self.legs[waits_for..] {
-            if let Some(Ok(claim)) = leg.claim.take() {
-                leg.taken_until = core.taken_until(claim);
+        for call_key in &mut self.call_keys[waits_for..] {
+            if let Some(Ok(claim)) = call_key.claim.take() {
+                call_key.taken_until = core.taken_until(claim);
                 self.receipts.extend(core.close(claim, now));
             }
         }
-        (self.waits_for, self.last_key) = (waits_for, needs_one_offer(&self.legs, &self.terms));
+        (self.waits_for, self.last_key) =
+            (waits_for, needs_one_offer(&self.call_keys, &self.terms));
     }
 }
 
-fn needs_one_offer(legs: &[Leg], terms: &Terms) -> bool {
-    legs.len() == 1 && !terms.purpose.wants_value()
+fn needs_one_offer(call_keys: &[CallKey], terms: &Terms) -> bool {
+    call_keys.len() == 1 && !terms.purpose.wants_value()
 }
 
 impl Read {
@@ -386,7 +388,7 @@ impl Read {
     }
 }
 
-impl Leg {
+impl CallKey {
     fn claim(&self) -> Option<ClaimId> {
         self.claim.as_ref()?.as_ref().ok().copied()
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::records::{Exit, TicketId};
-use super::{Core, HeldKey, Loss, ReceiptId, ReleaseOutcome};
+use super::{Core, GrantedKey, Loss, ReceiptId, ReleaseOutcome};
 use crate::model::{LockError, Mode, Proof, Time, Voucher};
 
 pub(crate) struct Detachment {
@@ -25,13 +25,13 @@ impl Detachment {
     /// Closes the claims. On an error they are as they were.
     pub fn begin(
         core: &mut Core,
-        keys: &[HeldKey],
+        keys: &[GrantedKey],
         proof: Proof,
         span: Duration,
         now: Time,
     ) -> Result<Self, LockError> {
         let mut tickets = Vec::new();
-        for HeldKey { key, claim, .. } in keys {
+        for GrantedKey { key, claim, .. } in keys {
             core.held_ticket(*claim, key, now)?;
             let claim = &core.claims[*claim];
             let is_alone = claim.terms().mode == Mode::Exclusive
@@ -41,7 +41,7 @@ impl Detachment {
         }
         let is_new = !tickets.iter().any(|ticket| core.tickets[*ticket].is_resumed());
         let mut unconfirmed = Vec::new();
-        for (HeldKey { key, claim, .. }, ticket) in keys.iter().zip(tickets) {
+        for (GrantedKey { key, claim, .. }, ticket) in keys.iter().zip(tickets) {
             let stamp = core.tickets[ticket].holding().map(|held| held.latest_stamp());
             let voucher = Voucher { proof, stamp: stamp.unwrap_or_default() };
             let desc = is_new.then(|| core.claims[*claim].terms().desc.clone());

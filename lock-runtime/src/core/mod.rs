@@ -18,10 +18,10 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-pub(crate) use acquisition::{Acquired, Acquisition, HeldKey, WantedKey};
+pub(crate) use acquisition::{Acquired, Acquisition, GrantedKey, WantedKey};
 pub(crate) use detachment::Detachment;
 use records::{
-    Claim, Lane, LaneKey, Outbox, Pickups, Query, Receipts, Serial, Ticket, TicketId, Timers,
+    Claim, Lane, LaneKey, OpenOffers, Outbox, Query, Receipts, Serial, Ticket, TicketId, Timers,
     Tracked, Watchers,
 };
 pub(crate) use records::{
@@ -63,7 +63,7 @@ pub(crate) struct Core {
     query_timers: Timers<QueryId>,
     lane_timers: Timers<LaneId>,
     outbox: Outbox,
-    pickups: Pickups,
+    open_offers: OpenOffers,
     receipts: Receipts,
     watchers: Watchers,
     last_serial: Serial,
@@ -90,7 +90,7 @@ impl Core {
             ticket_timers: Timers::default(),
             query_timers: Timers::default(),
             lane_timers: Timers::default(),
-            pickups: Pickups::default(),
+            open_offers: OpenOffers::default(),
             receipts: Receipts::default(),
             watchers: Watchers::default(),
             last_serial: Serial::default(),

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 
 use super::reporter::Reporter;
-use super::state::{Broken, State};
+use super::state::{Broken, DriverState};
 use super::wakers::Wakers;
 use crate::core::{Core, Effects, Settings, WindowSizes};
 use crate::model::{Identity, Time};
@@ -19,7 +19,7 @@ use crate::telemetry;
 
 pub(crate) struct Driver {
     /// This mutex is fair to a thread that has waited, so callers cannot starve renewal.
-    state: Mutex<State>,
+    state: Mutex<DriverState>,
     pub(super) store: Arc<dyn Store>,
     pub(super) wakers: Arc<Wakers>,
     pub(super) io_timeout: Duration,
@@ -61,7 +61,7 @@ impl Driver {
             saves_round_trips: !abilities.answers_at_once,
         };
         let date = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let state = State {
+        let state = DriverState {
             core: Core::new(settings, store.clone()),
             at_once: abilities.answers_at_once.then(|| store.clone()),
             epoch: Time::ZERO + date.max(Duration::from_secs(1)),
@@ -111,7 +111,7 @@ impl Driver {
     pub(super) fn with_state<R>(
         &self,
         thread: Thread,
-        act: impl FnOnce(&mut State, Time) -> R,
+        act: impl FnOnce(&mut DriverState, Time) -> R,
     ) -> Result<R, Broken> {
         let (mut state, now) = self.enter()?;
         let event = || {
@@ -128,7 +128,7 @@ impl Driver {
     }
 
     #[inline]
-    fn enter(&self) -> Result<(MutexGuard<'_, State>, Time), Broken> {
+    fn enter(&self) -> Result<(MutexGuard<'_, DriverState>, Time), Broken> {
         // Before the mutex, which a thread that the child lacks may have been holding.
         if self.is_forked() {
             return Err(Broken::Forked);
@@ -146,7 +146,7 @@ impl Driver {
     /// Unlocks the core, and sees to whatever has been set in motion.
     fn follow_up(
         &self,
-        mut state: MutexGuard<'_, State>,
+        mut state: MutexGuard<'_, DriverState>,
         now: Time,
         thread: Thread,
     ) -> Result<(), Broken> {

@@ -3,10 +3,14 @@
 //! Callers run the core themselves, under one mutex, so handing a lock to the next local waiter
 //! involves no other thread. The service's own thread does the I/O and the timers, so renewal
 //! goes on while the application's runtime is blocked, and `Drop` needs no runtime at all.
+//!
+//! `handle` starts a service, `engine` runs the core for any thread, and `serving` is the loop of the
+//! service's own. `threads`, `wakers` and `reporter` keep the user's code from stalling that loop.
 
 mod asking;
 mod engine;
 mod handle;
+mod listing;
 mod releasing;
 mod reporter;
 #[cfg(feature = "metrics")]

@@ -12,10 +12,11 @@ use smallvec::SmallVec;
 use super::engine::Driver;
 use crate::core::{Core, ReceiptId, ReleaseOutcome};
 
-/// Releases go out in order, so a thread need remember only its latest.
+/// How many unfinished releases a thread keeps. They go out in order, so once the latest are
+/// confirmed, the earlier ones have been sent too.
 const REMEMBERED: usize = 64;
 
-/// But one that lingers can be overtaken, for well under this long.
+/// A release is kept for at least this long, because one that lingers goes out after later ones.
 const OVERTAKEN_FOR: Duration = Duration::from_millis(10);
 
 thread_local! {

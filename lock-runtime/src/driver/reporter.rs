@@ -13,11 +13,11 @@ const COUNT_INTERVAL: Duration = Duration::from_secs(1);
 /// While the user's code is blocked, events beyond this many are lost.
 const BACKLOG: usize = 200_000;
 
-type Event = Box<dyn FnOnce() + Send>;
+type LogCall = Box<dyn FnOnce() + Send>;
 
 /// Its thread starts with the first event, and ends when this drops.
 #[derive(Default)]
-pub(super) struct Reporter(OnceLock<mpsc::Sender<Event>>);
+pub(super) struct Reporter(OnceLock<mpsc::Sender<LogCall>>);
 
 impl Reporter {
     /// Ready when what has been posted so far is done. `None` if nothing ever was.
@@ -37,9 +37,9 @@ impl Reporter {
         }
     }
 
-    pub fn post(&self, event: Event) {
+    pub fn post(&self, event: LogCall) {
         let start = || {
-            let (sender, mut events) = mpsc::channel::<Event>(BACKLOG);
+            let (sender, mut events) = mpsc::channel::<LogCall>(BACKLOG);
             let run = move || {
                 while let Some(event) = events.blocking_recv() {
                     drop(catch_unwind(AssertUnwindSafe(event)));

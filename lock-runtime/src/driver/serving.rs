@@ -46,7 +46,11 @@ impl Driver {
         loop {
             let abandoned = self.abandoned.load(Ordering::Relaxed);
             let (jobs, now, alarm, idle) = self.with_state(Thread::Services, |state, now| {
-                (0..TURN).take_while(|_| state.core.tick(now)).for_each(drop);
+                for _ in 0..TURN {
+                    if !state.core.tick(now) {
+                        break;
+                    }
+                }
                 state.serve_at_once(now);
                 let jobs: Vec<_> = std::iter::from_fn(|| state.next_job(now)).take(TURN).collect();
                 // An alarm that is still to come is kept even if its timer has gone: the next

@@ -6,14 +6,14 @@ use crate::core::{Core, Loss};
 use crate::model::{LockError, Time};
 use crate::store::{Job, Message, ReplyTo, Store};
 
-pub(super) struct State {
+pub(super) struct DriverState {
     pub core: Core,
-    /// A store that answers on the calling thread, since a paused tokio clock jumps while a task
-    /// awaits another thread.
+    /// The memory store, which is asked on the caller's own thread. If a test with a paused tokio
+    /// clock waited for another thread, its clock would jump ahead.
     pub at_once: Option<Arc<dyn Store>>,
-    /// What the clock read when the service started. It is the date, on which in-memory tokens rest.
+    /// The date at the service's start. `now` counts on from it, so in-memory tokens rise across restarts.
     pub epoch: Time,
-    /// When the thread will next look at the core without being rung.
+    /// When the service's thread will wake by itself. Anything due sooner must ring its bell.
     pub alarm: Time,
     /// Something of the service's own has panicked, so the core cannot be trusted.
     pub failed: bool,
@@ -26,7 +26,7 @@ pub(crate) enum Broken {
     Failed,
 }
 
-impl State {
+impl DriverState {
     /// When the thread next has something to do.
     pub fn needed_at(&self, now: Time) -> Time {
         self.core.send_at(now).min(self.core.next_tick())

@@ -13,12 +13,12 @@ use tokio::sync::Notify;
 
 #[derive(Default)]
 pub(super) struct Wakers {
-    chores: Mutex<VecDeque<Chore>>,
+    actions: Mutex<VecDeque<WakerAction>>,
     posted: Notify,
     closed: AtomicBool,
 }
 
-enum Chore {
+enum WakerAction {
     Wake(Waker),
     Drop(Waker),
 }
@@ -29,9 +29,11 @@ impl Wakers {
         wake: impl IntoIterator<Item = Waker>,
         drop: impl IntoIterator<Item = Waker>,
     ) {
-        let mut chores = self.chores.lock();
-        chores.extend(wake.into_iter().map(Chore::Wake).chain(drop.into_iter().map(Chore::Drop)));
-        if !chores.is_empty() {
+        let mut actions = self.actions.lock();
+        actions.extend(
+            wake.into_iter().map(WakerAction::Wake).chain(drop.into_iter().map(WakerAction::Drop)),
+        );
+        if !actions.is_empty() {
             self.posted.notify_one();
         }
     }
@@ -46,19 +48,19 @@ impl Wakers {
         self.closed.load(Ordering::Acquire)
     }
 
-    /// Ready when there are chores, or never will be again.
+    /// Ready when there is something to do, or never will be again.
     pub async fn posted(&self) {
-        while self.chores.lock().is_empty() && !self.is_closed() {
+        while self.actions.lock().is_empty() && !self.is_closed() {
             self.posted.notified().await;
         }
     }
 
     /// Takes one at a time, so that another thread can do the rest if one blocks.
     pub fn run(&self) {
-        for chore in std::iter::from_fn(|| self.chores.lock().pop_front()) {
-            drop(catch_unwind(|| match chore {
-                Chore::Wake(waker) => waker.wake(),
-                Chore::Drop(waker) => drop(waker),
+        for action in std::iter::from_fn(|| self.actions.lock().pop_front()) {
+            drop(catch_unwind(|| match action {
+                WakerAction::Wake(waker) => waker.wake(),
+                WakerAction::Drop(waker) => drop(waker),
             }));
         }
     }

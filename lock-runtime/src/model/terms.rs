@@ -23,7 +23,7 @@ pub(crate) struct Terms {
 pub(crate) enum Purpose {
     Work,
     /// A leader's, which is meant to be long, and which `shutdown` ends.
-    Reign,
+    Leader,
     /// The key is wanted only if no value is remembered for it.
     Once,
     /// The same, for a caller that would rather do without the store than wait for it.

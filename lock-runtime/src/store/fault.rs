@@ -9,7 +9,7 @@ pub(crate) struct Fault {
     pub kind: FaultKind,
     pub reason: Arc<str>,
     /// Whether the store may have applied the request, or may yet.
-    pub in_doubt: bool,
+    pub may_have_arrived: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,11 +25,11 @@ pub(crate) enum FaultKind {
 
 impl Fault {
     pub fn new(kind: FaultKind, reason: impl Into<Arc<str>>) -> Self {
-        Self { kind, reason: reason.into(), in_doubt: true }
+        Self { kind, reason: reason.into(), may_have_arrived: true }
     }
 
     pub fn unsent(self) -> Self {
-        Self { in_doubt: false, ..self }
+        Self { may_have_arrived: false, ..self }
     }
 
     /// Whether retrying is pointless until someone changes something.

@@ -99,5 +99,5 @@ pub(crate) enum News {
 pub(crate) struct Offer {
     pub token: Token,
     /// No other client has a waiter that arrived within this long after the ticket's caller.
-    pub lead: Duration,
+    pub head_start: Duration,
 }

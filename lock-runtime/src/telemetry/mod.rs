@@ -11,7 +11,7 @@ mod throttle;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub(crate) use outcome::Success;
-pub(crate) use spans::{Wait, hold_span};
+pub(crate) use spans::{WaitSpan, hold_span};
 pub(crate) use throttle::{counts_to_log, throttled};
 #[cfg(feature = "metrics")]
 pub(crate) use {

@@ -12,12 +12,12 @@ use crate::core::Event;
 use crate::model::{CallSpan, LockError, Plain, Text};
 
 /// Follows a call from its arrival until it has its lock, is refused or is dropped.
-pub(crate) struct Wait {
+pub(crate) struct WaitSpan {
     meter: CallMeter,
     span: Option<Arc<CallSpan>>,
 }
 
-impl Wait {
+impl WaitSpan {
     /// `key` is asked only if someone listens. Of several keys it gives the first.
     pub fn start(lock_type: &Text, key: impl Fn() -> Option<Arc<str>>) -> Self {
         let span = tracing::info_span!(
@@ -36,7 +36,9 @@ impl Wait {
     pub fn finish(self, lock_type: &Text, result: Result<Success, &LockError>) {
         let (outcome, error) = (outcome::of(result), result.err());
         self.meter.finish(outcome);
-        self.span.iter().for_each(|span| span.end_as(outcome));
+        if let Some(span) = &self.span {
+            span.end_as(outcome);
+        }
         if let Some(error) = error {
             let log = || tracing::debug!(lock_type = &**lock_type, %error, "lock refused");
             CallSpan::within(self.span.as_deref(), log);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::finding::{Finding, Verdict};
 use crate::cli::target::Target;
-use crate::store::redis::{Manner, Primary, SCRIPT_COMMANDS, escape_glob};
+use crate::store::redis::{Capabilities, Primary, SCRIPT_COMMANDS, escape_glob};
 use crate::{Holder, LockError, LockType, MutexElement};
 
 const CONNECTION_COMMANDS: [&str; 5] = ["hello", "ping", "select", "eval", "evalsha"];
@@ -74,10 +74,10 @@ fn is_this_process(holder: &Holder) -> bool {
     holder.pid() == Some(std::process::id()) && holder.host() == gethostname::gethostname().to_str()
 }
 
-pub fn batching(manner: &Manner) -> Finding {
-    Finding::ok(if manner.is_batched() {
+pub fn batching(capabilities: &Capabilities) -> Finding {
+    Finding::ok(if capabilities.is_batched() {
         "batched: one script takes many locks"
-    } else if manner.is_by_slot() {
+    } else if capabilities.is_by_slot() {
         "not batched: a script's keys must be in one slot, so each takes one lock"
     } else {
         "not batched: this may be a proxy over several servers, so each script takes one lock"
@@ -89,15 +89,15 @@ pub async fn pub_sub(
     target: &Target,
     primary: &mut Primary,
     key: &str,
-    manner: &Manner,
+    capabilities: &Capabilities,
 ) -> Finding {
     const THROUGH: &str = "to have them woken, connect to Redis itself, or through a proxy that \
                            carries pub/sub";
     let publish =
         ["EVAL", "return redis.call('PUBLISH', ARGV[1], '')", "1", key, &primary.channel()];
-    let fault = match manner.why_polling() {
+    let fault = match capabilities.why_polling() {
         Some(fault) => fault,
-        None => match primary.console.ask::<u64>(&publish).await {
+        None => match primary.connection.ask::<u64>(&publish).await {
             Ok(1..) => return Finding::ok("waiters are woken"),
             Ok(0) => {
                 let detail = "a message reached no subscriber, so waiters are served late";

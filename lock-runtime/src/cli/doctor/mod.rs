@@ -29,15 +29,15 @@ pub async fn doctor(target: &Target, format: Format) -> Result<Exit, Failure> {
 }
 
 async fn examine(target: &Target, primary: &mut Primary) -> Vec<(Check, Finding)> {
-    if let Err(fault) = primary.console.connect().await {
+    if let Err(fault) = primary.connection.connect().await {
         let finding = access::unreachable(&fault.to_error(), primary.is_announced());
         return vec![(Check::Connection, finding)];
     }
     let mut findings = vec![
         (Check::Connection, Finding::ok("the primary answers")),
-        (Check::Version, settings::version(&mut primary.console).await),
+        (Check::Version, settings::version(&mut primary.connection).await),
     ];
-    match (primary.probe_key().map(str::to_owned), primary.manner().await) {
+    match (primary.probe_key().map(str::to_owned), primary.capabilities().await) {
         (None, _) => {
             let idle = Finding::ok("not needed: this primary serves none of the namespace's keys");
             findings.push((Check::Acl, idle));
@@ -45,14 +45,14 @@ async fn examine(target: &Target, primary: &mut Primary) -> Vec<(Check, Finding)
         (Some(_), Err(fault)) => {
             findings.push((Check::Acl, access::cannot_lock(target, &fault.to_error())))
         }
-        (Some(key), Ok(manner)) => findings.extend([
+        (Some(key), Ok(capabilities)) => findings.extend([
             (Check::Acl, access::locking(target, &key).await),
-            (Check::Batching, access::batching(&manner)),
-            (Check::PubSub, access::pub_sub(target, primary, &key, &manner).await),
-            (Check::Replicas, settings::replicas(&mut primary.console, &key).await),
-            (Check::Tokens, settings::tokens(primary, &manner).await),
+            (Check::Batching, access::batching(&capabilities)),
+            (Check::PubSub, access::pub_sub(target, primary, &key, &capabilities).await),
+            (Check::Replicas, settings::replicas(&mut primary.connection, &key).await),
+            (Check::Tokens, settings::tokens(primary, &capabilities).await),
         ]),
     }
-    findings.push((Check::Eviction, settings::eviction(&mut primary.console).await));
+    findings.push((Check::Eviction, settings::eviction(&mut primary.connection).await));
     findings
 }

@@ -7,15 +7,15 @@ use redis::{InfoDict, Value};
 
 use super::finding::{Finding, Verdict};
 use crate::LockError;
-use crate::store::redis::{Console, Manner, Primary};
+use crate::store::redis::{Capabilities, Primary, SideConnection};
 
-const REPLICA_PATIENCE_MS: &str = "2000";
+const REPLICA_WAIT_MS: &str = "2000";
 
 /// A burst of grants may put a counter a little ahead.
-const HARMLESS_LEAD: Duration = Duration::from_secs(1);
+const HARMLESS_AHEAD: Duration = Duration::from_secs(1);
 
 /// For the record only: whether locks work is found out by trying.
-pub async fn version(primary: &mut Console) -> Finding {
+pub async fn version(primary: &mut SideConnection) -> Finding {
     let hello: HashMap<String, Value> = primary.ask(&["HELLO", "3"]).await.unwrap_or_default();
     let field = |name| redis::from_redis_value_ref::<String>(hello.get(name)?).ok();
     Finding::ok(match field("server").zip(field("version")) {
@@ -24,7 +24,7 @@ pub async fn version(primary: &mut Console) -> Finding {
     })
 }
 
-pub async fn eviction(primary: &mut Console) -> Finding {
+pub async fn eviction(primary: &mut SideConnection) -> Finding {
     const FIX: &str = "set maxmemory-policy to noeviction. Where it cannot be changed, give locks \
                        a Redis of their own, and alert on evicted_keys above 0 and on used_memory \
                        near maxmemory";
@@ -46,7 +46,7 @@ pub async fn eviction(primary: &mut Console) -> Finding {
 }
 
 /// The policy, and the limit in bytes.
-async fn memory_settings(primary: &mut Console) -> Option<(String, u64)> {
+async fn memory_settings(primary: &mut SideConnection) -> Option<(String, u64)> {
     if let Ok(info) = primary.ask::<InfoDict>(&["INFO", "memory"]).await
         && let Some(settings) = info.get("maxmemory_policy").zip(info.get("maxmemory"))
     {
@@ -57,7 +57,7 @@ async fn memory_settings(primary: &mut Console) -> Option<(String, u64)> {
     config.remove("maxmemory-policy").zip(config.get("maxmemory")?.parse().ok())
 }
 
-pub async fn replicas(primary: &mut Console, key: &str) -> Finding {
+pub async fn replicas(primary: &mut SideConnection, key: &str) -> Finding {
     let info = primary.ask::<InfoDict>(&["INFO", "replication"]).await;
     match info.ok().and_then(|info| info.get("connected_slaves")) {
         None => Verdict::Unknown.because(
@@ -72,12 +72,12 @@ pub async fn replicas(primary: &mut Console, key: &str) -> Finding {
     }
 }
 
-async fn acknowledgements(primary: &mut Console, key: &str, count: u32) -> Finding {
+async fn acknowledgements(primary: &mut SideConnection, key: &str, count: u32) -> Finding {
     // From Redis 7.2, WAIT covers only what its own connection has written.
     let write = "redis.call('SET', KEYS[1], '') return redis.call('DEL', KEYS[1])";
     let acks = async {
         primary.ask::<Value>(&["EVAL", write, "1", key]).await?;
-        primary.ask::<u32>(&["WAIT", &count.to_string(), REPLICA_PATIENCE_MS]).await
+        primary.ask::<u32>(&["WAIT", &count.to_string(), REPLICA_WAIT_MS]).await
     };
     match acks.await {
         Ok(acks) if acks >= count => Finding::ok(format!(
@@ -97,14 +97,14 @@ async fn acknowledgements(primary: &mut Console, key: &str, count: u32) -> Findi
     }
 }
 
-pub async fn tokens(primary: &mut Primary, manner: &Manner) -> Finding {
-    match primary.furthest_counter(manner).await {
-        Ok((_, lead)) if lead < HARMLESS_LEAD => Finding::ok("no counter is ahead of the clock"),
-        Ok((counter, lead)) => Verdict::Warn.because(
+pub async fn tokens(primary: &mut Primary, capabilities: &Capabilities) -> Finding {
+    match primary.furthest_counter(capabilities).await {
+        Ok((_, ahead)) if ahead < HARMLESS_AHEAD => Finding::ok("no counter is ahead of the clock"),
+        Ok((counter, ahead)) => Verdict::Warn.because(
             format!(
                 "{counter} is {} ahead of the server's clock, so tokens may repeat or fall if a \
                  failover or restart loses it",
-                humantime::format_duration(Duration::from_secs(lead.as_secs()))
+                humantime::format_duration(Duration::from_secs(ahead.as_secs()))
             ),
             "correct the clock if it is slow, and set replica_acks; do not lower the counter, \
              whose tokens are in your data",

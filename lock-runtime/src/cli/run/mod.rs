@@ -1,6 +1,6 @@
 //! `lockctl run`.
 
-mod job;
+mod process_group;
 mod signals;
 mod terminal;
 
@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::arguments::Run;
+use super::arguments::RunArguments;
 use super::exit::{Exit, Failure};
 use super::output;
 use super::target::Target;
 use crate::{Lease, MutexElement};
-use job::Job;
+use process_group::ProcessGroup;
 use signals::Signals;
 
 /// While the command runs, these go to it. Before that, they end the wait for the lock.
@@ -23,7 +23,7 @@ const PASSED_ON: [Signal; 5] =
 /// These would suspend `lockctl`, whose lease would then run out under the command.
 const SUSPENDING: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
 
-impl Run {
+impl RunArguments {
     fn mutex(&self, target: &Target) -> MutexElement {
         // Anyone who is refused sees the description, and arguments may hold secrets.
         let program = || format!("lockctl run {}", self.command[0].display());
@@ -41,7 +41,7 @@ impl Run {
     }
 }
 
-pub async fn run(target: &Target, run: Run) -> Result<Exit, Failure> {
+pub async fn run(target: &Target, run: RunArguments) -> Result<Exit, Failure> {
     let (mutex, mut signals) = (run.mutex(target), Signals::default());
     signals.catch(&PASSED_ON)?;
     let guard = tokio::select! {
@@ -63,10 +63,14 @@ pub async fn run(target: &Target, run: Run) -> Result<Exit, Failure> {
 }
 
 /// Returns once the command and the rest of its process group have ended.
-async fn supervise(run: &Run, lease: &Lease, mut signals: Signals) -> Result<Exit, Failure> {
+async fn supervise(
+    run: &RunArguments,
+    lease: &Lease,
+    mut signals: Signals,
+) -> Result<Exit, Failure> {
     // A signal stays caught after its listener has gone.
     Signals::default().catch(&SUSPENDING)?;
-    let mut job = Job::start(&run.command, lease.fence())?;
+    let mut job = ProcessGroup::start(&run.command, lease.fence())?;
     // Only now, so that under `nohup` the command inherits that HUP is ignored.
     signals.catch(&[Signal::SIGHUP])?;
     loop {

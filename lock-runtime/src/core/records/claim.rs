@@ -1,11 +1,11 @@
-//! One caller's wish for one key, and then its hold on it.
+//! One caller's request for one key, from its arrival to the end of its hold.
 
-use std::fmt;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
-use super::ticket::TicketId;
+use super::ids::{ClaimId, TicketId};
+use super::standing::Loss;
 use super::wrong_state;
 use crate::model::{CallSpan, LockError, Mode, Purpose, Terms, Time, Voucher};
 use crate::store::{LaneId, QUEUE_LIFE};
@@ -16,10 +16,6 @@ const NUDGE_STEP: Duration = Duration::from_millis(250);
 /// A claim that ignores a wake-up for this long loses its turn. The time runs while it waits, so
 /// any number of such claims cost this much once.
 const IGNORED_AFTER: Duration = Duration::from_secs(2);
-
-slotmap::new_key_type! {
-    pub struct ClaimId;
-}
 
 /// Numbers claims in order of arrival.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,23 +29,23 @@ pub struct Claim {
     mode: Mode,
     /// The hold that it re-enters.
     outer: Option<ClaimId>,
-    state: State,
+    state: ClaimState,
     pub waker: Option<Waker>,
 }
 
-pub enum State {
-    /// Only the front of a line has tickets.
+pub enum ClaimState {
+    /// Only the head of a line has tickets.
     Waiting(Wait, Option<TicketId>),
     /// The store's next answer is final.
     Trying(Wait, Option<TicketId>),
     /// The key is the caller's if it comes for it.
     Offered {
         wait: Wait,
-        right: Right,
+        basis: OfferBasis,
         fence: i64,
         at: Time,
     },
-    Running(Run),
+    Running(Running),
     /// Released under `min_hold`, and remembered in case the store cannot enforce that.
     Cooling {
         until: Time,
@@ -84,7 +80,7 @@ enum Attention {
 
 /// What an offer rests on.
 #[derive(Clone, Copy)]
-pub enum Right {
+pub enum OfferBasis {
     Ticket(TicketId),
     Reentry,
     /// `fail_open`, since the store was away.
@@ -92,10 +88,10 @@ pub enum Right {
 }
 
 #[derive(Clone, Copy)]
-pub struct Run {
+pub struct Running {
     pub since: Time,
     pub fence: i64,
-    pub status: Status,
+    pub backing: Backing,
     pub min_hold_until: Option<Time>,
     /// Guards, and running claims that re-enter this one. The last to go releases it.
     guards: u32,
@@ -112,13 +108,14 @@ pub enum Dismissal {
     Given,
 }
 
+/// What a running claim rests on.
 #[derive(Clone, Copy)]
-pub enum Status {
+pub enum Backing {
     Held(TicketId),
     /// It stands as its outer claim does, and counts as one of that claim's guards.
     Reentered,
     Degraded,
-    /// With the ticket that its loss closed, whose release its guard should still wait for.
+    /// The loss may have closed a ticket. The claim's guard still waits for that ticket's release.
     Lost(Loss, Option<TicketId>),
 }
 
@@ -129,26 +126,6 @@ pub enum Ending {
     Lapsed,
     /// It was not polled when its turn came. The caller may queue again.
     Ignored,
-}
-
-/// How a running claim stands, as its holder sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    Held,
-    /// Running under `fail_open`, with nothing in the store to rely on.
-    Degraded,
-    Lost(Loss),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Loss {
-    Expired,
-    Removed,
-    MaxHold,
-    Dismissed,
-    Released,
-    Forked,
-    ServiceFailed,
 }
 
 impl Wait {
@@ -185,7 +162,7 @@ impl Claim {
         terms: Terms,
         mode: Mode,
         outer: Option<ClaimId>,
-        state: State,
+        state: ClaimState,
     ) -> Self {
         Self { lane, serial, terms, mode, outer, state, waker: None }
     }
@@ -210,63 +187,63 @@ impl Claim {
         self.outer
     }
 
-    pub fn state(&self) -> &State {
+    pub fn state(&self) -> &ClaimState {
         &self.state
     }
 
     pub fn is_pending(&self) -> bool {
-        matches!(self.state, State::Waiting(..) | State::Trying(..))
+        matches!(self.state, ClaimState::Waiting(..) | ClaimState::Trying(..))
     }
 
     /// Present until it starts or ends.
     pub fn wait(&self) -> Option<&Wait> {
         match &self.state {
-            State::Waiting(wait, _) | State::Trying(wait, _) | State::Offered { wait, .. } => {
-                Some(wait)
-            }
+            ClaimState::Waiting(wait, _)
+            | ClaimState::Trying(wait, _)
+            | ClaimState::Offered { wait, .. } => Some(wait),
             _ => None,
         }
     }
 
     fn wait_mut(&mut self) -> Option<&mut Wait> {
         match &mut self.state {
-            State::Waiting(wait, _) | State::Trying(wait, _) | State::Offered { wait, .. } => {
-                Some(wait)
-            }
+            ClaimState::Waiting(wait, _)
+            | ClaimState::Trying(wait, _)
+            | ClaimState::Offered { wait, .. } => Some(wait),
             _ => None,
         }
     }
 
-    pub fn run(&self) -> Option<&Run> {
-        if let State::Running(run) = &self.state { Some(run) } else { None }
+    pub fn run(&self) -> Option<&Running> {
+        if let ClaimState::Running(run) = &self.state { Some(run) } else { None }
     }
 
-    fn run_mut(&mut self) -> Option<&mut Run> {
-        if let State::Running(run) = &mut self.state { Some(run) } else { None }
+    fn run_mut(&mut self) -> Option<&mut Running> {
+        if let ClaimState::Running(run) = &mut self.state { Some(run) } else { None }
     }
 
     /// The ticket that asks or holds for it.
     pub fn ticket(&self) -> Option<TicketId> {
         match self.state {
-            State::Waiting(_, ticket) | State::Trying(_, ticket) => ticket,
-            State::Offered { right: Right::Ticket(ticket), .. }
-            | State::Running(Run { status: Status::Held(ticket), .. }) => Some(ticket),
+            ClaimState::Waiting(_, ticket) | ClaimState::Trying(_, ticket) => ticket,
+            ClaimState::Offered { basis: OfferBasis::Ticket(ticket), .. }
+            | ClaimState::Running(Running { backing: Backing::Held(ticket), .. }) => Some(ticket),
             _ => None,
         }
     }
 
     pub fn max_hold_ends(&self) -> Time {
         match self.run() {
-            None | Some(Run { status: Status::Lost(..), .. }) => Time::NEVER,
+            None | Some(Running { backing: Backing::Lost(..), .. }) => Time::NEVER,
             Some(run) => run.since + self.terms.max_hold,
         }
     }
 
     pub fn dismissal_due(&self) -> Time {
         match self.run() {
-            None | Some(Run { status: Status::Lost(..), .. }) => Time::NEVER,
-            Some(Run { dismissal: Some(Dismissal::At(at)), .. }) => *at,
-            Some(Run { dismissal: Some(Dismissal::Given), guards: 1, .. }) => Time::ZERO,
+            None | Some(Running { backing: Backing::Lost(..), .. }) => Time::NEVER,
+            Some(Running { dismissal: Some(Dismissal::At(at)), .. }) => *at,
+            Some(Running { dismissal: Some(Dismissal::Given), guards: 1, .. }) => Time::ZERO,
             Some(_) => Time::NEVER,
         }
     }
@@ -299,7 +276,7 @@ impl Claim {
 
     pub fn give_ticket(&mut self, id: TicketId) {
         match &mut self.state {
-            State::Waiting(_, ticket @ None) | State::Trying(_, ticket @ None) => {
+            ClaimState::Waiting(_, ticket @ None) | ClaimState::Trying(_, ticket @ None) => {
                 *ticket = Some(id)
             }
             _ => wrong_state(),
@@ -333,39 +310,46 @@ impl Claim {
     }
 
     pub fn stop_waiting(&mut self) {
-        let State::Waiting(wait, ticket) = self.state else { return wrong_state() };
-        self.state = State::Trying(wait, ticket);
+        let ClaimState::Waiting(wait, ticket) = self.state else { return wrong_state() };
+        self.state = ClaimState::Trying(wait, ticket);
     }
 
-    pub fn offer(&mut self, right: Right, fence: i64, at: Time) {
+    pub fn offer(&mut self, basis: OfferBasis, fence: i64, at: Time) {
         let Some(&wait) = self.wait() else { return wrong_state() };
-        self.state = State::Offered { wait, right, fence, at };
+        self.state = ClaimState::Offered { wait, basis, fence, at };
     }
 
     pub fn end(&mut self, ending: Ending, taken_until: Time) {
         if self.wait().is_none() {
             return wrong_state();
         }
-        self.state = State::Ended { ending, taken_until };
+        self.state = ClaimState::Ended { ending, taken_until };
     }
 
     /// Takes up its offer.
-    pub fn start(&mut self, now: Time) -> Run {
-        let State::Offered { right, fence, .. } = self.state else {
+    pub fn start(&mut self, now: Time) -> Running {
+        let ClaimState::Offered { basis, fence, .. } = self.state else {
             panic!("a claim started without an offer")
         };
-        let status = match right {
-            Right::Ticket(ticket) => Status::Held(ticket),
-            Right::Reentry => Status::Reentered,
-            Right::Outage => Status::Degraded,
+        let backing = match basis {
+            OfferBasis::Ticket(ticket) => Backing::Held(ticket),
+            OfferBasis::Reentry => Backing::Reentered,
+            OfferBasis::Outage => Backing::Degraded,
         };
         let min_hold_until = (!self.terms.min_hold.is_zero()).then(|| now + self.terms.min_hold);
         let dismissal =
-            (self.terms.purpose == Purpose::Reign).then_some(Dismissal::At(Time::NEVER));
+            (self.terms.purpose == Purpose::Leader).then_some(Dismissal::At(Time::NEVER));
         let (guards, reported_long) = (1, false);
-        let run =
-            Run { since: now, fence, status, min_hold_until, guards, reported_long, dismissal };
-        self.state = State::Running(run);
+        let run = Running {
+            since: now,
+            fence,
+            backing,
+            min_hold_until,
+            guards,
+            reported_long,
+            dismissal,
+        };
+        self.state = ClaimState::Running(run);
         run
     }
 
@@ -388,7 +372,7 @@ impl Claim {
     }
 
     pub fn set_dismissal(&mut self, dismissal: Option<Dismissal>) {
-        let Some(Run { dismissal: slot @ Some(_), .. }) = self.run_mut() else {
+        let Some(Running { dismissal: slot @ Some(_), .. }) = self.run_mut() else {
             return wrong_state();
         };
         *slot = dismissal;
@@ -400,49 +384,29 @@ impl Claim {
     }
 
     pub fn degrade(&mut self) {
-        let Some(run @ Run { status: Status::Held(_), .. }) = self.run_mut() else {
+        let Some(run @ Running { backing: Backing::Held(_), .. }) = self.run_mut() else {
             return wrong_state();
         };
-        run.status = Status::Degraded;
+        run.backing = Backing::Degraded;
     }
 
     pub fn lose(&mut self, loss: Loss, closing: Option<TicketId>) {
         match self.run_mut() {
-            None | Some(Run { status: Status::Lost(..), .. }) => wrong_state(),
-            Some(run) => run.status = Status::Lost(loss, closing),
+            None | Some(Running { backing: Backing::Lost(..), .. }) => wrong_state(),
+            Some(run) => run.backing = Backing::Lost(loss, closing),
         }
     }
 
     /// How long it has run, the first time that this is longer than its `ttl`.
     pub fn take_long_hold(&mut self, now: Time) -> Option<Duration> {
-        let ttl = Some(self.terms.ttl).filter(|_| self.terms.purpose != Purpose::Reign)?;
+        let ttl = Some(self.terms.ttl).filter(|_| self.terms.purpose != Purpose::Leader)?;
         let run = self.run_mut().filter(|run| now - run.since > ttl)?;
         (!std::mem::replace(&mut run.reported_long, true)).then(|| now - run.since)
     }
 
     pub fn cool(&mut self, until: Time) {
-        let State::Running(_) = self.state else { return wrong_state() };
-        self.state = State::Cooling { until };
-    }
-}
-
-impl Loss {
-    pub fn to_error(self, key: &str) -> LockError {
-        LockError::Lost { key: key.to_owned(), reason: self.to_string() }
-    }
-}
-
-impl fmt::Display for Loss {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Expired => "its lease ran out before it could be renewed",
-            Self::Removed => "its key was deleted or taken over",
-            Self::MaxHold => "it was held for longer than max_hold",
-            Self::Dismissed => "its leader did not return in time at shutdown",
-            Self::Released => "it has been released",
-            Self::Forked => "it belongs to the process that this one was forked from",
-            Self::ServiceFailed => "the lock service has failed",
-        })
+        let ClaimState::Running(_) = self.state else { return wrong_state() };
+        self.state = ClaimState::Cooling { until };
     }
 }
 
@@ -464,7 +428,7 @@ mod tests {
             terms,
             Mode::Exclusive,
             None,
-            State::Waiting(wait, None),
+            ClaimState::Waiting(wait, None),
         )
     }
 
@@ -489,7 +453,7 @@ mod tests {
     fn the_last_guard_stays_and_a_long_hold_is_reported_once() {
         let mut claim = claim();
         assert!(!claim.add_guard());
-        claim.offer(Right::Ticket(TicketId::default()), 7, at(0));
+        claim.offer(OfferBasis::Ticket(TicketId::default()), 7, at(0));
         assert_eq!(claim.start(at(0)).fence, 7);
         assert!(claim.add_guard() && claim.drop_spare_guard() && !claim.drop_spare_guard());
         let reports = [900, 1100, 1200].map(|now| claim.take_long_hold(at(now)).is_some());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::claim::Loss;
+use super::standing::Loss;
 use crate::model::{CallSpan, Text};
 
 #[derive(Default)]

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::claim::{Claim, ClaimId, Serial, State};
-use super::holders::Holders;
+use super::admitted::Admitted;
+use super::claim::{Claim, ClaimState, Serial};
+use super::ids::{ClaimId, TicketId};
 use super::line::Line;
 use super::outbox::Priority;
 use super::queries::Queries;
+use super::retries::{LastFailure, Retries};
 use super::small_map::SmallMap;
-use super::ticket::TicketId;
-use super::trouble::{Backoff, Trouble};
 use super::window::Load;
 use crate::model::{Mode, TicketNumber, Time};
 use crate::store::{Fault, ServerId};
@@ -24,7 +24,7 @@ pub struct LaneKey {
 
 pub struct Lane {
     key: LaneKey,
-    pub holders: Holders,
+    pub admitted: Admitted,
     /// Present while any claim is pending.
     line: Option<Box<Line>>,
     /// Present while any query is open.
@@ -34,12 +34,12 @@ pub struct Lane {
     due: SmallMap<TicketNumber, TicketId>,
     /// The tickets that were offered the key while a request was in flight.
     offered: SmallMap<TicketNumber, TicketId>,
-    wire: Wire,
+    request: RequestState,
     /// It is also among the outbox's large requests.
     has_large_listing: bool,
     last_sent: Time,
     /// Of the requests for its tickets.
-    backoff: Backoff,
+    retries: Retries,
     /// `None` until the store has answered.
     queue: Option<QueueView>,
     /// It has had a reader or a permit holder.
@@ -58,7 +58,7 @@ pub struct QueueView {
 
 /// At most one request is in flight, so the store sees a lane's steps in order.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Wire {
+enum RequestState {
     Idle,
     InOutbox(Priority),
     InFlight(Flight),
@@ -77,16 +77,16 @@ impl Lane {
     pub fn new(key: LaneKey) -> Self {
         Self {
             key,
-            holders: Holders::default(),
+            admitted: Admitted::default(),
             line: None,
             queries: None,
             tickets: SmallMap::default(),
             due: SmallMap::default(),
             offered: SmallMap::default(),
-            wire: Wire::Idle,
+            request: RequestState::Idle,
             last_sent: Time::ZERO,
             has_large_listing: false,
-            backoff: Backoff::default(),
+            retries: Retries::default(),
             queue: None,
             grouped: false,
         }
@@ -123,23 +123,23 @@ impl Lane {
         self.grouped |= claim.mode() != Mode::Exclusive;
         // The first waiter has a place to claim, which the store has not heard of.
         if claim.terms().fail_open
-            || matches!(claim.state(), State::Trying(..))
+            || matches!(claim.state(), ClaimState::Trying(..))
             || self.waiters() == 1
         {
-            self.backoff.cut();
+            self.retries.cut();
         }
     }
 
     /// A waiter's deadline has come, so it only tries.
     pub fn stop_waiting(&mut self, serial: Serial) {
         self.line_mut().stop_waiting(serial);
-        self.backoff.cut();
+        self.retries.cut();
     }
 
     /// A hold has ended. Its caller may wait for the release, and whoever is next must find out
     /// whether the store is still away.
     pub fn on_release(&mut self) {
-        self.backoff.cut();
+        self.retries.cut();
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = ClaimId> {
@@ -157,7 +157,7 @@ impl Lane {
         self.line.take_if(|line| line.is_empty());
         self.queries.take_if(|queries| queries.is_empty());
         let has_callers = self.line.is_some() || self.queries.is_some();
-        !has_callers && self.holders.len() + self.tickets.len() == 0 && !is_in_flight
+        !has_callers && self.admitted.len() + self.tickets.len() == 0 && !is_in_flight
     }
 
     pub fn add_ticket(&mut self, number: TicketNumber, id: TicketId) {
@@ -230,17 +230,17 @@ impl Lane {
     }
 
     pub fn claims(&self) -> usize {
-        self.holders.len() + self.line().map_or(0, Line::len)
+        self.admitted.len() + self.line().map_or(0, Line::len)
     }
 
     /// False if it is in the outbox already, and at least as far ahead.
     pub fn enter_outbox(&mut self, priority: Priority) -> bool {
-        match (priority, self.wire) {
-            (_, Wire::InFlight(_)) => super::wrong_state(),
+        match (priority, self.request) {
+            (_, RequestState::InFlight(_)) => super::wrong_state(),
             (Priority::Large, _) => return !std::mem::replace(&mut self.has_large_listing, true),
-            (_, Wire::InOutbox(listed)) if listed <= priority => {}
+            (_, RequestState::InOutbox(listed)) if listed <= priority => {}
             _ => {
-                self.wire = Wire::InOutbox(priority);
+                self.request = RequestState::InOutbox(priority);
                 return true;
             }
         }
@@ -252,33 +252,33 @@ impl Lane {
         if priority == Priority::Large {
             return std::mem::take(&mut self.has_large_listing) && !self.is_in_flight();
         }
-        let was_listed = matches!(self.wire, Wire::InOutbox(_));
+        let was_listed = matches!(self.request, RequestState::InOutbox(_));
         if was_listed {
-            self.wire = Wire::Idle;
+            self.request = RequestState::Idle;
         }
         was_listed
     }
 
     pub fn send(&mut self, flight: Flight, now: Time) {
-        (self.wire, self.last_sent) = (Wire::InFlight(flight), now);
+        (self.request, self.last_sent) = (RequestState::InFlight(flight), now);
         if let Some(queries) = self.queries.as_mut().filter(|_| !flight.is_query) {
             queries.pass_over(now);
         }
     }
 
     pub fn receive(&mut self) -> Flight {
-        match std::mem::replace(&mut self.wire, Wire::Idle) {
-            Wire::InFlight(flight) => flight,
+        match std::mem::replace(&mut self.request, RequestState::Idle) {
+            RequestState::InFlight(flight) => flight,
             _ => panic!("the store answered a request twice"),
         }
     }
 
     pub fn is_in_outbox(&self) -> bool {
-        self.has_large_listing || matches!(self.wire, Wire::InOutbox(_))
+        self.has_large_listing || matches!(self.request, RequestState::InOutbox(_))
     }
 
     pub fn flight(&self) -> Option<Flight> {
-        if let Wire::InFlight(flight) = self.wire { Some(flight) } else { None }
+        if let RequestState::InFlight(flight) = self.request { Some(flight) } else { None }
     }
 
     pub fn is_in_flight(&self) -> bool {
@@ -289,25 +289,25 @@ impl Lane {
         self.last_sent
     }
 
-    pub fn trouble(&self) -> Option<&Trouble> {
-        self.backoff.trouble()
+    pub fn last_failure(&self) -> Option<&LastFailure> {
+        self.retries.last_failure()
     }
 
     /// A request for its tickets has failed. It backs off, for at most `longest`.
     pub fn fail(&mut self, fault: Fault, longest: Duration, now: Time) {
-        self.backoff.fail(fault, longest, &self.key.name, now);
+        self.retries.fail(fault, longest, &self.key.name, now);
         if let Some(line) = &mut self.line {
             line.ask_again();
         }
     }
 
-    pub fn forget_trouble(&mut self) {
-        self.backoff.clear();
+    pub fn forget_failure(&mut self) {
+        self.retries.clear();
     }
 
     /// When a request for its tickets that is wanted at `wanted` may go.
     pub fn after_backoff(&self, wanted: Time) -> Time {
-        self.backoff.allows(wanted)
+        self.retries.allows(wanted)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The claims of one lane that do not have the key yet, and what is known to stand in their way.
 
-use super::claim::{Claim, ClaimId, Serial, State};
+use super::claim::{Claim, ClaimState, Serial};
+use super::ids::ClaimId;
 use super::small_map::SmallMap;
 use crate::model::{Holder, TicketNumber, Time};
 
@@ -20,7 +21,7 @@ pub struct Line {
     blocker: Option<Holder>,
     taken_until: Time,
     /// A ticket of ours that a late request revived after its release.
-    orphan: Option<TicketNumber>,
+    unknown_ticket: Option<TicketNumber>,
 }
 
 impl Line {
@@ -29,7 +30,7 @@ impl Line {
         if claim.terms().fail_open {
             self.fail_open.insert(claim.serial(), id);
         }
-        if let State::Waiting(..) = claim.state() {
+        if let ClaimState::Waiting(..) = claim.state() {
             self.waiting.insert(claim.serial(), id);
         } else {
             self.unasked.insert(claim.serial(), id);
@@ -130,13 +131,13 @@ impl Line {
 
     /// Whether it needs a request, whatever its tickets need.
     pub fn has_question(&self) -> bool {
-        !self.unasked.is_empty() || self.orphan.is_some()
+        !self.unasked.is_empty() || self.unknown_ticket.is_some()
     }
 
-    /// A request is going out. Returns the orphan that it should release.
+    /// A request is going out. Returns the revived ticket that it should release.
     pub fn on_request(&mut self) -> Option<TicketNumber> {
         self.reported = self.waiting.len();
-        self.orphan.take()
+        self.unknown_ticket.take()
     }
 
     pub fn note_blocker(&mut self, blocker: Option<Holder>, taken_until: Time) {
@@ -148,8 +149,8 @@ impl Line {
         self.taken_until = self.taken_until.max(taken_until);
     }
 
-    pub fn note_orphan(&mut self, ticket: TicketNumber) {
-        self.orphan = Some(ticket);
+    pub fn note_unknown_ticket(&mut self, ticket: TicketNumber) {
+        self.unknown_ticket = Some(ticket);
     }
 
     pub fn blocker(&self) -> Option<&Holder> {

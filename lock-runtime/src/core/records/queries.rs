@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::claim::Serial;
 use super::query::{Query, QueryId, Retry};
-use super::trouble::Backoff;
+use super::retries::Retries;
 use crate::model::Time;
 
 /// How often listeners read the value, in case the store could not tell them of it.
@@ -29,7 +29,7 @@ pub struct Queries {
     /// The size of the key's value, as far as it is known.
     pub value_bytes: usize,
     /// A query may fail where the lock does not, as when an ACL denies the value's key.
-    pub backoff: Backoff,
+    pub retries: Retries,
 }
 
 impl Queries {
@@ -44,7 +44,7 @@ impl Queries {
             // A caller that can wait shares the next attempt.
             if !matches!(query.retry(), Retry::ForCaller { deadline, fail_open: false } if deadline > now)
             {
-                self.backoff.cut();
+                self.retries.cut();
             }
         }
     }
@@ -61,7 +61,7 @@ impl Queries {
 
     /// When they next need a request.
     pub fn due(&self) -> Time {
-        self.backoff.allows(match (self.unsent.is_empty(), self.listeners.is_empty()) {
+        self.retries.allows(match (self.unsent.is_empty(), self.listeners.is_empty()) {
             (false, _) => Time::ZERO,
             (true, false) => self.listen_at,
             (true, true) => Time::NEVER,

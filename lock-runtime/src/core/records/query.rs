@@ -3,8 +3,9 @@
 
 use std::task::{Poll, Waker};
 
-use super::claim::{ClaimId, Serial};
+use super::claim::Serial;
 use super::effects::Effects;
+use super::ids::ClaimId;
 use crate::model::Time;
 use crate::store::{Answer, Fault, FaultKind, LaneId, ReservationStep, Step, ValueStep};
 
@@ -19,7 +20,7 @@ pub struct Query {
     step: Step,
     retry: Retry,
     /// The step, as it is now, may have run without its answer being heard.
-    in_doubt: bool,
+    may_have_arrived: bool,
     caller: Caller,
     is_open: bool,
 }
@@ -47,7 +48,7 @@ enum Caller {
 impl Query {
     pub fn new(lane: LaneId, serial: Serial, step: Step, retry: Retry, give_up: Time) -> Self {
         let caller = Caller::Waiting { give_up, waker: None };
-        Self { lane, serial, step, retry, in_doubt: false, caller, is_open: true }
+        Self { lane, serial, step, retry, may_have_arrived: false, caller, is_open: true }
     }
 
     pub fn lane(&self) -> LaneId {
@@ -99,7 +100,7 @@ impl Query {
     pub fn on_answer(&mut self, answer: &Answer) -> Option<Answer> {
         use ReservationStep::{Cancel, Extend};
         use ValueStep::{Forget, Remember, TellAfter};
-        let is_own_doing = std::mem::take(&mut self.in_doubt) && self.removes_a_holder();
+        let is_own_doing = std::mem::take(&mut self.may_have_arrived) && self.removes_a_holder();
         match (&mut self.step, answer) {
             // One with no stamp yet cannot have been why the reservation is gone.
             (Step::Reservation(Cancel(voucher)), Answer::Gone) if voucher.stamp.0 == 0 => {
@@ -127,7 +128,7 @@ impl Query {
     /// Whether it is to be asked again. One that outlives its caller gives up `bound` after its
     /// first fault.
     pub fn on_fault(&mut self, fault: &Fault, bound: Time, now: Time) -> bool {
-        self.in_doubt |= fault.in_doubt;
+        self.may_have_arrived |= fault.may_have_arrived;
         match (&mut self.retry, fault.kind) {
             (Retry::WhileHeld { abandon_at, .. }, _) => {
                 *abandon_at = bound.min(*abandon_at);

@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 use slotmap::SlotMap;
 
 use super::effects::Effects;
-use super::ticket::TicketId;
+use super::ids::TicketId;
 
 slotmap::new_key_type! {
     /// Follows one release. Whoever gets one must discard it.

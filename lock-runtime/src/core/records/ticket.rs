@@ -1,45 +1,27 @@
 //! What stands for a claim in the store: asking, queued, holding, closing.
+//!
+//! This file has the states, and what all of them share. Each state's own transitions are in its file.
+
+mod asking;
+mod closing;
+mod holding;
 
 use std::time::Duration;
 
-use super::claim::{Claim, ClaimId, State};
+pub use holding::Grant;
+
+use super::claim::{Claim, ClaimState};
+use super::ids::{ClaimId, TicketId};
 use super::receipts::{ReceiptId, ReleaseOutcome};
 use super::wrong_state;
-use crate::model::{Holder, Mode, Proof, Stamp, Text, TicketNumber, Time, Voucher};
-use crate::store::{LaneId, Offer, QUEUE_LIFE, ReservationStep, Snapshot, Step, Token};
-
-/// How often a queued ticket is kept alive. This is also the poll for what publishes nothing. With
-/// the life of an entry it stays within the 3 s that dead waiters may cost.
-const HEARTBEAT: Duration = Duration::from_millis(800);
-
-/// The same behind a foreign holder, whose release is never published.
-const FOREIGN_HEARTBEAT: Duration = Duration::from_millis(500);
-
-/// Heartbeats fall on multiples of this, so that those of many keys share a script.
-const HEARTBEAT_GRID: Duration = Duration::from_millis(100);
-
-/// A store counts in these.
-const ROUNDING: Duration = Duration::from_millis(1);
-
-/// How often a release is repeated.
-const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
-
-/// How long a release is repeated for a request that may yet arrive, from a slow network or a
-/// frozen server.
-const RELEASE_PERSISTENCE: Duration = Duration::from_secs(30);
-
-/// How many callers may hold under one token. A fence is `token * CALLERS_PER_TOKEN + passes`.
-const CALLERS_PER_TOKEN: u16 = 1024;
-
-slotmap::new_key_type! {
-    pub struct TicketId;
-}
+use crate::model::{Proof, Stamp, Text, TicketNumber, Time, Voucher};
+use crate::store::{LaneId, Offer, ReservationStep, Step, Token};
 
 pub struct Ticket {
     number: TicketNumber,
     lane: LaneId,
-    stage: Stage,
-    trace: Trace,
+    state: TicketState,
+    presence: Presence,
     /// The reservation that it takes the key from.
     voucher: Option<Voucher>,
     exit: Exit,
@@ -62,9 +44,9 @@ pub enum Exit {
     Revoke(Voucher),
 }
 
-/// Whether the store can have a record of a ticket.
+/// Whether the store may have a record of a ticket.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Trace {
+enum Presence {
     None,
     /// Only through the request that is in flight.
     InFlight,
@@ -73,22 +55,23 @@ enum Trace {
     Stray,
 }
 
-enum Stage {
+enum TicketState {
     /// `offer` came while a request was in flight, and is judged after its reply.
     Asking {
         claim: ClaimId,
         queued: Option<Queued>,
         offer: Option<Offer>,
     },
-    Holding(ClaimId, Holding),
+    Holding(ClaimId, StoreLease),
     Closing(Closing),
 }
 
 #[derive(Clone, Copy)]
 struct Queued {
-    /// When the last `Acquire` that found it queued was sent. An offer's lease counts from here, since
-    /// a script of format 2 that hands the key over may not see what a `Stay` has done.
-    basis: Time,
+    /// An offer's lease counts from here: the sending of the last `Acquire` that found it queued.
+    /// A `Stay` does not move this, because a format 2 script may not see what a `Stay` has done.
+    lease_from: Time,
+    /// Only an offer with a greater token is newer than the last reply.
     floor: Token,
     ask_at: Time,
     /// When its entry, and any lease that is handed to that, is certain to have ended.
@@ -109,20 +92,21 @@ pub enum Need {
     Answer,
 }
 
-pub struct Holding {
+/// The lease that the store keeps for a ticket, as far as this service knows.
+pub struct StoreLease {
     token: Token,
     /// How often it has been passed on under this token.
     passes: u16,
     valid_until: Time,
     renew_at: Time,
-    /// When something else than its age calls for a renewal.
+    /// When it must be renewed early, for example to name a new caller.
     update_at: Time,
-    /// When the store was last heard to agree, unless there has been doubt since.
+    /// When the store last confirmed the lease. `None` after a sign that it may be gone.
     confirmed: Option<Time>,
     /// Local callers that arrived by then are ahead of every other client's.
     cutoff: Time,
     /// Another client's waiter fixes the cutoff, so a renewal would not move it.
-    rivalled: bool,
+    has_rival: bool,
     /// The store has the claim's full lease.
     full: bool,
     /// The store still describes an earlier caller.
@@ -133,8 +117,8 @@ struct Closing {
     min_hold_until: Time,
     send_at: Time,
     abandon_at: Time,
-    /// From then on the store has nothing of it, even with no release.
-    moot_at: Time,
+    /// When its queue entry ends by itself. From then on it needs no release.
+    expires_at: Time,
     report: Report,
 }
 
@@ -149,32 +133,6 @@ enum Report {
     Given(ReleaseOutcome),
 }
 
-/// A lease that the store gave in answer to a request sent at `sent`.
-pub struct Grant {
-    pub sent: Time,
-    pub length: Duration,
-    /// The cutoff and whether a rival fixes it, if the store said.
-    pub cutoff: Option<(Time, bool)>,
-}
-
-impl Grant {
-    /// Until when it is certain to last. The margin covers clock rates that differ by 1%, and the
-    /// store's rounding to milliseconds.
-    fn valid_until(&self, claim: &Claim) -> Time {
-        let length = self.length.min(claim.terms().ttl);
-        self.sent + length - length / 100 - Duration::from_millis(2)
-    }
-
-    fn renew_at(&self, claim: &Claim) -> Time {
-        let third = self.length.min(claim.terms().ttl) / 3;
-        match claim.mode() {
-            Mode::Exclusive => self.sent + third,
-            // Holders of one key had better renew in one request.
-            _ => (self.sent + third * 3 / 4).round_up(third / 4),
-        }
-    }
-}
-
 impl Ticket {
     pub fn new(
         number: TicketNumber,
@@ -182,9 +140,9 @@ impl Ticket {
         claim: ClaimId,
         voucher: Option<Voucher>,
     ) -> Self {
-        let stage = Stage::Asking { claim, queued: None, offer: None };
+        let state = TicketState::Asking { claim, queued: None, offer: None };
         let exit = if voucher.is_some() { Exit::GiveBack } else { Exit::Release };
-        Self { number, lane, stage, trace: Trace::None, voucher, exit, is_redeemed: false }
+        Self { number, lane, state, presence: Presence::None, voucher, exit, is_redeemed: false }
     }
 
     /// One that is closing from the start, to revoke a reservation that it never had.
@@ -195,12 +153,13 @@ impl Ticket {
         report_by: Time,
         now: Time,
     ) -> Self {
-        let stage = Stage::Closing(Closing::new(Duration::ZERO, Duration::ZERO, report_by, now));
+        let state =
+            TicketState::Closing(Closing::new(Duration::ZERO, Duration::ZERO, report_by, now));
         Self {
             number,
             lane,
-            stage,
-            trace: Trace::Possible,
+            state,
+            presence: Presence::Possible,
             voucher: None,
             exit: Exit::Revoke(Voucher { proof, stamp: Stamp::LAST }),
             is_redeemed: false,
@@ -246,66 +205,54 @@ impl Ticket {
 
     /// `None` once it is closing.
     pub fn claim(&self) -> Option<ClaimId> {
-        match self.stage {
-            Stage::Asking { claim, .. } | Stage::Holding(claim, _) => Some(claim),
-            Stage::Closing(_) => None,
-        }
-    }
-
-    pub fn holding(&self) -> Option<&Holding> {
-        if let Stage::Holding(_, holding) = &self.stage { Some(holding) } else { None }
-    }
-
-    fn holding_mut(&mut self) -> Option<&mut Holding> {
-        if let Stage::Holding(_, holding) = &mut self.stage { Some(holding) } else { None }
-    }
-
-    /// How many callers it stands for in the store's queue, if it is there.
-    pub fn queued_callers(&self) -> Option<usize> {
-        match self.stage {
-            Stage::Asking { queued, .. } => queued.map(|queued| queued.callers),
-            _ => None,
+        match self.state {
+            TicketState::Asking { claim, .. } | TicketState::Holding(claim, _) => Some(claim),
+            TicketState::Closing(_) => None,
         }
     }
 
     pub fn need(&self) -> Need {
-        match self.stage {
-            Stage::Asking { queued: Some(queued), .. } => queued.need,
-            Stage::Closing(Closing { moot_at, .. }) if moot_at != Time::NEVER => Need::Upkeep,
+        match self.state {
+            TicketState::Asking { queued: Some(queued), .. } => queued.need,
+            TicketState::Closing(Closing { expires_at, .. }) if expires_at != Time::NEVER => {
+                Need::Upkeep
+            }
             _ => Need::Answer,
         }
     }
 
     pub fn may_be_in_store(&self) -> bool {
-        self.trace != Trace::None
+        self.presence != Presence::None
     }
 
     /// When the store should next hear of it.
     pub fn due(&self) -> Time {
-        match &self.stage {
-            Stage::Asking { queued, .. } => queued.map_or(Time::ZERO, |queued| queued.ask_at),
-            Stage::Holding(_, holding) => holding.renew_at.min(holding.update_at),
-            Stage::Closing(closing) => closing.send_at,
+        match &self.state {
+            TicketState::Asking { queued, .. } => queued.map_or(Time::ZERO, |queued| queued.ask_at),
+            TicketState::Holding(_, holding) => holding.renew_at.min(holding.update_at),
+            TicketState::Closing(closing) => closing.send_at,
         }
     }
 
     /// When it runs out of time, if the store says nothing.
     pub fn deadline(&self) -> Time {
-        match &self.stage {
-            Stage::Asking { .. } => Time::NEVER,
-            Stage::Holding(_, holding) => holding.valid_until,
-            Stage::Closing(Closing { report: Report::Owed { by, receipt }, moot_at, .. }) => {
-                receipt.map_or(*by, |(_, latest)| latest.min(*by)).min(*moot_at)
-            }
-            Stage::Closing(closing) => closing.abandon_at.min(closing.moot_at),
+        match &self.state {
+            TicketState::Asking { .. } => Time::NEVER,
+            TicketState::Holding(_, holding) => holding.valid_until,
+            TicketState::Closing(Closing {
+                report: Report::Owed { by, receipt },
+                expires_at,
+                ..
+            }) => receipt.map_or(*by, |(_, latest)| latest.min(*by)).min(*expires_at),
+            TicketState::Closing(closing) => closing.abandon_at.min(closing.expires_at),
         }
     }
 
     /// Its step in a request that goes out now. In the queue it stands for `callers`.
     pub fn send(&mut self, claim: Option<&Claim>, callers: usize, now: Time) -> Step {
         let ticket = self.number;
-        match (&mut self.stage, claim) {
-            (Stage::Closing(closing), _) => Step::Reservation(match self.exit.clone() {
+        match (&mut self.state, claim) {
+            (TicketState::Closing(closing), _) => Step::Reservation(match self.exit.clone() {
                 Exit::Revoke(voucher) if closing.min_hold_until <= now => {
                     ReservationStep::Revoke { ticket, voucher }
                 }
@@ -317,7 +264,7 @@ impl Ticket {
                     ReservationStep::Detach { ticket, voucher, span, desc }
                 }
             }),
-            (Stage::Holding(_, holding), Some(claim)) => {
+            (TicketState::Holding(_, holding), Some(claim)) => {
                 let committed =
                     claim.run().is_some() || !claim.is_pending() && claim.needs_full_lease();
                 let lease = if committed { claim.full_lease(now) } else { claim.short_lease() };
@@ -326,8 +273,8 @@ impl Ticket {
                 holding.update_at = Time::NEVER;
                 Step::Renew { ticket, lease, desc }
             }
-            (Stage::Asking { .. }, Some(claim)) if let Some(wait) = claim.wait() => {
-                self.trace = self.trace.max(Trace::InFlight);
+            (TicketState::Asking { .. }, Some(claim)) if let Some(wait) = claim.wait() => {
+                self.presence = self.presence.max(Presence::InFlight);
                 let lease = if wait.last_key { claim.full_lease(now) } else { claim.short_lease() };
                 if let Some(voucher) = self.voucher {
                     return Step::Reservation(ReservationStep::Resume { ticket, voucher, lease });
@@ -337,7 +284,7 @@ impl Ticket {
                     mode: claim.mode(),
                     lease,
                     age: now - wait.arrived,
-                    waiters: if let State::Waiting(..) = claim.state() { callers } else { 0 },
+                    waiters: if let ClaimState::Waiting(..) = claim.state() { callers } else { 0 },
                     desc: claim.terms().desc.clone(),
                 }
             }
@@ -346,20 +293,20 @@ impl Ticket {
     }
 
     /// `step` got no answer, so it is due again.
-    pub fn on_unanswered(&mut self, step: &Step, in_doubt: bool, now: Time) {
-        match (step, &mut self.stage) {
-            (Step::Renew { desc, .. }, Stage::Holding(_, holding)) => {
+    pub fn on_unanswered(&mut self, step: &Step, may_have_arrived: bool, now: Time) {
+        match (step, &mut self.state) {
+            (Step::Renew { desc, .. }, TicketState::Holding(_, holding)) => {
                 holding.passed_on |= desc.is_some();
                 holding.update_at = now;
             }
-            (_, Stage::Asking { queued: Some(queued), .. }) => queued.ask_at = now,
+            (_, TicketState::Asking { queued: Some(queued), .. }) => queued.ask_at = now,
             _ => {}
         }
-        if in_doubt && matches!(step, Step::Acquire { .. }) {
-            self.trace = Trace::Stray;
-        } else if self.trace == Trace::InFlight {
+        if may_have_arrived && matches!(step, Step::Acquire { .. }) {
+            self.presence = Presence::Stray;
+        } else if self.presence == Presence::InFlight {
             // Giving the key back makes a late `Resume` void, so that need not be repeated.
-            self.trace = if in_doubt { Trace::Possible } else { Trace::None };
+            self.presence = if may_have_arrived { Presence::Possible } else { Presence::None };
         }
     }
 
@@ -373,144 +320,24 @@ impl Ticket {
         }
     }
 
-    /// The store has it in its queue for `callers`, or, with none, has turned it away.
-    pub fn on_blocked(&mut self, callers: usize, sent: Time, key: &Snapshot, now: Time) {
-        if self.trace != Trace::Stray {
-            self.trace = if callers > 0 { Trace::Possible } else { Trace::None };
-        }
-        if let Stage::Asking { queued, offer, .. } = &mut self.stage {
-            // Waiters that came together must not beat together ever after.
-            let is_foreign = key.blocker.as_ref().is_some_and(Holder::is_foreign);
-            let period = if is_foreign { FOREIGN_HEARTBEAT } else { HEARTBEAT } - HEARTBEAT_GRID;
-            let early = queued.is_none().then(|| sent.jitter(self.lane, period * 4 / 5));
-            let expiry = key.next_expiry.map_or(Time::NEVER, |left| now + left + ROUNDING);
-            let ends = now + QUEUE_LIFE + QUEUE_LIFE / 100;
-            let ask_at =
-                expiry.min((sent + period - early.unwrap_or_default()).round_up(HEARTBEAT_GRID));
-            let (floor, need) = (key.floor, Need::after(key));
-            *queued =
-                (callers > 0).then_some(Queued { basis: sent, floor, ask_at, ends, callers, need });
-            *offer = offer.filter(|_| callers > 0);
-        }
-    }
-
-    pub fn on_offer(&mut self, news: Offer) {
-        match &mut self.stage {
-            Stage::Asking { offer, .. } => *offer = Some(news),
-            Stage::Closing(closing) => closing.moot_at = Time::NEVER,
-            Stage::Holding(..) => {}
-        }
-    }
-
-    /// An offer that can be believed, and the time that its lease counts from.
-    pub fn take_offer(&mut self) -> Option<(Offer, Time)> {
-        let Stage::Asking { queued: Some(queued), offer, .. } = &mut self.stage else {
-            return None;
-        };
-        // An offer from before the ticket was last seen queued is for a lease that is over.
-        Some((offer.take().filter(|offer| offer.token > queued.floor)?, queued.basis))
-    }
-
-    /// Starts to hold. False if the grant is of no use, because its caller or its time has gone.
-    pub fn on_granted(
-        &mut self,
-        token: Token,
-        grant: &Grant,
-        claim: Option<&Claim>,
-        now: Time,
-    ) -> bool {
-        self.trace = self.trace.max(Trace::Possible);
-        let Some((id, claim)) = self.claim().zip(claim) else { return false };
-        let valid_until = grant.valid_until(claim);
-        if valid_until - now <= grant.length.min(claim.terms().ttl) / 3 {
-            self.ask_again();
-            return false;
-        }
-        let (cutoff, rivalled) = grant.cutoff.unwrap_or((Time::ZERO, false));
-        let holding = Holding {
-            token,
-            passes: 0,
-            valid_until,
-            renew_at: grant.renew_at(claim),
-            update_at: Time::NEVER,
-            confirmed: Some(now),
-            cutoff,
-            rivalled,
-            full: false,
-            passed_on: false,
-        };
-        self.stage = Stage::Holding(id, holding);
-        true
-    }
-
-    /// The store has written `length`, which a lease that was only handed over cannot claim.
-    pub fn on_written(&mut self, length: Duration, claim: &Claim, now: Time) {
-        let Some(holding) = self.holding_mut() else { return wrong_state() };
-        holding.full |= length >= claim.full_lease(now);
-    }
-
-    pub fn on_renewed(&mut self, token: Option<Token>, grant: &Grant, claim: &Claim, now: Time) {
-        self.on_written(grant.length, claim, now);
-        let Some(holding) = self.holding_mut() else { return wrong_state() };
-        holding.valid_until = holding.valid_until.max(grant.valid_until(claim));
-        (holding.renew_at, holding.confirmed) = (grant.renew_at(claim), Some(now));
-        if let Some(cutoff) = grant.cutoff {
-            (holding.cutoff, holding.rivalled) = cutoff;
-        }
-        if let Some(token) = token {
-            (holding.token, holding.passes) = (token, 0);
-        }
-    }
-
-    /// It neither holds nor is known to be queued.
-    pub fn ask_again(&mut self) {
-        let Some(claim) = self.claim() else { return wrong_state() };
-        self.stage = Stage::Asking { claim, queued: None, offer: None };
-    }
-
     /// Makes it due by `at`.
     pub fn send_by(&mut self, at: Time) {
-        match &mut self.stage {
-            Stage::Holding(_, holding) => holding.update_at = at.min(holding.update_at),
-            Stage::Asking { queued: Some(queued), .. } => {
+        match &mut self.state {
+            TicketState::Holding(_, holding) => holding.update_at = at.min(holding.update_at),
+            TicketState::Asking { queued: Some(queued), .. } => {
                 (queued.ask_at, queued.need) = (at.min(queued.ask_at), Need::Answer);
             }
             _ => wrong_state(),
         }
     }
 
-    /// A `Stay` has found it queued.
-    pub fn on_stayed(&mut self, sent: Time, key: &Snapshot, now: Time) {
-        let Stage::Asking { queued: Some(before), .. } = self.stage else { return wrong_state() };
-        self.on_blocked(before.callers, sent, key, now);
-        if let Stage::Asking { queued: Some(queued), .. } = &mut self.stage {
-            queued.basis = before.basis;
-        }
-    }
-
-    /// A `Stay` did not find it. If it came too late to expect that, there is no offer to hurry for,
-    /// and hurrying would only make other heartbeats late too.
-    pub fn on_missed(&mut self, now: Time) {
-        let Stage::Asking { queued: Some(queued), .. } = &mut self.stage else {
-            return wrong_state();
-        };
-        let is_late = now >= queued.ends;
-        (queued.ask_at, queued.need) = (now, if is_late { Need::Upkeep } else { Need::Answer });
-    }
-
-    /// There is a sign that the store no longer agrees that it holds.
-    pub fn doubt(&mut self, now: Time) {
-        let Some(holding) = self.holding_mut() else { return wrong_state() };
-        (holding.confirmed, holding.update_at) = (None, now);
-    }
-
     pub fn pass_to(&mut self, heir: ClaimId) {
-        match &mut self.stage {
-            Stage::Holding(claim, holding) => {
+        match &mut self.state {
+            TicketState::Holding(claim, holding) => {
                 (*claim, holding.passes, holding.passed_on) = (heir, holding.passes + 1, true);
             }
-            Stage::Asking { claim, .. } => *claim = heir,
-            Stage::Closing(_) => wrong_state(),
+            TicketState::Asking { claim, .. } => *claim = heir,
+            TicketState::Closing(_) => wrong_state(),
         }
     }
 
@@ -518,216 +345,7 @@ impl Ticket {
         let Some(_) = self.claim() else { return wrong_state() };
         self.exit = exit;
     }
-
-    /// It is closing, and no reservation is wanted any more.
-    pub fn abandon_detach(&mut self) {
-        let Stage::Closing(_) = self.stage else { return wrong_state() };
-        self.exit = Exit::Release;
-    }
-
-    /// Its claim has gone. Whoever waits for the release is let go by `report_by`.
-    pub fn close(&mut self, claim: &Claim, is_in_flight: bool, report_by: Time, now: Time) {
-        let Some(_) = self.claim() else { return wrong_state() };
-        let (min_hold_left, lease) = (claim.min_hold_left(now), claim.full_lease(now));
-        let moot_at = match (&self.stage, self.trace, is_in_flight) {
-            (Stage::Asking { queued: Some(queued), .. }, Trace::Possible, false) => queued.ends,
-            _ => Time::NEVER,
-        };
-        self.stage = Stage::Closing(Closing {
-            moot_at,
-            ..Closing::new(min_hold_left, lease, report_by, now)
-        });
-    }
-
-    /// Whether it is closing, and its entry has ended while the release waited for its turn.
-    pub fn is_moot(&self, now: Time) -> bool {
-        matches!(&self.stage, Stage::Closing(closing) if closing.moot_at <= now)
-    }
-
-    /// Whether it is closing, and its release has not been reported.
-    pub fn is_awaited(&self) -> bool {
-        matches!(self.stage, Stage::Closing(Closing { report: Report::Owed { .. }, .. }))
-    }
-
-    /// Moves a release that is awaited.
-    pub fn release_at(&mut self, at: Time) {
-        let Stage::Closing(closing) = &mut self.stage else { return wrong_state() };
-        closing.send_at = at;
-    }
-
-    /// Its release was answered. False if a late request may yet undo that, so it is to be repeated.
-    pub fn on_released(&mut self, now: Time) -> bool {
-        let (Trace::Stray, Stage::Closing(closing)) = (self.trace, &mut self.stage) else {
-            return true;
-        };
-        closing.abandon_at = closing.abandon_at.min(now + RELEASE_PERSISTENCE);
-        (closing.send_at, self.exit) = (now + RELEASE_INTERVAL, Exit::Release);
-        false
-    }
-
-    /// How its release was reported, if it has been.
-    pub fn reported(&self) -> Option<ReleaseOutcome> {
-        match self.stage {
-            Stage::Closing(Closing { report: Report::Given(outcome), .. }) => Some(outcome),
-            _ => None,
-        }
-    }
-
-    fn owed(&mut self) -> Option<(&mut Time, &mut Option<(ReceiptId, Time)>)> {
-        let Stage::Closing(Closing { report: Report::Owed { by, receipt }, .. }) = &mut self.stage
-        else {
-            wrong_state();
-            return None;
-        };
-        Some((by, receipt))
-    }
-
-    /// The holder of `id` waits for its release, until `latest` at the latest.
-    pub fn attach(&mut self, id: ReceiptId, latest: Time) {
-        if let Some((_, receipt)) = self.owed() {
-            *receipt = Some((id, latest));
-        }
-    }
-
-    /// The receipt, if its holder can wait no longer.
-    pub fn take_overdue_receipt(&mut self, now: Time) -> Option<ReceiptId> {
-        self.owed()?.1.take_if(|(_, latest)| *latest <= now).map(|(id, _)| id)
-    }
-
-    /// Puts the report off until `at`, and says whether it is due all the same.
-    pub fn postpone_report(&mut self, at: Time, now: Time) -> bool {
-        self.owed().is_some_and(|(by, _)| {
-            *by = at.max(*by);
-            *by <= now
-        })
-    }
-
-    /// Returns the receipt that waits for the report.
-    pub fn report(&mut self, outcome: ReleaseOutcome) -> Option<ReceiptId> {
-        let receipt = self.owed()?.1.map(|(id, _)| id);
-        if let Stage::Closing(closing) = &mut self.stage {
-            closing.report = Report::Given(outcome);
-        }
-        receipt
-    }
-}
-
-impl Need {
-    fn after(key: &Snapshot) -> Self {
-        let has_one_holder = key.blocker.as_ref().is_some_and(|it| it.0.mode == Mode::Exclusive);
-        // A store that counts this waiter and not its rivals has not been able to queue it.
-        let is_unqueued = key.waiters > 0 && key.rival_wait.is_none();
-        match key.next_expiry {
-            Some(Duration::ZERO) => Self::Answer,
-            _ if is_unqueued => Self::Answer,
-            _ if has_one_holder => Self::Stay,
-            _ => Self::Upkeep,
-        }
-    }
-}
-
-impl Closing {
-    fn new(min_hold_left: Duration, lease: Duration, report_by: Time, now: Time) -> Self {
-        Self {
-            min_hold_until: now + min_hold_left,
-            send_at: now,
-            abandon_at: now + lease + RELEASE_PERSISTENCE,
-            moot_at: Time::NEVER,
-            report: Report::Owed { by: report_by, receipt: None },
-        }
-    }
-}
-
-impl Holding {
-    pub fn fence(&self) -> i64 {
-        self.token.0 * i64::from(CALLERS_PER_TOKEN) + i64::from(self.passes)
-    }
-
-    /// A token is no earlier than its grant by the store's clock, and so is this.
-    pub fn latest_stamp(&self) -> Stamp {
-        Stamp(self.token.0.unsigned_abs())
-    }
-
-    pub fn valid_until(&self) -> Time {
-        self.valid_until
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.full
-    }
-
-    pub fn confirmed(&self) -> Option<Time> {
-        self.confirmed
-    }
-
-    /// Whether a local caller that arrived then is next, and there is a fence left for it.
-    pub fn can_serve(&self, arrived: Time) -> bool {
-        arrived <= self.cutoff && self.passes + 1 < CALLERS_PER_TOKEN
-    }
-
-    /// Whether it will soon be unable to serve a caller that arrived then, unless it is renewed.
-    pub fn is_running_out(&self, arrived: Time) -> bool {
-        !self.rivalled && arrived > self.cutoff || self.passes > CALLERS_PER_TOKEN / 2
-    }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::super::claim::{Serial, Wait};
-    use super::*;
-    use crate::model::Terms;
-
-    const SECOND: Duration = Duration::from_secs(1);
-
-    fn at(millis: u64) -> Time {
-        Time::ZERO + Duration::from_millis(millis)
-    }
-
-    fn sent() -> (Ticket, Claim, Step) {
-        let (terms, lane) = (Terms::new(Text::Static("T"), SECOND), LaneId::default());
-        let wait = Wait::new(Time::NEVER, Time::NEVER, true, false, at(0));
-        let claim =
-            Claim::new(lane, Serial(1), terms, Mode::Exclusive, None, State::Waiting(wait, None));
-        let mut ticket = Ticket::new(TicketNumber(1), lane, ClaimId::default(), None);
-        let step = ticket.send(Some(&claim), 1, at(0));
-        (ticket, claim, step)
-    }
-
-    #[test]
-    fn a_lease_counts_from_its_request_and_one_that_is_nearly_over_is_not_used() {
-        let grant = Grant { sent: at(0), length: SECOND, cutoff: None };
-        let (mut ticket, claim, _) = sent();
-        assert!(!ticket.on_granted(Token(5), &grant, Some(&claim), at(700)));
-        assert!(ticket.on_granted(Token(5), &grant, Some(&claim), at(300)));
-        assert_eq!((ticket.deadline(), ticket.due()), (at(988), at(0) + SECOND / 3));
-    }
-
-    #[test]
-    fn only_an_offer_above_the_floor_is_believed() {
-        let (mut ticket, ..) = sent();
-        let key = Snapshot {
-            floor: Token(5),
-            rival_wait: None,
-            next_expiry: None,
-            last_expiry: SECOND,
-            waiters: 1,
-            blocker: None,
-        };
-        ticket.on_blocked(1, at(0), &key, at(0));
-        for (token, believed) in [(5, false), (6, true)] {
-            ticket.on_offer(Offer { token: Token(token), lead: Duration::ZERO });
-            assert_eq!(ticket.take_offer().is_some(), believed);
-        }
-    }
-
-    #[test]
-    fn a_release_is_repeated_only_after_an_acquire_that_may_yet_arrive() {
-        for in_doubt in [false, true] {
-            let (mut ticket, claim, step) = sent();
-            ticket.on_unanswered(&step, in_doubt, at(1));
-            assert_eq!(ticket.may_be_in_store(), in_doubt);
-            ticket.close(&claim, false, at(500), at(2));
-            assert_eq!(ticket.on_released(at(3)), !in_doubt);
-        }
-    }
-}
+mod tests;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::task::Waker;
 
-use super::claim::ClaimId;
 use super::effects::Effects;
+use super::ids::ClaimId;
 
 /// Tells apart the tasks that watch one claim.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::fail_open::Moment;
 use super::tickets::LAZY_WRITE;
-use crate::core::records::{Claim, Right, TicketId};
+use crate::core::records::{Claim, OfferBasis, TicketId};
 use crate::core::{ClaimId, Core};
 use crate::model::{Mode, Time};
 use crate::store::LaneId;
@@ -19,49 +19,50 @@ const LOOKAHEAD: Duration = Duration::from_micros(300);
 impl Core {
     /// Offers the key to every pending claim that can have it.
     pub(in crate::core) fn admit(&mut self, lane: LaneId, now: Time) {
-        while let Some((id, right)) = self.next_to_enter(lane, now) {
-            match right {
-                Right::Outage => self.offer_without_store(id, now),
-                _ => self.offer(id, right, now),
+        while let Some((id, basis)) = self.next_to_enter(lane, now) {
+            match basis {
+                OfferBasis::Outage => self.offer_without_store(id, now),
+                _ => self.offer(id, basis, now),
             }
         }
     }
 
-    fn next_to_enter(&self, lane: LaneId, now: Time) -> Option<(ClaimId, Right)> {
+    fn next_to_enter(&self, lane: LaneId, now: Time) -> Option<(ClaimId, OfferBasis)> {
         let (lane, line) = (&self.lanes[lane], self.lanes[lane].line()?);
-        let fits = |id: &ClaimId| lane.holders.has_room(self.claims[*id].mode());
+        let fits = |id: &ClaimId| lane.admitted.has_room(self.claims[*id].mode());
         if lane.is_nested() {
-            return line.all().next().filter(fits).map(|id| (id, Right::Reentry));
+            return line.all().next().filter(fits).map(|id| (id, OfferBasis::Reentry));
         }
         if let Some(id) = line.granted().find(fits) {
-            return Some((id, Right::Ticket(self.claims[id].ticket()?)));
+            return Some((id, OfferBasis::Ticket(self.claims[id].ticket()?)));
         }
-        let id = line.first_fail_open().filter(|id| self.may_open(*id, Moment::Pending, now))?;
-        Some((id, Right::Outage))
+        let id =
+            line.first_fail_open().filter(|id| self.may_fail_open(*id, Moment::Pending, now))?;
+        Some((id, OfferBasis::Outage))
     }
 
     pub(super) fn offer_without_store(&mut self, id: ClaimId, now: Time) {
         self.close_ticket(id, now);
-        self.offer(id, Right::Outage, now);
+        self.offer(id, OfferBasis::Outage, now);
     }
 
-    fn offer(&mut self, id: ClaimId, right: Right, now: Time) {
+    fn offer(&mut self, id: ClaimId, basis: OfferBasis, now: Time) {
         let claim = &self.claims[id];
-        let fence = match right {
-            Right::Ticket(ticket) => self.tickets[ticket].holding().map(|held| held.fence()),
-            Right::Reentry => {
+        let fence = match basis {
+            OfferBasis::Ticket(ticket) => self.tickets[ticket].holding().map(|held| held.fence()),
+            OfferBasis::Reentry => {
                 claim.outer().and_then(|outer| Some(self.claims.get(outer)?.run()?.fence))
             }
-            Right::Outage => None,
+            OfferBasis::Outage => None,
         };
         if claim.is_pending() {
             let lane = &mut self.lanes[claim.lane()];
             lane.line_mut().leave(claim);
-            lane.holders.add(claim.serial(), id, claim.mode());
+            lane.admitted.add(claim.serial(), id, claim.mode());
         }
-        self.pickups.forget(claim);
-        self.claims[id].offer(right, fence.unwrap_or(0), now);
-        self.pickups.expect(&self.claims[id]);
+        self.open_offers.forget(claim);
+        self.claims[id].offer(basis, fence.unwrap_or(0), now);
+        self.open_offers.expect(&self.claims[id]);
         self.effects.wake(self.claims[id].nudge(now));
         if self.awaits_full_lease(&self.claims[id]) {
             self.send_by(id, now);
@@ -73,7 +74,7 @@ impl Core {
         let Some((heir, ticket, update_by)) = self.heir(id, now) else { return false };
         self.close_ticket(heir, now);
         self.tickets[ticket].pass_to(heir);
-        self.offer(heir, Right::Ticket(ticket), now);
+        self.offer(heir, OfferBasis::Ticket(ticket), now);
         self.send_by(heir, update_by);
         true
     }
@@ -96,7 +97,7 @@ impl Core {
             && holder.min_hold_left(now).is_zero()
             && wait.last_key
             && heir.terms().ttl == holder.terms().ttl
-            && lane.holders.has_room(Mode::Exclusive)
+            && lane.admitted.has_room(Mode::Exclusive)
             && holding.can_serve(wait.arrived)
             && now - confirmed <= CONFIRMED_WITHIN
             && holding.valid_until() - now > heir.short_lease() / 3
@@ -119,9 +120,9 @@ impl Core {
             claim.ticket().is_some_and(|ticket| self.tickets[ticket].queued_callers().is_some())
                 && (waits || !claim.mode().mixes_with(mode))
         };
-        !lane.holders.has_room(mode)
+        !lane.admitted.has_room(mode)
             || lane.is_nested() && lane.waiters() > 0
             // A reservation's key is its owner's, whoever waits for it.
-            || claim.voucher().is_none() && lane.trouble().is_none() && self.front(lane).any(queued_ahead)
+            || claim.voucher().is_none() && lane.last_failure().is_none() && self.head(lane).any(queued_ahead)
     }
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::crowd;
-use crate::core::records::{Claim, State, Wait};
+use crate::core::records::{Claim, ClaimState, Wait};
 use crate::core::{ClaimId, Core, Event, Standing};
 use crate::model::{BusyReason, LockError, Mode, Terms, Time};
 use crate::store::{Contact, Fault, FaultKind, LaneId};
 
-pub struct Wish<'a> {
+pub struct NewClaim<'a> {
     pub key: &'a Arc<str>,
     /// The running claim that it re-enters.
     pub outer: Option<ClaimId>,
@@ -22,23 +22,22 @@ impl Core {
     /// Makes a claim. Its caller must [`close`](Self::close) it whatever becomes of it.
     pub(in crate::core) fn new_claim(
         &mut self,
-        wish: Wish<'_>,
+        new: NewClaim<'_>,
         now: Time,
     ) -> Result<ClaimId, LockError> {
-        let mode = match wish.outer {
-            Some(outer) => self.reentry_mode(outer, wish.key, wish.terms, now)?,
-            None => wish.terms.mode,
+        let mode = match new.outer {
+            Some(outer) => self.reentry_mode(outer, new.key, new.terms, now)?,
+            None => new.terms.mode,
         };
-        let (lane, mut wait) = (self.lane_for(wish.key, wish.outer), wish.wait);
-        let state = if wait.deadline > now && crowd::may_wait(wish.terms) {
-            State::Waiting(wait, None)
+        let (lane, mut wait) = (self.lane_for(new.key, new.outer), new.wait);
+        let state = if wait.deadline > now && crowd::may_wait(new.terms) {
+            ClaimState::Waiting(wait, None)
         } else {
             wait.give_up = wait.give_up.min(now + self.settings.grace);
-            State::Trying(wait, None)
+            ClaimState::Trying(wait, None)
         };
-        let waits = matches!(state, State::Waiting(..));
-        let claim =
-            Claim::new(lane, self.next_serial(), wish.terms.clone(), mode, wish.outer, state);
+        let waits = matches!(state, ClaimState::Waiting(..));
+        let claim = Claim::new(lane, self.next_serial(), new.terms.clone(), mode, new.outer, state);
         let blocked = self.is_blocked(&claim, waits);
 
         if wait.deadline > now && self.is_one_too_many(&claim, blocked) {
@@ -46,8 +45,8 @@ impl Core {
         } else if blocked && !waits {
             return Err(self.busy(lane, BusyReason::Held, now));
         } else if !blocked
-            && wish.outer.is_none()
-            && self.is_overloaded(lane, wish.wait.give_up, wish.terms.fail_open, now)
+            && new.outer.is_none()
+            && self.is_overloaded(lane, new.wait.give_up, new.terms.fail_open, now)
         {
             return Err(overloaded().to_error());
         }
@@ -55,7 +54,7 @@ impl Core {
         self.note_crowd(&claim);
         let id = self.claims.insert(claim);
         self.lanes[lane].join(id, &self.claims[id]);
-        self.lanes[lane].line_mut().note_taken_until(wish.taken_until);
+        self.lanes[lane].line_mut().note_taken_until(new.taken_until);
         if blocked && self.reports_waiting {
             self.notify(id, Event::Waiting);
         }
@@ -78,7 +77,7 @@ impl Core {
         now: Time,
     ) -> bool {
         let (server, grace) = (self.server_of(lane), self.settings.grace);
-        let delay = self.outbox.wait(server, now) + self.pickups.lag(now);
+        let delay = self.outbox.wait(server, now) + self.open_offers.lag(now);
         delay + grace / 3 > grace.max(give_up - now)
             // A backlog is also how an outage begins.
             && !(fail_open && self.servers.contact(server) != Contact::Answering)

@@ -1,7 +1,7 @@
 //! `max_waiters`. Nothing else reads it.
 
 use crate::core::Core;
-use crate::core::records::{Claim, State};
+use crate::core::records::{Claim, ClaimState};
 use crate::model::{BusyReason, Terms, Time};
 use crate::store::LaneId;
 
@@ -13,14 +13,14 @@ pub(super) fn may_wait(terms: &Terms) -> bool {
 impl Core {
     /// Whether a newcomer is certain to be past its limit.
     pub(super) fn is_one_too_many(&self, claim: &Claim, blocked: bool) -> bool {
-        // Until the store answers, the front of the line may yet turn out to be holders.
+        // Until the store answers, the head of the line may yet turn out to be holders.
         let undecided = if blocked { 0 } else { claim.mode().capacity() };
         self.lanes[claim.lane()].waiters() >= undecided.saturating_add(limit(claim))
     }
 
     /// Notes a newcomer that may prove to be past its limit when the store answers.
     pub(super) fn note_crowd(&mut self, claim: &Claim) {
-        if matches!(claim.state(), State::Waiting(..)) && self.is_one_too_many(claim, true) {
+        if matches!(claim.state(), ClaimState::Waiting(..)) && self.is_one_too_many(claim, true) {
             self.lanes[claim.lane()].line_mut().note_crowded();
         }
     }

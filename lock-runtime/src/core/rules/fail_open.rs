@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::core::records::{Right, State, Trouble};
+use crate::core::records::{ClaimState, LastFailure, OfferBasis};
 use crate::core::{ClaimId, Core, Standing};
 use crate::model::Time;
 use crate::store::{Contact, FaultKind};
@@ -24,12 +24,12 @@ pub(super) enum Moment {
 }
 
 impl Core {
-    pub(super) fn may_open(&self, id: ClaimId, moment: Moment, now: Time) -> bool {
+    pub(super) fn may_fail_open(&self, id: ClaimId, moment: Moment, now: Time) -> bool {
         let (claim, lane) = (&self.claims[id], &self.lanes[self.claims[id].lane()]);
         // A claim that is among the holders has been let past the others already.
         let unopposed = || {
             !claim.is_pending()
-                || self.taken_until(id) <= now && lane.holders.has_room_without_fence(claim.mode())
+                || self.taken_until(id) <= now && lane.admitted.has_room_without_fence(claim.mode())
         };
         let contact = || self.servers.contact(self.server_of(claim.lane()));
         let long_silence = match moment {
@@ -38,33 +38,33 @@ impl Core {
         };
         claim.terms().fail_open
             && unopposed()
-            && is_away(contact(), lane.trouble(), moment, long_silence, now)
+            && is_away(contact(), lane.last_failure(), moment, long_silence, now)
     }
 
     /// Whether a claim was offered the key with nothing in the store behind that.
     pub(in crate::core) fn is_offered_without_store(&mut self, id: ClaimId, now: Time) -> bool {
         match (self.claims[id].state(), self.claims[id].outer()) {
             (_, Some(outer)) => self.standing(outer, now) == Standing::Degraded,
-            (state, None) => matches!(state, State::Offered { right: Right::Outage, .. }),
+            (state, None) => matches!(state, ClaimState::Offered { basis: OfferBasis::Outage, .. }),
         }
     }
 
     /// Whether a claim was offered the key for an outage that may have ended since.
     pub(in crate::core) fn has_stale_offer(&self, id: ClaimId, now: Time) -> bool {
-        matches!(self.claims[id].state(), State::Offered { right: Right::Outage, at, .. }
-            if !self.may_open(id, Moment::Start(*at), now))
+        matches!(self.claims[id].state(), ClaimState::Offered { basis: OfferBasis::Outage, at, .. }
+            if !self.may_fail_open(id, Moment::Start(*at), now))
     }
 }
 
 /// Whether the store is known to be unusable now: by its connection, or by the lane's last reply.
 fn is_away(
     contact: Contact,
-    trouble: Option<&Trouble>,
+    failure: Option<&LastFailure>,
     moment: Moment,
     long_silence: Duration,
     now: Time,
 ) -> bool {
-    let outage = trouble.filter(|trouble| trouble.fault.kind == FaultKind::Outage);
+    let outage = failure.filter(|failure| failure.fault.kind == FaultKind::Outage);
     match (contact, moment) {
         (Contact::Down, _) => true,
         (_, Moment::Start(offered)) => now - offered <= FRESH,
@@ -80,7 +80,7 @@ fn is_away(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::core::records::Backoff;
+    use crate::core::records::Retries;
     use crate::store::Fault;
 
     #[test]
@@ -88,11 +88,11 @@ mod tests {
         let millis = Duration::from_millis;
         let failed_at = Time::ZERO + millis(1000);
         let away = |contact, kind: Option<FaultKind>, moment, later| {
-            let mut backoff = Backoff::default();
+            let mut retries = Retries::default();
             if let Some(kind) = kind {
-                backoff.fail(Fault::new(kind, ""), millis(20), "a", failed_at);
+                retries.fail(Fault::new(kind, ""), millis(20), "a", failed_at);
             }
-            is_away(contact, backoff.trouble(), moment, millis(300), failed_at + millis(later))
+            is_away(contact, retries.last_failure(), moment, millis(300), failed_at + millis(later))
         };
         let (answering, outage) = (Contact::Answering, Some(FaultKind::Outage));
         for moment in [Moment::Pending, Moment::LastChance, Moment::Lapse] {

@@ -9,11 +9,12 @@
 //! | `admission` | who in a lane is offered the key |
 //! | `fail_open` | whether a claim may go on without the store |
 //! | `running` | how a claim stands while its body runs |
-//! | `release` | the end of a claim, and the wait for the store to confirm it |
+//! | `release` | the end of a claim |
+//! | `confirming` | how long a caller waits for the store to confirm a release |
 //! | `redeeming` | whether a reservation ends with the hold that resumed it |
 //! | `shutdown` | the end of the service, and of its leaders |
 //! | `reporting` | what an operator is told |
-//! | `front` | which waiters have tickets |
+//! | `head` | which waiters have tickets |
 //! | `tickets` | a ticket's numbers and deadlines |
 //! | `querying` | a query, from its arrival to its answer |
 //! | `sending` | when a lane sends, and whether for its tickets or for a query |
@@ -21,10 +22,11 @@
 
 mod admission;
 mod arrival;
+mod confirming;
 mod crowd;
 mod deadlines;
 mod fail_open;
-mod front;
+mod head;
 mod querying;
 mod redeeming;
 mod release;
@@ -37,6 +39,6 @@ mod shutdown;
 mod tickets;
 mod waiting;
 
-pub(super) use arrival::Wish;
+pub(super) use arrival::NewClaim;
 pub(crate) use querying::RECALL;
 pub(super) use waiting::Progress;

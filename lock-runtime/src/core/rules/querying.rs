@@ -98,9 +98,9 @@ impl Core {
         if self.queries[id].deadline() > now {
             return;
         }
-        let trouble = self.lanes[lane].queries().and_then(|queries| queries.backoff.trouble());
+        let failure = self.lanes[lane].queries().and_then(|queries| queries.retries.last_failure());
         let (fault, until) =
-            (self.why_unanswered(lane, trouble), self.worth_waiting_until(lane, trouble));
+            (self.why_unanswered(lane, failure), self.worth_waiting_until(lane, failure));
         match self.kept_claim(id) {
             None => self.end_query(id, Err(fault), now),
             Some(_) if until > now => self.queries[id].wait_until(until),
@@ -119,7 +119,7 @@ impl Core {
     /// Work that has begun goes before work that has not.
     fn serves_a_hold(&self, id: QueryId) -> bool {
         let query = &self.queries[id];
-        let is_under_offer = || self.lanes[query.lane()].holders.live().next().is_some();
+        let is_under_offer = || self.lanes[query.lane()].admitted.live().next().is_some();
         query.step().ticket().is_some() || *query.step() == RECALL && is_under_offer()
     }
 
@@ -208,7 +208,7 @@ impl Core {
             }
         }
         let queries = self.lanes[lane].queries_mut();
-        queries.backoff.clear();
+        queries.retries.clear();
         let mut served = queries.receive(false);
         match &answers[0] {
             Answer::Value(value) => {
@@ -237,7 +237,7 @@ impl Core {
     pub(super) fn on_query_fault(&mut self, lane: LaneId, fault: &Fault, now: Time) {
         let (longest, key) = (self.longest_pause(lane), self.lanes[lane].key().name.clone());
         let queries = self.lanes[lane].queries_mut();
-        queries.backoff.fail(fault.clone(), longest, &key, now);
+        queries.retries.fail(fault.clone(), longest, &key, now);
         let mut served = queries.receive(true);
         served.extend(queries.served_listeners());
         for id in served {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::core::records::{Claim, Ticket};
-use crate::core::{ClaimId, Core, HeldKey, ReceiptId, Standing};
+use crate::core::{ClaimId, Core, GrantedKey, ReceiptId, Standing};
 use crate::model::{Proof, Time};
 
 impl Core {
@@ -15,14 +15,14 @@ impl Core {
     }
 
     /// For a guard that is about to close: if it has lost one reserved key, all go back.
-    pub fn keep_reservation_if_lost(&mut self, keys: &[HeldKey], now: Time) {
+    pub fn keep_reservation_if_lost(&mut self, keys: &[GrantedKey], now: Time) {
         if keys.iter().any(|held| self.standing(held.claim, now) != Standing::Held) {
             keys.iter().for_each(|held| self.keep_reservation(held.claim));
         }
     }
 
     /// The reservation ends with the hold, or now if that is lost. Then there is a receipt.
-    pub fn redeem(&mut self, held: &HeldKey, proof: Proof, now: Time) -> Option<ReceiptId> {
+    pub fn redeem(&mut self, held: &GrantedKey, proof: Proof, now: Time) -> Option<ReceiptId> {
         let Some(ticket) = self.claims[held.claim].ticket() else {
             return self.revoke(&held.key, proof, now);
         };

@@ -88,7 +88,7 @@ impl Core {
             decided &= self.note_blocker(lane, snapshot, now);
         }
         if decided {
-            self.lanes[lane].forget_trouble();
+            self.lanes[lane].forget_failure();
         } else {
             let reason = "nothing was decided in time: the key is moving to another server, or replies take most of the ttl";
             self.back_off(lane, Fault::new(FaultKind::Passing, reason), now);
@@ -177,7 +177,7 @@ impl Core {
                 // After a failure, a release may itself be why the ticket is gone.
                 let is_own_doing =
                     matches!(step, Step::Release { .. } | Step::Reservation(Revoke { .. }))
-                        && self.lanes[lane].trouble().is_some();
+                        && self.lanes[lane].last_failure().is_some();
                 let lost = *answer == Answer::Gone && !is_own_doing;
                 let outcome = if lost { ReleaseOutcome::Gone } else { ReleaseOutcome::Done };
                 self.report_release(id, outcome);
@@ -207,8 +207,8 @@ impl Core {
             lane.line_mut().note_blocker(None, Time::ZERO);
         }
         // The store thinks that there is room and this service does not: ask who is out of date.
-        if !lane.holders.has_room(claim.mode()) {
-            for holder in lane.holders.live().collect::<Vec<_>>() {
+        if !lane.admitted.has_room(claim.mode()) {
+            for holder in lane.admitted.live().collect::<Vec<_>>() {
                 self.send_by(holder, now);
             }
         }
@@ -221,7 +221,7 @@ impl Core {
         let newly_queued = callers > 0 && ticket.queued_callers().is_none();
         ticket.on_blocked(callers, lane.last_sent(), snapshot, now);
         match ticket.claim() {
-            Some(claim) if newly_queued && self.reports_waiting && lane.holders.len() == 0 => {
+            Some(claim) if newly_queued && self.reports_waiting && lane.admitted.len() == 0 => {
                 self.notify(claim, Event::Waiting);
             }
             None if !ticket.may_be_in_store() => self.finish_ticket(id, ReleaseOutcome::Done),
@@ -253,8 +253,8 @@ impl Core {
         let only_ours = ours.is_some() && holder.0.mode == Mode::Exclusive;
         let taken_until = if only_ours { Time::ZERO } else { now + snapshot.last_expiry };
         lane.line_mut().note_blocker(Some(holder.clone()), taken_until);
-        let orphan = ours.filter(|ticket| lane.ticket(*ticket).is_none());
-        orphan.inspect(|ticket| lane.line_mut().note_orphan(*ticket)).is_none()
+        let unknown_ticket = ours.filter(|ticket| lane.ticket(*ticket).is_none());
+        unknown_ticket.inspect(|ticket| lane.line_mut().note_unknown_ticket(*ticket)).is_none()
     }
 
     fn on_renewed(&mut self, id: TicketId, token: Option<Token>, grant: &Grant, now: Time) {
@@ -275,7 +275,7 @@ impl Core {
 
     fn on_fault(&mut self, lane: LaneId, request: &Request, fault: Fault, now: Time) {
         self.each_step(lane, request, |core, ticket, index| {
-            core.on_unanswered(ticket, &request.steps[index], fault.in_doubt, now);
+            core.on_unanswered(ticket, &request.steps[index], fault.may_have_arrived, now);
         });
         self.back_off(lane, fault.clone(), now);
         if fault.kind == FaultKind::Passing {
@@ -298,9 +298,9 @@ impl Core {
         }
     }
 
-    fn on_unanswered(&mut self, id: TicketId, step: &Step, in_doubt: bool, now: Time) {
+    fn on_unanswered(&mut self, id: TicketId, step: &Step, may_have_arrived: bool, now: Time) {
         let ticket = &mut self.tickets[id];
-        ticket.on_unanswered(step, in_doubt, now);
+        ticket.on_unanswered(step, may_have_arrived, now);
         if ticket.claim().is_none() && !ticket.may_be_in_store() {
             self.finish_ticket(id, ReleaseOutcome::Done);
         }
@@ -314,7 +314,7 @@ impl Core {
     /// Between two attempts, so that a lease has several.
     pub(super) fn longest_pause(&self, lane: LaneId) -> Duration {
         let leases =
-            self.lanes[lane].holders.live().take(SAMPLE).map(|id| self.claims[id].terms().ttl);
+            self.lanes[lane].admitted.live().take(SAMPLE).map(|id| self.claims[id].terms().ttl);
         leases.map(|ttl| ttl / 8).fold(LONGEST_PAUSE, Duration::min)
     }
 
@@ -330,7 +330,7 @@ impl Core {
                 }
             }
             (News::Evicted, Some(id)) if self.tickets[id].holding().is_some() => {
-                self.tickets[id].doubt(now)
+                self.tickets[id].reconfirm(now)
             }
             (News::Remembered, _) => self.lanes[lane].queries_mut().expect_value(0),
             _ => {}
@@ -344,7 +344,7 @@ impl Core {
         if self.settings.confirm_offers {
             ticket.send_by(now);
         } else if let Some(wait) = claim.wait() {
-            let cutoff = Some((wait.arrived + offer.lead + SAME_INSTANT, true));
+            let cutoff = Some((wait.arrived + offer.head_start + SAME_INSTANT, true));
             self.lanes[claim.lane()].note_hand_over();
             self.accept(id, offer.token, &Grant { sent, length: claim.short_lease(), cutoff }, now);
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::front::FRONT;
+use super::head::LONGEST_HEAD;
 use crate::core::Core;
 use crate::core::records::{Lane, Need, TicketId};
 use crate::model::{Mode, Time};
@@ -26,8 +26,8 @@ impl Core {
             _ if lane.due_count() > 0 => now,
             None => Time::NEVER,
             Some(line) if line.has_question() => now,
-            Some(line) if line.is_count_reported() => self.front_due(lane),
-            Some(_) => self.front_due(lane).min(self.recount_due(lane)),
+            Some(line) if line.is_count_reported() => self.head_due(lane),
+            Some(_) => self.head_due(lane).min(self.recount_due(lane)),
         };
         lane.after_backoff(wanted)
     }
@@ -44,7 +44,7 @@ impl Core {
     pub(super) fn needs_only_upkeep(&self, lane: &Lane, now: Time) -> bool {
         lane.line().is_none_or(|line| !line.has_question())
             && lane.due().all(|id| self.tickets[id].need() != Need::Answer)
-            && self.front_due(lane) > now
+            && self.head_due(lane) > now
     }
 
     /// The lane's one waiting ticket, if the store's entry for it needs no change.
@@ -64,10 +64,10 @@ impl Core {
         let mut steps = SmallVec::<[Step; 1]>::new();
         let mut last_waiter = None;
         if self.lanes[id].line().is_some() {
-            last_waiter = self.list_front(id, now);
+            last_waiter = self.list_head(id, now);
             self.list_tries(id);
-            let orphan = self.lanes[id].line_mut().on_request();
-            if let Some(ticket) = orphan {
+            let unknown_ticket = self.lanes[id].line_mut().on_request();
+            if let Some(ticket) = unknown_ticket {
                 steps.push(Step::Reservation(ReservationStep::GiveBack { ticket, voucher: None }));
             }
         }
@@ -91,12 +91,12 @@ impl Core {
         Request { key: lane.key().name.clone(), steps, contended }
     }
 
-    /// Lists the front's tickets that belong in this request. Returns the last one, and the number
+    /// Lists the head's tickets that belong in this request. Returns the last one, and the number
     /// of callers that it stands for: its own, and all those that have no ticket.
-    fn list_front(&mut self, id: LaneId, now: Time) -> Option<(TicketId, usize)> {
+    fn list_head(&mut self, id: LaneId, now: Time) -> Option<(TicketId, usize)> {
         let lane = &self.lanes[id];
-        if self.front_due(lane) <= now || self.is_in_a_crowd(lane) && lane.is_grouped() {
-            for claim in Vec::from_iter(self.front(&self.lanes[id]).map(|(id, _)| id)) {
+        if self.head_due(lane) <= now || self.is_in_a_crowd(lane) && lane.is_grouped() {
+            for claim in Vec::from_iter(self.head(&self.lanes[id]).map(|(id, _)| id)) {
                 self.issue_ticket(claim);
             }
         }
@@ -108,7 +108,7 @@ impl Core {
         let heartbeat =
             tickets.any(|ticket| ticket.queued_callers().is_some() && ticket.due() <= now);
         let releases =
-            lane.due().take(FRONT).filter(|id| self.tickets[*id].claim().is_none()).count();
+            lane.due().take(LONGEST_HEAD).filter(|id| self.tickets[*id].claim().is_none()).count();
         for (place, id) in asking.into_iter().enumerate() {
             let callers = if id == last { last_count } else { 1 };
             if heartbeat || place < releases || self.tickets[id].queued_callers() != Some(callers) {

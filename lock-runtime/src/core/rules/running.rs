@@ -6,7 +6,7 @@ use slotmap::SlotMap;
 
 use super::fail_open::Moment;
 use super::tickets::LAZY_WRITE;
-use crate::core::records::{Claim, Status};
+use crate::core::records::{Backing, Claim};
 use crate::core::{ClaimId, Core, Event, Loss, Standing, WatchId};
 use crate::model::{LockError, TicketNumber, Time};
 
@@ -27,7 +27,7 @@ impl Core {
                 self.claims[root].extend_min_hold(until);
                 self.send_by(root, now);
             }
-        } else if let Status::Held(ticket) = run.status {
+        } else if let Backing::Held(ticket) = run.backing {
             if self.has_short_lease(&self.claims[id]) {
                 self.send_by(id, now + LAZY_WRITE);
             }
@@ -67,9 +67,9 @@ impl Core {
             claim = &self.claims[id];
         }
         let fail_open = claim.terms().fail_open;
-        match (claim.run().map(|run| run.status), claim.outer()) {
-            (Some(Status::Lost(loss, _)), _) => Standing::Lost(loss),
-            (Some(Status::Degraded), _) => Standing::Degraded,
+        match (claim.run().map(|run| run.backing), claim.outer()) {
+            (Some(Backing::Lost(loss, _)), _) => Standing::Lost(loss),
+            (Some(Backing::Degraded), _) => Standing::Degraded,
             (_, None) => Standing::Held,
             (_, Some(outer)) => match self.standing(outer, now) {
                 Standing::Degraded if !fail_open => Standing::Lost(Loss::Expired),
@@ -82,7 +82,7 @@ impl Core {
     pub(super) fn expire(&mut self, id: ClaimId, now: Time) {
         if self.claims[id].max_hold_ends() <= now {
             self.lose(id, Loss::MaxHold, now);
-        } else if self.may_open(id, Moment::Lapse, now) {
+        } else if self.may_fail_open(id, Moment::Lapse, now) {
             self.close_ticket(id, now);
             self.claims[id].degrade();
             self.notify(id, Event::Degraded);
@@ -102,7 +102,7 @@ impl Core {
         self.wake_watchers(id);
         let claim = &self.claims[id];
         match claim.outer() {
-            None => self.lanes[claim.lane()].holders.mark_lost(claim.serial()),
+            None => self.lanes[claim.lane()].admitted.mark_lost(claim.serial()),
             // No fence tells siblings apart, so they still wait for this one to end.
             Some(outer) => self.close_unawaited(outer, now),
         }

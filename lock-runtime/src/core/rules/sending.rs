@@ -2,7 +2,7 @@
 
 use super::arrival::overloaded;
 use crate::core::Core;
-use crate::core::records::{Flight, Load, Priority, SETTLE_COST, Trouble};
+use crate::core::records::{Flight, LastFailure, Load, Priority, SETTLE_COST};
 use crate::model::Time;
 use crate::store::{Fault, FaultKind, LaneId, Request, ServerId, Step};
 
@@ -80,7 +80,7 @@ impl Core {
         }
         match self.tickets_due(id, now) {
             // With nothing to retry no success would clear it, and it would outlive the outage.
-            Time::NEVER => self.lanes.unmarked()[id].forget_trouble(),
+            Time::NEVER => self.lanes.unmarked()[id].forget_failure(),
             at if at > now => self.lane_timers.fire_by(id, at),
             _ => self.enter_outbox(id, self.tickets_priority(id, now), now),
         }
@@ -94,7 +94,7 @@ impl Core {
         let lane = &self.lanes[id];
         match lane.due().next().map(|oldest| &self.tickets[oldest]) {
             _ if self.needs_only_upkeep(lane, now) => Priority::Upkeep,
-            Some(_) if lane.holders.live().next().is_some() => Priority::Renew,
+            Some(_) if lane.admitted.live().next().is_some() => Priority::Renew,
             Some(oldest) if oldest.may_be_in_store() => Priority::Release,
             _ => Priority::Acquire,
         }
@@ -111,17 +111,17 @@ impl Core {
 
     /// Waiting for the window is not silence. So a request that must be made, and has not failed,
     /// is waited for until its server has answered nothing at all for the grace.
-    pub(super) fn worth_waiting_until(&self, id: LaneId, trouble: Option<&Trouble>) -> Time {
-        match trouble {
+    pub(super) fn worth_waiting_until(&self, id: LaneId, failure: Option<&LastFailure>) -> Time {
+        match failure {
             Some(_) => Time::ZERO,
             None => self.outbox.last_answer(self.server_of(id)) + self.settings.grace,
         }
     }
 
     /// What to tell a caller that can wait no longer.
-    pub(super) fn why_unanswered(&self, id: LaneId, trouble: Option<&Trouble>) -> Fault {
-        match trouble {
-            Some(trouble) => trouble.fault.clone(),
+    pub(super) fn why_unanswered(&self, id: LaneId, failure: Option<&LastFailure>) -> Fault {
+        match failure {
+            Some(failure) => failure.fault.clone(),
             None if self.lanes[id].is_in_outbox() => overloaded(),
             None => Fault::new(FaultKind::Passing, "no answer within io_timeout"),
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::core::records::{Claim, Ending, Holding, Ticket, TicketId};
+use crate::core::records::{Claim, Ending, StoreLease, Ticket, TicketId};
 use crate::core::{ClaimId, Core, Event, Loss, ReleaseOutcome};
 use crate::model::{TicketNumber, Time};
 use crate::store::LaneId;
@@ -41,7 +41,7 @@ impl Core {
         self.ticket_number = self.ticket_number.max(TicketNumber(used.0 + 1));
     }
 
-    pub(super) fn holding(&self, claim: &Claim) -> Option<&Holding> {
+    pub(super) fn holding(&self, claim: &Claim) -> Option<&StoreLease> {
         self.tickets[claim.ticket()?].holding()
     }
 
@@ -72,7 +72,7 @@ impl Core {
             _ if ticket.deadline() > now => {}
             (Some(claim), _) if self.is_running(claim) => self.expire(claim, now),
             (Some(_), _) => self.on_gone(id, now),
-            (None, _) if ticket.is_moot(now) => self.finish_ticket(id, ReleaseOutcome::Done),
+            (None, _) if ticket.has_expired(now) => self.finish_ticket(id, ReleaseOutcome::Done),
             (None, None) => self.check_report(id, now),
             (None, Some(outcome)) => self.finish_ticket(id, outcome),
         }

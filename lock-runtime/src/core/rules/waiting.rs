@@ -4,7 +4,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::crowd;
-use crate::core::records::{Claim, Ending, Right, State};
+use crate::core::records::{Claim, ClaimState, Ending, OfferBasis};
 use crate::core::{ClaimId, Core};
 use crate::model::{BusyReason, Holder, HolderFacts, LockError, Owner, TicketNumber, Time};
 use crate::store::LaneId;
@@ -32,12 +32,12 @@ impl Core {
         }
         let claim = &self.claims[id];
         let progress = match claim.state() {
-            State::Ended { ending, .. } => return Progress::Ended(ending.clone()),
-            State::Offered { .. } if !self.awaits_full_lease(claim) => Progress::Offered,
+            ClaimState::Ended { ending, .. } => return Progress::Ended(ending.clone()),
+            ClaimState::Offered { .. } if !self.awaits_full_lease(claim) => Progress::Offered,
             _ => Progress::Pending,
         };
         let claim = &mut self.claims[id];
-        self.pickups.forget(claim);
+        self.open_offers.forget(claim);
         let starts_now = matches!(progress, Progress::Offered)
             && claim.wait().is_some_and(|wait| wait.last_key)
             && claim.terms().min_hold.is_zero();
@@ -52,16 +52,16 @@ impl Core {
     fn recheck_offer(&mut self, id: ClaimId, now: Time) -> Option<Ending> {
         let claim = &self.claims[id];
         match (claim.state(), claim.outer()) {
-            (State::Offered { right: Right::Ticket(ticket), .. }, _) => {
+            (ClaimState::Offered { basis: OfferBasis::Ticket(ticket), .. }, _) => {
                 (self.tickets[*ticket].deadline() <= now).then_some(Ending::Lapsed)
             }
-            (State::Offered { .. }, Some(outer)) if self.is_running(outer) => {
+            (ClaimState::Offered { .. }, Some(outer)) if self.is_running(outer) => {
                 let (key, terms) =
                     (self.lanes[claim.lane()].key().name.clone(), claim.terms().clone());
                 let refusal = self.reentry_mode(outer, &key, &terms, now).err();
                 refusal.map(|error| Ending::Refused(error.into()))
             }
-            (State::Offered { .. }, Some(_)) => Some(Ending::Lapsed),
+            (ClaimState::Offered { .. }, Some(_)) => Some(Ending::Lapsed),
             _ => None,
         }
     }
@@ -86,7 +86,7 @@ impl Core {
     /// Until when a holder that this claim has met may have its lease.
     pub(in crate::core) fn taken_until(&self, id: ClaimId) -> Time {
         match (&self.claims[id], self.claims[id].state()) {
-            (_, State::Ended { taken_until, .. }) => *taken_until,
+            (_, ClaimState::Ended { taken_until, .. }) => *taken_until,
             (claim, _) if claim.is_pending() => {
                 self.lanes[claim.lane()].line().map_or(Time::ZERO, |line| line.taken_until())
             }
@@ -98,8 +98,8 @@ impl Core {
     pub(super) fn turn_away(&mut self, id: ClaimId, now: Time) {
         let (claim, lane) = (&self.claims[id], &self.lanes[self.claims[id].lane()]);
         let waited = claim.wait().is_some_and(|wait| wait.deadline > wait.arrived);
-        let error = match (lane.trouble(), waited, crowd::may_wait(claim.terms())) {
-            (Some(trouble), ..) if lane.holders.has_room(claim.mode()) => trouble.fault.to_error(),
+        let error = match (lane.last_failure(), waited, crowd::may_wait(claim.terms())) {
+            (Some(failure), ..) if lane.admitted.has_room(claim.mode()) => failure.fault.to_error(),
             (_, false, _) => self.busy(claim.lane(), BusyReason::Held, now),
             (_, true, false) => self.busy(claim.lane(), BusyReason::TooManyWaiters, now),
             (_, true, true) => self.busy(claim.lane(), BusyReason::TimedOut, now),
@@ -121,7 +121,7 @@ impl Core {
 
     pub(super) fn busy(&self, lane: LaneId, reason: BusyReason, now: Time) -> LockError {
         let lane = &self.lanes[lane];
-        let local = lane.holders.live().next().map(|id| self.describe(id, now));
+        let local = lane.admitted.live().next().map(|id| self.describe(id, now));
         let holder = local.or_else(|| lane.line()?.blocker().cloned());
         LockError::Busy { key: String::from(&*lane.key().name), reason, holder }
     }
@@ -130,7 +130,7 @@ impl Core {
         let (claim, me) = (&self.claims[id], &self.settings.identity);
         let owner = |id| Owner::Ticket { client: me.client, ticket: self.tickets[id].number() };
         let (owner, ends) = match *claim.state() {
-            State::Cooling { until } => {
+            ClaimState::Cooling { until } => {
                 (Owner::Kept { client: me.client, ticket: TicketNumber(0) }, Some(until))
             }
             _ => (

@@ -9,8 +9,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use smallvec::SmallVec;
 
-use super::job::{Job, Jobs};
-use crate::core::{Acquisition, ClaimId, Detachment, HeldKey, QueryId, ReceiptId, WatchId};
+use super::call_kind::{CallKind, CallKinds};
+use crate::core::{Acquisition, ClaimId, Detachment, GrantedKey, QueryId, ReceiptId, WatchId};
 use crate::model::{Mode, Stamp, Terms, Text, TicketNumber, Time};
 
 pub const LONGEST_MIN_HOLD: Duration = Duration::from_millis(700);
@@ -18,7 +18,7 @@ pub const LONGEST_TTL: Duration = Duration::from_secs(6);
 
 pub struct Call {
     pub client: usize,
-    pub job: Job,
+    pub kind: CallKind,
     /// The call in whose body this one is made.
     pub parent: Option<usize>,
     pub keys: Vec<Arc<str>>,
@@ -30,7 +30,7 @@ pub struct Call {
     pub left: Time,
     /// What its value is to be stored under.
     pub stamp: Stamp,
-    pub state: State,
+    pub state: CallState,
     /// It is polled only when woken, so a lost wake-up shows as a hang.
     pub woken: Arc<Flag>,
     pub poll_due: bool,
@@ -67,16 +67,16 @@ pub struct KeyNotes {
     pub taken_until: Time,
 }
 
-pub enum State {
+pub enum CallState {
     Unborn,
     Acquiring(Box<Acquisition>),
     Running {
-        grants: SmallVec<[HeldKey; 1]>,
+        grants: SmallVec<[GrantedKey; 1]>,
         watch: WatchId,
     },
     /// Its body has ended, and it waits for its value to be stored.
     Storing {
-        grants: SmallVec<[HeldKey; 1]>,
+        grants: SmallVec<[GrantedKey; 1]>,
         watch: WatchId,
         query: QueryId,
     },
@@ -116,7 +116,7 @@ pub struct Habits {
     pub reads: bool,
     /// A caller that has had its turn calls again at once.
     pub loops: bool,
-    pub jobs: Jobs,
+    pub jobs: CallKinds,
 }
 
 pub fn millis(rng: &mut Rng, choices: &[u64]) -> Duration {
@@ -133,7 +133,7 @@ impl Habits {
             fail_open: rng.u32(..3) == 0,
             loops: rng.u32(..4) == 0,
             reads: rng.u32(..6) == 0,
-            jobs: Jobs::random(rng),
+            jobs: CallKinds::random(rng),
         }
     }
 }
@@ -150,7 +150,7 @@ impl Call {
         let count = if rarely() || habits.fail_open && rng.bool() { rng.usize(2..=3) } else { 1 };
         Self {
             client,
-            job: Job::Lock,
+            kind: CallKind::Lock,
             left: Time::NEVER,
             stamp: Stamp::default(),
             parent: None,
@@ -183,7 +183,7 @@ impl Call {
                 millis(rng, &[0, 3, 20, 250, 900, 2500])
             },
             arrived: Time::NEVER,
-            state: State::Unborn,
+            state: CallState::Unborn,
             woken: Arc::default(),
             poll_due: false,
             polled_inside: None,
@@ -195,15 +195,15 @@ impl Call {
         }
     }
 
-    pub fn grants(&self) -> &[HeldKey] {
+    pub fn grants(&self) -> &[GrantedKey] {
         match &self.state {
-            State::Running { grants, .. } | State::Storing { grants, .. } => grants,
+            CallState::Running { grants, .. } | CallState::Storing { grants, .. } => grants,
             _ => &[],
         }
     }
 
     pub fn is_acquiring(&self, key: &str) -> bool {
-        matches!(self.state, State::Acquiring(_)) && self.keys.iter().any(|own| &**own == key)
+        matches!(self.state, CallState::Acquiring(_)) && self.keys.iter().any(|own| &**own == key)
     }
 
     pub fn forget_holder(&mut self, key: &str) {
@@ -212,7 +212,7 @@ impl Call {
         }
     }
 
-    pub fn grant(&self, key: &str) -> Option<&HeldKey> {
+    pub fn grant(&self, key: &str) -> Option<&GrantedKey> {
         self.grants().iter().find(|grant| &*grant.key == key)
     }
 }

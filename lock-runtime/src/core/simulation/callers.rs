@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::call::{Call, Pace, State, millis};
-use super::job::{Job, Question};
-use super::world::{CallEvent, Event, GRACE, HOP, Rarity, Weather, World};
+use super::call::{Call, CallState, Pace, millis};
+use super::call_kind::{CallKind, Question};
+use super::world::{CallEvent, GRACE, HOP, Rarity, Weather, World, WorldEvent};
 use crate::core::{Acquired, Acquisition, Standing, WantedKey};
 
 /// Where callers that loop stop.
@@ -18,8 +18,8 @@ const SHORTEST_TTL_IN_A_FLOOD: Duration = Duration::from_millis(1000);
 
 impl World {
     pub fn random_call(&mut self, client: usize) -> Call {
-        let job = Job::random(&mut self.rng, self.habits);
-        Call::random(&mut self.rng, client, self.habits).with_job(job, &mut self.rng)
+        let kind = CallKind::random(&mut self.rng, self.habits);
+        Call::random(&mut self.rng, client, self.habits).with_job(kind, &mut self.rng)
     }
 
     pub fn has_room_for_calls(&self) -> bool {
@@ -35,15 +35,15 @@ impl World {
             call.timeout = call.timeout.min(Duration::from_secs(5));
             (call.pace, call.hindered) = (Pace::Every(millis(&mut self.rng, &[2200, 9000])), true);
         }
-        self.within(span, Event::Call(self.calls.len(), CallEvent::Arrive));
+        self.within(span, WorldEvent::Call(self.calls.len(), CallEvent::Arrive));
         self.calls.push(call);
     }
 
     pub fn on_call_event(&mut self, index: usize, event: CallEvent) {
-        let Call { client, job, keys, parent, .. } = &self.calls[index];
+        let Call { client, kind, keys, parent, .. } = &self.calls[index];
         self.trace(|| {
             format!(
-                "call {index}, {job:?} of {keys:?} on client {client}, inside {parent:?}: {event:?}"
+                "call {index}, {kind:?} of {keys:?} on client {client}, inside {parent:?}: {event:?}"
             )
         });
         match event {
@@ -61,7 +61,7 @@ impl World {
                 let neglected = self.mishap(30);
                 self.calls[index].hindered |= neglected;
                 let delay = if neglected { Duration::from_secs(5) } else { HOP };
-                self.within(delay, Event::Call(index, CallEvent::Poll));
+                self.within(delay, WorldEvent::Call(index, CallEvent::Poll));
             }
         }
     }
@@ -70,10 +70,10 @@ impl World {
         let call = &self.calls[index];
         let outer = |key: &str| Some(self.calls[call.parent?].grant(key)?.claim);
         if call.parent.is_some_and(|parent| self.calls[parent].grants().is_empty()) {
-            self.calls[index].state = State::Finished;
+            self.calls[index].state = CallState::Finished;
             return;
         }
-        if let Job::Ask(question) = call.job {
+        if let CallKind::Ask(question) = call.kind {
             self.calls[index].arrived = self.now;
             self.ask(index, question);
             return self.await_answer(index);
@@ -82,7 +82,7 @@ impl World {
         let acquisition =
             Acquisition::new(targets, call.terms.clone(), call.timeout, call.parent.is_some());
         (self.calls[index].state, self.calls[index].arrived) =
-            (State::Acquiring(Box::new(acquisition)), self.now);
+            (CallState::Acquiring(Box::new(acquisition)), self.now);
         self.await_answer(index);
     }
 
@@ -90,7 +90,7 @@ impl World {
     pub fn await_answer(&mut self, index: usize) {
         if self.rng.u32(..6) == 0 {
             let span = millis(&mut self.rng, &[1, 3, 100, 2000]);
-            self.within(span, Event::Call(index, CallEvent::Cancel));
+            self.within(span, WorldEvent::Call(index, CallEvent::Cancel));
         }
         self.poll(index);
     }
@@ -102,24 +102,24 @@ impl World {
         let (core, waker) = (&mut self.clients[call.client].core, Waker::from(call.woken.clone()));
         (call.poll_due, call.polled_inside) = (false, inside.then_some(now));
         match &mut call.state {
-            State::Acquiring(acquisition) => {
+            CallState::Acquiring(acquisition) => {
                 let Poll::Ready(result) = acquisition.poll(core, now, &waker) else {
                     return self.stay_pending(index);
                 };
                 acquisition.receipts.drain(..).for_each(|receipt| core.discard(receipt));
-                call.state = State::Finished;
+                call.state = CallState::Finished;
                 match result {
                     Ok(Acquired::Value(value)) => self.check_replay(index, &value),
                     Ok(Acquired::Keys(grants, stamp)) => {
                         call.stamp = stamp;
-                        call.state = State::Running { grants, watch: core.new_watch() };
+                        call.state = CallState::Running { grants, watch: core.new_watch() };
                         self.begin_body(index);
                     }
                     Err(error) => self.check_refusal(index, &error),
                 }
             }
-            State::Running { .. } if call.outlives_loss => {}
-            State::Running { grants, watch } => {
+            CallState::Running { .. } if call.outlives_loss => {}
+            CallState::Running { grants, watch } => {
                 let mut standings = grants.iter().map(|grant| core.standing(grant.claim, now));
                 if standings.any(|standing| matches!(standing, Standing::Lost(_))) {
                     return self.release(index);
@@ -130,24 +130,24 @@ impl World {
                 }
                 grants.iter().for_each(|grant| core.watch(grant.claim, *watch, &waker));
             }
-            State::Storing { query, .. } => {
+            CallState::Storing { query, .. } => {
                 if let Poll::Ready(result) = core.poll_query(*query, now, &waker) {
                     self.check_stored(index, &result);
                     self.release(index);
                 }
             }
-            State::Asking(query) => {
+            CallState::Asking(query) => {
                 if let Poll::Ready(result) = core.poll_query(*query, now, &waker) {
                     self.check_answer(index, &result);
                     self.cancel(index);
                 }
             }
-            State::Detaching(detachment) => {
+            CallState::Detaching(detachment) => {
                 if let Poll::Ready(result) = detachment.poll(core, &waker) {
                     self.on_detached(index, result);
                 }
             }
-            State::Releasing { receipts, since } => {
+            CallState::Releasing { receipts, since } => {
                 if receipts.iter().all(|receipt| core.poll_receipt(*receipt, &waker).is_ready()) {
                     // It is waited for as long as the store answers other requests.
                     let silent_since = self.clients[call.client].link.last_answer().max(*since);
@@ -156,7 +156,7 @@ impl World {
                     self.cancel(index);
                 }
             }
-            State::Unborn | State::Finished => {}
+            CallState::Unborn | CallState::Finished => {}
         }
     }
 
@@ -166,7 +166,7 @@ impl World {
         assert!(!overdue, "a poll past the deadline got no answer");
         if let Pace::Every(period) = call.pace {
             call.poll_due = true;
-            self.at(self.now + period, Event::Call(index, CallEvent::Poll));
+            self.at(self.now + period, WorldEvent::Call(index, CallEvent::Poll));
             self.saw(Rarity::LatePoll);
         }
     }
@@ -174,7 +174,7 @@ impl World {
     fn begin_body(&mut self, index: usize) {
         self.check_start(index);
         let call = &mut self.calls[index];
-        if let Job::Redeem(..) = call.job {
+        if let CallKind::Redeem(..) = call.kind {
             call.outlives_loss = true;
             call.grants()
                 .iter()
@@ -182,12 +182,12 @@ impl World {
         }
         let Call { client, body, ref keys, parent, .. } = self.calls[index];
         let key = keys[0].clone();
-        self.at(self.now + body, Event::Call(index, CallEvent::GuardDrops));
+        self.at(self.now + body, WorldEvent::Call(index, CallEvent::GuardDrops));
         if self.rng.u32(..12) == 0 {
             let (call, core) = (&mut self.calls[index], &mut self.clients[client].core);
             assert!(call.grants().iter().all(|grant| core.add_guard(grant.claim)));
             call.guards += 1;
-            self.within(body * 2, Event::Call(index, CallEvent::GuardDrops));
+            self.within(body * 2, WorldEvent::Call(index, CallEvent::GuardDrops));
             self.saw(Rarity::SecondGuard);
         }
         let children = match (parent, self.rng.u32(..8)) {
@@ -196,13 +196,13 @@ impl World {
             _ => 0,
         };
         for _ in 0..children {
-            let job = match Job::random(&mut self.rng, self.habits) {
-                job @ Job::Once(..) => job,
-                _ if self.rng.u32(..6) == 0 => Job::Ask(Question::Verify),
-                _ => Job::Lock,
+            let kind = match CallKind::random(&mut self.rng, self.habits) {
+                kind @ CallKind::Once(..) => kind,
+                _ if self.rng.u32(..6) == 0 => CallKind::Ask(Question::Verify),
+                _ => CallKind::Lock,
             };
             let child =
-                Call::random(&mut self.rng, client, self.habits).with_job(job, &mut self.rng);
+                Call::random(&mut self.rng, client, self.habits).with_job(kind, &mut self.rng);
             self.add_call(Call { parent: Some(index), keys: vec![key.clone()], ..child }, body);
         }
         self.poll(index);
@@ -217,7 +217,7 @@ impl World {
                 assert!(core.close(grant.claim, self.now).is_none(), "one guard of two released");
             });
         }
-        if !matches!(call.state, State::Running { .. }) {
+        if !matches!(call.state, CallState::Running { .. }) {
             return;
         }
         let mut standings = call.grants().iter().map(|grant| core.standing(grant.claim, self.now));
@@ -225,10 +225,10 @@ impl World {
             standings.any(|standing| matches!(standing, Standing::Lost(_))) && !call.outlives_loss;
         self.flush();
         assert!(!untold || self.calls[index].poll_due, "a holder was not woken for its loss");
-        match self.calls[index].job {
-            Job::Once(bytes, span) => self.store_value(index, bytes, span),
-            Job::Redeem(seat, true) => self.redeem(index, seat),
-            Job::Reserve(span) | Job::Resume(_, Some(span)) => self.detach(index, span),
+        match self.calls[index].kind {
+            CallKind::Once(bytes, span) => self.store_value(index, bytes, span),
+            CallKind::Redeem(seat, true) => self.redeem(index, seat),
+            CallKind::Reserve(span) | CallKind::Resume(_, Some(span)) => self.detach(index, span),
             _ => self.release(index),
         }
     }
@@ -238,7 +238,7 @@ impl World {
         let call = &mut self.calls[index];
         let core = &mut self.clients[call.client].core;
         call.grants().iter().for_each(|grant| core.stop_leading(grant.claim));
-        (call.job, call.outlives_loss) = (Job::Lock, true);
+        (call.kind, call.outlives_loss) = (CallKind::Lock, true);
         self.drop_guard(index);
     }
 
@@ -246,10 +246,11 @@ impl World {
         self.note_release(index);
         let (now, call) = (self.now, &mut self.calls[index]);
         let core = &mut self.clients[call.client].core;
-        if let State::Storing { query, .. } = call.state {
+        if let CallState::Storing { query, .. } = call.state {
             core.drop_query(query, now);
         }
-        let (State::Running { grants, watch } | State::Storing { grants, watch, .. }) = &call.state
+        let (CallState::Running { grants, watch } | CallState::Storing { grants, watch, .. }) =
+            &call.state
         else {
             return;
         };
@@ -262,7 +263,7 @@ impl World {
         if self.rng.u32(..4) == 0 {
             receipts.iter().for_each(|receipt| core.linger(*receipt, now));
         }
-        call.state = State::Releasing { receipts, since: now };
+        call.state = CallState::Releasing { receipts, since: now };
         if self.habits.loops && call.parent.is_none() && self.has_room_for_calls() {
             let again = self.random_call(self.calls[index].client);
             self.add_call(again, HOP);
@@ -274,14 +275,14 @@ impl World {
         self.release(index);
         let call = &mut self.calls[index];
         let core = &mut self.clients[call.client].core;
-        let receipts = match std::mem::replace(&mut call.state, State::Finished) {
-            State::Acquiring(mut acquisition) => {
+        let receipts = match std::mem::replace(&mut call.state, CallState::Finished) {
+            CallState::Acquiring(mut acquisition) => {
                 acquisition.retreat(core, 0, self.now);
                 acquisition.receipts
             }
-            State::Releasing { receipts, .. } => receipts,
-            State::Detaching(detachment) => detachment.undo(core, self.now),
-            State::Asking(query) => {
+            CallState::Releasing { receipts, .. } => receipts,
+            CallState::Detaching(detachment) => detachment.undo(core, self.now),
+            CallState::Asking(query) => {
                 call.left = self.now;
                 return core.drop_query(query, self.now);
             }

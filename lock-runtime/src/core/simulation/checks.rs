@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::call::{Call, LONGEST_MIN_HOLD, LONGEST_TTL, State};
-use super::job::Job;
+use super::call::{Call, CallState, LONGEST_MIN_HOLD, LONGEST_TTL};
+use super::call_kind::CallKind;
 use super::world::{GRACE, HOP, LEAD_GRACE, Rarity, Shutdown, Weather, World, id_of};
 use crate::core::{ClaimId, Loss, Standing};
 use crate::model::{BusyReason, LockError, Mode, Owner, Purpose, TicketNumber, Time};
@@ -90,7 +90,7 @@ impl World {
                 assert!(held || excused(), "a lease outlived the store's");
                 let client = &self.clients[call.client];
                 let is_late = now > client.shutdown_began + LEAD_GRACE + HOP * 2;
-                let lingers = call.job == Job::Lead
+                let lingers = call.kind == CallKind::Lead
                     && is_late
                     && call.guards == 1
                     && call.left != now
@@ -115,7 +115,7 @@ impl World {
             }
             Standing::Lost(Loss::MaxHold) => {}
             Standing::Lost(Loss::Dismissed) => {
-                let is_leader = |call: &Call| call.job == Job::Lead && call.guards == 1;
+                let is_leader = |call: &Call| call.kind == CallKind::Lead && call.guards == 1;
                 assert!(is_leader(call), "a key was taken from a guard that a leader had kept");
                 self.saw(Rarity::Dismissed);
             }
@@ -134,8 +134,8 @@ impl World {
         let wants = |call: &Call| {
             let alive = call.polled_inside.is_none_or(|at| self.now - at <= UNPOLLED);
             // A value is stored, and a question asked, whatever becomes of its caller.
-            let has_query =
-                matches!(call.job, Job::Once(..) | Job::Ask(_)) && call.keys[0] == request.key;
+            let has_query = matches!(call.kind, CallKind::Once(..) | CallKind::Ask(_))
+                && call.keys[0] == request.key;
             call.grant(&request.key).is_some()
                 || call.is_acquiring(&request.key) && alive
                 || has_query
@@ -217,7 +217,7 @@ impl World {
                 self.check_grant(index, &key, fence);
             }
         }
-        if let Job::Once(..) = self.calls[index].job {
+        if let CallKind::Once(..) = self.calls[index].kind {
             self.check_once(index);
         }
     }
@@ -298,11 +298,11 @@ impl World {
         let call = &self.calls[index];
         // A read comes before a place in the queue, and a reservation's owner needs none.
         let margin = |other: &Call| {
-            if other.job == Job::Lock { SIMULTANEOUS } else { SIMULTANEOUS + HOP * 8 }
+            if other.kind == CallKind::Lock { SIMULTANEOUS } else { SIMULTANEOUS + HOP * 8 }
         };
         let overtaken = |other: &Call| {
-            matches!(other.state, State::Acquiring(_))
-                && ![call, other].iter().any(|call| call.job.seat().is_some())
+            matches!(other.state, CallState::Acquiring(_))
+                && ![call, other].iter().any(|call| call.kind.seat().is_some())
                 && matches!(self.clients[other.client].shutdown, Shutdown::Unasked)
                 && other.parent.is_none()
                 && other.keys == call.keys
@@ -327,7 +327,9 @@ impl World {
         let call = &self.calls[index];
         let overdue = self.now >= call.arrived + call.timeout;
         let justified = match error {
-            LockError::Busy { .. } | LockError::Lost { .. } if let Some(seat) = call.job.seat() => {
+            LockError::Busy { .. } | LockError::Lost { .. }
+                if let Some(seat) = call.kind.seat() =>
+            {
                 self.may_refuse_resume(index, seat, error)
             }
             LockError::Unavailable { .. } if self.weather == Weather::Overloaded => true,
@@ -360,7 +362,7 @@ impl World {
     pub fn check_shutdown(&self, client: usize) {
         let mut calls = self.calls.iter().filter(|call| call.client == client);
         assert!(calls.clone().all(|call| call.grants().is_empty()), "shut down too soon");
-        let is_quiet = !calls.any(|call| matches!(call.state, State::Acquiring(_)));
+        let is_quiet = !calls.any(|call| matches!(call.state, CallState::Acquiring(_)));
         // A waiter that leaves during a migration cannot reach its entry, which may be handed the key.
         let holds = self.store.has_holder_of(id_of(client), self.now);
         assert!(
@@ -371,7 +373,7 @@ impl World {
 
     pub fn check_nothing_is_left(&mut self) {
         let finished = |call: &Call| {
-            matches!(call.state, State::Finished) || self.clients[call.client].crashed
+            matches!(call.state, CallState::Finished) || self.clients[call.client].crashed
         };
         assert_eq!(self.calls.iter().position(|call| !finished(call)), None, "a call hangs");
         for client in self.clients.iter_mut().filter(|client| !client.crashed) {

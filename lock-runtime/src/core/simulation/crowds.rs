@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::network::Link;
+use super::network::Connection;
 use super::world::{GRACE, HOP};
 use crate::core::{Acquisition, Core, Settings, WantedKey, WindowSizes};
 use crate::model::{Identity, LockError, Mode, Terms, Text, Time};
@@ -24,7 +24,7 @@ fn requests_to_refuse(modes: impl Iterator<Item = Mode>) -> usize {
         window: WindowSizes::default(),
         crowd: usize::MAX,
     };
-    let mut core = Core::new(settings, Arc::<Link>::default());
+    let mut core = Core::new(settings, Arc::<Connection>::default());
     let (key, mut now) = (Arc::<str>::from("key"), Time::ZERO + Duration::from_secs(1));
     let mut store = Table::default();
     store.write_foreign(now, &key, "taken", Time::NEVER);

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::core::Core;
+use crate::core::records::{Backing, ClaimState};
 use crate::core::records::{LaneKey, Load};
-use crate::core::records::{State, Status};
 use crate::model::{TicketNumber, Time};
 
 impl Core {
@@ -16,9 +16,11 @@ impl Core {
             assert!(self.query_timers.fires_at(id) <= query.deadline(), "a query has no timer");
             assert!(!query.is_spent(), "a query is for nobody");
         }
-        let offers =
-            self.claims.values().filter(|claim| matches!(claim.state(), State::Offered { .. }));
-        assert!(self.pickups.len() <= offers.count(), "a pickup is for no offer");
+        let offers = self
+            .claims
+            .values()
+            .filter(|claim| matches!(claim.state(), ClaimState::Offered { .. }));
+        assert!(self.open_offers.len() <= offers.count(), "a pickup is for no offer");
         let running = self.claims.values().filter(|claim| claim.run().is_some()).count();
         assert_eq!(self.receipts.counts().1, running + owed, "shutdown would miscount");
     }
@@ -29,7 +31,7 @@ impl Core {
                 self.claim_timers.fires_at(id) <= self.claim_deadline(claim),
                 "a claim has no timer"
             );
-            if let State::Ended { .. } = claim.state() {
+            if let ClaimState::Ended { .. } = claim.state() {
                 continue;
             }
             let lane = &self.lanes[claim.lane()];
@@ -38,17 +40,17 @@ impl Core {
                 self.tickets[ticket].holding().is_some()
             });
             let in_line = lane.line().filter(|line| line.all().any(|other| other == id));
-            let is_holder = lane.holders.get(claim.serial()) == Some(id);
+            let is_holder = lane.admitted.get(claim.serial()) == Some(id);
             assert_eq!((in_line.is_some(), is_holder), (claim.is_pending(), !claim.is_pending()));
             match in_line {
                 Some(line) => {
-                    let waits = matches!(claim.state(), State::Waiting(..));
+                    let waits = matches!(claim.state(), ClaimState::Waiting(..));
                     assert_eq!(line.waiting().any(|other| other == id), waits);
                     assert_eq!(line.granted().any(|other| other == id), holding == Some(true));
                 }
                 None => assert_ne!(holding, Some(false), "a holder's ticket does not hold"),
             }
-            if claim.run().is_some_and(|run| matches!(run.status, Status::Reentered)) {
+            if claim.run().is_some_and(|run| matches!(run.backing, Backing::Reentered)) {
                 assert!(claim.outer().is_some_and(|outer| self.is_running(outer)));
             }
         }
@@ -86,7 +88,7 @@ impl Core {
         for (id, lane) in self.lanes.iter() {
             let pending = lane.line().map(|line| line.len());
             assert_ne!(pending, Some(0), "an empty line is left");
-            members += pending.unwrap_or(0) + lane.holders.len();
+            members += pending.unwrap_or(0) + lane.admitted.len();
             if lane.is_in_outbox() {
                 assert!(self.outbox.lists(id), "the outbox has forgotten a lane");
             } else {
@@ -97,7 +99,7 @@ impl Core {
             }
         }
         let ended =
-            self.claims.values().filter(|claim| matches!(claim.state(), State::Ended { .. }));
+            self.claims.values().filter(|claim| matches!(claim.state(), ClaimState::Ended { .. }));
         assert_eq!(members + ended.count(), self.claims.len(), "a lane has a claim that is gone");
     }
 

@@ -4,11 +4,11 @@
 //! tells its story.
 
 mod call;
+mod call_kind;
 mod callers;
 mod checks;
 mod crowds;
 mod invariants;
-mod job;
 mod network;
 mod queries;
 mod reservations;

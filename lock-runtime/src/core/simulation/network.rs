@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::call::millis;
-use super::world::{ClientEvent, Event, HOP, Rarity, Weather, World};
+use super::world::{ClientEvent, HOP, Rarity, Weather, World, WorldEvent};
 use crate::model::{Identity, Mode, Time};
 use crate::store::memory::Table;
 use crate::store::{
@@ -24,10 +24,10 @@ const NOTICEABLE: Duration = Duration::from_millis(33);
 
 /// A client's connection, which knows of outages what a real one would.
 #[derive(Default)]
-pub struct Link(Mutex<LinkState>);
+pub struct Connection(Mutex<ConnectionState>);
 
 #[derive(Default)]
-struct LinkState {
+struct ConnectionState {
     cut: Range<Time>,
     owed: usize,
     owed_since: Time,
@@ -37,7 +37,7 @@ struct LinkState {
     last_answer: Time,
 }
 
-impl Link {
+impl Connection {
     pub fn cut(&self, span: Range<Time>) {
         self.0.lock().unwrap().cut = span;
     }
@@ -94,7 +94,7 @@ impl Link {
     }
 }
 
-impl Servers for Link {
+impl Servers for Connection {
     fn server_of(&self, _: &str) -> ServerId {
         ServerId::default()
     }
@@ -139,15 +139,18 @@ impl World {
 
     pub fn send(&mut self, client: usize, lane: LaneId, request: Request) {
         let cut_off = !self.clients[client].link.on_send(self.now);
-        let unanswered = || Event::AtStore { client, request: request.clone(), reply_to: None };
+        let unanswered =
+            || WorldEvent::AtStore { client, request: request.clone(), reply_to: None };
         if !cut_off && !self.mishap(15) {
             if self.mishap(15) {
                 self.within(Duration::from_secs(3), unanswered());
             }
             let (transit, timeout) = (self.transit().min(STORE_TIMEOUT), self.now + STORE_TIMEOUT);
             let arrival = (self.now + transit.mul_f64(self.rng.f64())).max(self.turn_of(&request));
-            return self
-                .at(arrival, Event::AtStore { client, request, reply_to: Some((lane, timeout)) });
+            return self.at(
+                arrival,
+                WorldEvent::AtStore { client, request, reply_to: Some((lane, timeout)) },
+            );
         }
         let kind = match self.rng.u32(..10) {
             _ if cut_off => FaultKind::Outage,
@@ -155,14 +158,14 @@ impl World {
             1..5 => FaultKind::Outage,
             _ => FaultKind::Passing,
         };
-        let fault = Fault { in_doubt: self.rng.bool(), ..Fault::new(kind, "simulated") };
-        if fault.in_doubt && self.rng.bool() {
+        let fault = Fault { may_have_arrived: self.rng.bool(), ..Fault::new(kind, "simulated") };
+        if fault.may_have_arrived && self.rng.bool() {
             let transit = if self.rng.bool() { self.transit() } else { Duration::from_secs(3) };
             self.within(transit, unanswered());
         }
         let wait = if self.rng.bool() { HOP } else { STORE_TIMEOUT };
         let reply = ClientEvent::Reply { lane, request, result: Err(fault) };
-        self.within(wait, Event::Client(client, reply));
+        self.within(wait, WorldEvent::Client(client, reply));
     }
 
     pub fn serve(&mut self, client: usize, request: Request, reply_to: Option<(LaneId, Time)>) {
@@ -205,7 +208,7 @@ impl World {
         let result = Some(reply).filter(|_| arrival < timeout);
         let result = result.ok_or_else(|| Fault::new(FaultKind::Outage, "timeout"));
         let reply = ClientEvent::Reply { lane, request, result };
-        self.at(arrival.min(timeout), Event::Client(client, reply));
+        self.at(arrival.min(timeout), WorldEvent::Client(client, reply));
     }
 
     fn apply(&mut self, identity: &Identity, request: &Request) -> Reply {
@@ -227,7 +230,7 @@ impl World {
                 let transit = self.transit();
                 self.within(
                     transit,
-                    Event::Client(client as usize - 1, ClientEvent::Push(push.clone())),
+                    WorldEvent::Client(client as usize - 1, ClientEvent::Push(push.clone())),
                 );
             }
         }

@@ -1,7 +1,7 @@
 //! Callers that ask something and claim nothing.
 
-use super::call::State;
-use super::job::{Job, Question};
+use super::call::CallState;
+use super::call_kind::{CallKind, Question};
 use super::world::{Rarity, Weather, World};
 use crate::core::Standing;
 use crate::model::Stamp;
@@ -32,11 +32,11 @@ impl World {
                 Some(core.ask(key, Step::Reservation(cancel), now))
             }
         };
-        self.calls[index].state = query.map_or(State::Finished, State::Asking);
+        self.calls[index].state = query.map_or(CallState::Finished, CallState::Asking);
     }
 
     pub fn check_answer(&mut self, index: usize, result: &Result<Answer, Fault>) {
-        let Job::Ask(question) = self.calls[index].job else { unreachable!() };
+        let CallKind::Ask(question) = self.calls[index].kind else { unreachable!() };
         let Ok(answer) = result else {
             return assert!(
                 self.weather != Weather::Calm,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::call::{Call, State, millis};
-use super::job::{Job, Question, random_span};
+use super::call::{Call, CallState, millis};
+use super::call_kind::{CallKind, Question, random_span};
 use super::world::{Rarity, Weather, World};
 use crate::core::{Detachment, Standing};
 use crate::model::{LockError, Proof, Purpose, Time};
@@ -40,9 +40,9 @@ impl Seat {
 impl World {
     pub fn detach(&mut self, index: usize, span: Duration) {
         let (now, call) = (self.now, &mut self.calls[index]);
-        let State::Running { grants, watch } = &call.state else { unreachable!() };
+        let CallState::Running { grants, watch } = &call.state else { unreachable!() };
         let core = &mut self.clients[call.client].core;
-        let resumed = if let Job::Resume(seat, _) = call.job { Some(seat) } else { None };
+        let resumed = if let CallKind::Resume(seat, _) = call.kind { Some(seat) } else { None };
         let proof = Proof([resumed.unwrap_or(self.seats.len()) as u8; 20]);
         grants.iter().for_each(|held| core.unwatch(held.claim, *watch));
         let Ok(detachment) = Detachment::begin(core, grants, proof, span, now) else {
@@ -50,7 +50,7 @@ impl World {
         };
         let (keys, detach) =
             (Vec::from_iter(grants.iter().map(|held| held.key.clone())), (index, now, span));
-        call.state = State::Detaching(detachment);
+        call.state = CallState::Detaching(detachment);
         match resumed.map(|seat| &mut self.seats[seat]) {
             Some(seat) => {
                 (seat.promised_until, seat.detach) = (seat.promised_until.min(now + span), detach)
@@ -73,7 +73,7 @@ impl World {
             assert!(self.weather != Weather::Calm, "a detach failed with nothing wrong: {error}");
             return self.cancel(index);
         }
-        self.calls[index].state = State::Finished;
+        self.calls[index].state = CallState::Finished;
         let Some(number) = self.seats.iter().position(|seat| seat.detach.0 == index) else {
             return;
         };
@@ -90,19 +90,19 @@ impl World {
     /// A caller, on any client, that has a reservation's text.
     fn add_owner(&mut self, seat: usize, span: Duration) {
         let rng = &mut self.rng;
-        let job = match rng.u32(..8) {
-            0 => Job::Ask(Question::Cancel(seat)),
-            1 | 2 => Job::Ask(Question::Extend(seat, random_span(rng))),
-            3 => Job::Resume(seat, None),
-            4 | 5 => Job::Redeem(seat, rng.bool()),
-            _ => Job::Resume(seat, Some(random_span(rng))),
+        let kind = match rng.u32(..8) {
+            0 => CallKind::Ask(Question::Cancel(seat)),
+            1 | 2 => CallKind::Ask(Question::Extend(seat, random_span(rng))),
+            3 => CallKind::Resume(seat, None),
+            4 | 5 => CallKind::Redeem(seat, rng.bool()),
+            _ => CallKind::Resume(seat, Some(random_span(rng))),
         };
         let (client, soon) =
             (rng.usize(..self.clients.len()), millis(rng, &[1, 50, 9000]).min(span));
-        let mut call = Call::random(rng, client, self.habits).with_job(job, rng);
+        let mut call = Call::random(rng, client, self.habits).with_job(kind, rng);
         call.keys.clone_from(&self.seats[seat].keys);
         // The API asks about one key at a time.
-        if let Job::Ask(_) = job {
+        if let CallKind::Ask(_) = kind {
             call.keys.truncate(1);
         } else if call.keys.len() > 1 {
             self.saw(Rarity::SeveralSeats);
@@ -113,7 +113,7 @@ impl World {
 
     /// Releasing a resumed guard ends its reservation, unless its lease was lost first.
     pub fn note_release(&mut self, index: usize) {
-        if let Job::Resume(seat, _) = self.calls[index].job
+        if let CallKind::Resume(seat, _) = self.calls[index].kind
             && self.seats[seat]
                 .keys
                 .clone()
@@ -159,7 +159,7 @@ impl World {
 
     pub fn check_cancelled(&self, number: usize, answer: &Answer) {
         let cancels =
-            self.calls.iter().filter(|call| call.job == Job::Ask(Question::Cancel(number)));
+            self.calls.iter().filter(|call| call.kind == CallKind::Ask(Question::Cancel(number)));
         let is_own_doing = self.seats[number].is_cancelled && cancels.count() == 1;
         assert!(!is_own_doing || *answer == Answer::Done, "a release worked, and said {answer:?}");
     }
@@ -168,7 +168,7 @@ impl World {
     pub fn may_refuse_resume(&self, index: usize, number: usize, error: &LockError) -> bool {
         let seat = &self.seats[number];
         let is_rival = |(other, call): (usize, &Call)| {
-            other != index && call.arrived <= self.now && call.job.seat() == Some(number)
+            other != index && call.arrived <= self.now && call.kind.seat() == Some(number)
         };
         let is_busy = matches!(error, LockError::Busy { .. });
         // Its own service may still think that an earlier caller has the key.

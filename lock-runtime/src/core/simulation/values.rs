@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::call::{LONGEST_TTL, State};
-use super::job::{Job, Question};
+use super::call::{CallState, LONGEST_TTL};
+use super::call_kind::{CallKind, Question};
 use super::world::{Rarity, Weather, World};
 use crate::core::Standing;
 use crate::model::{Purpose, Time};
@@ -36,11 +36,12 @@ impl World {
         let Some(query) = core.remember(&key, claim, (call.stamp, span, value.into()), now) else {
             return self.release(index);
         };
-        let State::Running { grants, watch } = std::mem::replace(&mut call.state, State::Finished)
+        let CallState::Running { grants, watch } =
+            std::mem::replace(&mut call.state, CallState::Finished)
         else {
             unreachable!()
         };
-        call.state = State::Storing { grants, watch, query };
+        call.state = CallState::Storing { grants, watch, query };
         let (stored, gone) = (Time::NEVER, Time::ZERO);
         self.values.insert(index, Value { key, made: now, span, stored, gone, confirmed: false });
         self.await_answer(index);
@@ -81,7 +82,7 @@ impl World {
         } else {
             let stored = self.values[&before.unwrap()].stored;
             let mut forgets =
-                self.calls.iter().filter(|call| call.job == Job::Ask(Question::Forget));
+                self.calls.iter().filter(|call| call.kind == CallKind::Ask(Question::Forget));
             assert!(
                 forgets.any(|call| call.arrived <= now && call.left >= stored),
                 "a late forget took a newer value"

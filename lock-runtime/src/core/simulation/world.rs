@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::call::{Call, Flag, Habits, State, millis};
+use super::call::{Call, CallState, Flag, Habits, millis};
+use super::call_kind::CallKinds;
 use super::checks::KeyHistory;
-use super::job::Jobs;
-use super::network::Link;
+use super::network::Connection;
 use super::reservations::Seat;
 use super::values::Value;
 use crate::core::{Core, Settings, WindowSizes};
@@ -93,7 +93,7 @@ pub struct Tally {
     pub seen: BTreeSet<Rarity>,
 }
 
-pub enum Event {
+pub enum WorldEvent {
     Call(usize, CallEvent),
     Client(usize, ClientEvent),
     /// With no lane, the client has stopped waiting for the reply.
@@ -125,7 +125,7 @@ pub enum ClientEvent {
 pub struct Client {
     pub core: Core,
     pub identity: Identity,
-    pub link: Arc<Link>,
+    pub link: Arc<Connection>,
     pub crashed: bool,
     pub resumes: Time,
     pub shutdown: Shutdown,
@@ -146,7 +146,7 @@ pub enum Shutdown {
 pub struct World {
     pub rng: Rng,
     pub habits: Habits,
-    events: BTreeMap<(Time, u64), Event>,
+    events: BTreeMap<(Time, u64), WorldEvent>,
     serial: u64,
     storm_ends: Time,
     pub migration: Range<Time>,
@@ -189,7 +189,7 @@ impl World {
                     WindowSizes::default()
                 },
             };
-            let link = Arc::<Link>::default();
+            let link = Arc::<Connection>::default();
             let core = Core::new(settings, link.clone());
             Client {
                 core,
@@ -244,13 +244,13 @@ impl World {
         }
         if world.habits.jobs.leaders || world.rng.u32(..8) == 0 {
             let span = if world.habits.jobs.leaders { Duration::from_secs(2) } else { span };
-            world.within(span * 2, Event::Client(0, ClientEvent::PollShutdown));
+            world.within(span * 2, WorldEvent::Client(0, ClientEvent::PollShutdown));
         }
         world
     }
 
     fn plan_flood(&mut self, span: Duration) {
-        let jobs = Jobs { values: true, ..self.habits.jobs };
+        let jobs = CallKinds { values: true, ..self.habits.jobs };
         self.habits = Habits { jobs, loops: true, ..self.habits };
         self.clients.truncate(2);
         for _ in 0..FLOOD.0 {
@@ -277,22 +277,22 @@ impl World {
             let client = self.rng.usize(..self.clients.len());
             let length = millis(&mut self.rng, &[30, 500, 3000, 7000]);
             let fault = match self.rng.u32(..7) {
-                0 => Event::Client(client, ClientEvent::Crash),
-                1 => Event::Evict("a".into()),
-                2 | 3 => Event::Client(client, ClientEvent::Pause(length)),
-                _ => Event::Client(client, ClientEvent::Partition(length)),
+                0 => WorldEvent::Client(client, ClientEvent::Crash),
+                1 => WorldEvent::Evict("a".into()),
+                2 | 3 => WorldEvent::Client(client, ClientEvent::Pause(length)),
+                _ => WorldEvent::Client(client, ClientEvent::Partition(length)),
             };
             let span = if self.rng.bool() { span * 2 } else { self.storm_ends - self.now };
             self.within(span, fault);
         }
     }
 
-    pub fn at(&mut self, at: Time, event: Event) {
+    pub fn at(&mut self, at: Time, event: WorldEvent) {
         self.serial += 1;
         self.events.insert((at, self.serial), event);
     }
 
-    pub fn within(&mut self, span: Duration, event: Event) {
+    pub fn within(&mut self, span: Duration, event: WorldEvent) {
         let delay = span.mul_f64(self.rng.f64());
         self.at(self.now + delay, event);
     }
@@ -363,25 +363,25 @@ impl World {
     }
 
     /// Returns the client whose core it was for.
-    fn dispatch(&mut self, event: Event) -> Option<usize> {
+    fn dispatch(&mut self, event: WorldEvent) -> Option<usize> {
         let client = match event {
-            Event::AtStore { client, request, reply_to } => {
+            WorldEvent::AtStore { client, request, reply_to } => {
                 self.serve(client, request, reply_to);
                 return None;
             }
-            Event::Evict(key) => {
+            WorldEvent::Evict(key) => {
                 self.evict(key);
                 return None;
             }
-            Event::Call(call, _) => self.calls[call].client,
-            Event::Client(client, _) => client,
+            WorldEvent::Call(call, _) => self.calls[call].client,
+            WorldEvent::Client(client, _) => client,
         };
         match event {
             _ if self.clients[client].crashed => {}
             _ if !self.is_awake(client) => self.at(self.clients[client].resumes, event),
-            Event::Call(call, event) => self.on_call_event(call, event),
-            Event::Client(_, event) => self.on_client_event(client, event),
-            Event::AtStore { .. } | Event::Evict(_) => unreachable!(),
+            WorldEvent::Call(call, event) => self.on_call_event(call, event),
+            WorldEvent::Client(_, event) => self.on_client_event(client, event),
+            WorldEvent::AtStore { .. } | WorldEvent::Evict(_) => unreachable!(),
         }
         Some(client)
     }
@@ -417,7 +417,7 @@ impl World {
             }
             ClientEvent::Crash => {
                 client.crashed = true;
-                calls.for_each(|call| call.state = State::Finished);
+                calls.for_each(|call| call.state = CallState::Finished);
             }
         }
     }
@@ -440,7 +440,7 @@ impl World {
             wakers.into_iter().for_each(Waker::wake);
             self.schedule_woken();
             if matches!(&self.clients[client].shutdown, Shutdown::Pending(woken) if woken.take()) {
-                self.within(HOP, Event::Client(client, ClientEvent::PollShutdown));
+                self.within(HOP, WorldEvent::Client(client, ClientEvent::PollShutdown));
             }
         }
     }

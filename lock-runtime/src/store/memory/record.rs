@@ -10,14 +10,14 @@ use crate::model::{
 #[derive(Default)]
 pub(super) struct Record {
     /// In order of grant.
-    pub holders: Vec<Hold>,
+    pub holders: Vec<StoredHolder>,
     /// In order of [`Entry::place`].
     pub queue: Vec<Entry>,
     /// A remembered value, and its end.
     pub value: Option<(Arc<[u8]>, Time)>,
 }
 
-pub(super) struct Hold {
+pub(super) struct StoredHolder {
     pub owner: Owner,
     /// `None` if the owner is foreign.
     pub process: Option<(Arc<str>, u32)>,
@@ -65,7 +65,7 @@ impl Record {
         }
     }
 
-    pub fn sole_holder(&mut self) -> Option<&mut Hold> {
+    pub fn sole_holder(&mut self) -> Option<&mut StoredHolder> {
         self.holders.first_mut().filter(|it| it.mode == Mode::Exclusive && it.process.is_some())
     }
 
@@ -81,7 +81,7 @@ impl Record {
     }
 }
 
-impl Hold {
+impl StoredHolder {
     /// An exclusive hold of no process.
     pub fn new(owner: Owner, desc: Text, since: Time, until: Time) -> Self {
         Self {
@@ -133,9 +133,13 @@ impl Entry {
         Owner::Ticket { client: self.who.client, ticket: self.ticket }
     }
 
-    pub fn into_hold(self, since: Time, until: Time) -> Hold {
+    pub fn into_hold(self, since: Time, until: Time) -> StoredHolder {
         let (owner, process) = (self.owner(), Some((self.who.host, self.who.pid)));
-        Hold { process, mode: self.mode, ..Hold::new(owner, self.desc, since, until) }
+        StoredHolder {
+            process,
+            mode: self.mode,
+            ..StoredHolder::new(owner, self.desc, since, until)
+        }
     }
 
     pub fn describe(&self, now: Time) -> Waiter {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::record::{Entry, Hold, Record, micros};
+use super::record::{Entry, Record, StoredHolder, micros};
 use crate::model::{Identity, Mode, Owner, Stamp, Text, TicketNumber, Time};
 use crate::store::{
     Answer, News, Offer, Page, Push, QUEUE_LIFE, QUEUE_SHOWN, Reply, Request, Snapshot, Step, Token,
@@ -78,8 +78,8 @@ impl Settlement<'_> {
         if until > self.now && self.record.holders.is_empty() {
             let desc = Text::Static("its waiters, while the key moves to another server");
             let process = Some((self.caller.host.clone(), self.caller.pid));
-            let placeholder = Hold::new(Owner::PLACEHOLDER, desc, self.now, until);
-            self.record.holders.push(Hold { process, ..placeholder });
+            let placeholder = StoredHolder::new(Owner::PLACEHOLDER, desc, self.now, until);
+            self.record.holders.push(StoredHolder { process, ..placeholder });
         }
         if let Some(holder) = self.record.sole_holder() {
             holder.unqueued_until = until;
@@ -176,8 +176,8 @@ impl Settlement<'_> {
             entry.waiters > 0
         });
         for (client, ticket, token, arrived) in offered {
-            let lead = self.record.first_rival(client).unwrap_or(now) - arrived;
-            self.publish(client, ticket, News::Offer(Offer { token, lead }));
+            let head_start = self.record.first_rival(client).unwrap_or(now) - arrived;
+            self.publish(client, ticket, News::Offer(Offer { token, head_start }));
         }
     }
 

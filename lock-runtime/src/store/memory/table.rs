@@ -69,7 +69,7 @@ impl Table {
 
 #[cfg(test)]
 mod for_tests {
-    use super::super::record::Hold;
+    use super::super::record::StoredHolder;
     use super::*;
     use crate::model::{Owner, Proof, Text};
 
@@ -97,7 +97,7 @@ mod for_tests {
             let mut record = self.take(key, now);
             if record.holders.is_empty() {
                 let (owner, desc) = (Owner::Foreign(value.into()), Text::Shared(value.into()));
-                record.holders.push(Hold::new(owner, desc, now, until));
+                record.holders.push(StoredHolder::new(owner, desc, now, until));
             }
             self.put(key, record);
         }

@@ -51,7 +51,7 @@ impl QuickStep {
 
 /// Which of a lock's keys a script is given.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reach {
+pub(super) enum ScriptKeys {
     Whole,
     /// A migrating slot refuses a script with several keys, but not one with a single key.
     LockOnly,
@@ -98,16 +98,16 @@ impl Encoder {
     }
 
     /// Appends the keys and arguments of the script that [`Script::of`] gives for `request`.
-    pub fn settle(&self, request: &Request, reach: Reach, cmd: &mut Cmd) {
+    pub fn settle(&self, request: &Request, script_keys: ScriptKeys, cmd: &mut Cmd) {
         let key = &*request.key;
-        match (&request.steps[..], reach) {
+        match (&request.steps[..], script_keys) {
             ([Step::Check], _) => {
                 cmd.arg(1).arg(key).arg(&SCRIPT_COMMANDS);
                 return;
             }
-            ([Step::Value(step)], _) => return self.value(key, step, reach, cmd),
+            ([Step::Value(step)], _) => return self.value(key, step, script_keys, cmd),
             ([Step::Stay(_)], _) => return self.stay([request].into_iter(), cmd),
-            (_, Reach::Whole) => {
+            (_, ScriptKeys::Whole) => {
                 self.keys(key, &[Layout::queue, Layout::counter, Layout::back, Layout::absent], cmd)
             }
             _ => self.keys(key, &[], cmd),
@@ -147,14 +147,15 @@ impl Encoder {
             args.add(|name| self.layout.counter(&request.key, name));
         }
         args.cmd.arg(takes).arg(releases).arg(renewals);
-        let runs = (1_usize..).zip(requests.filter_map(|request| Run::of(&request.steps[0])));
+        let runs =
+            (1_usize..).zip(requests.filter_map(|request| CommonTerms::of(&request.steps[0])));
         self.write_runs(runs.clone().skip(takes), &mut args);
         self.write_runs(runs.take(takes), &mut args);
     }
 
     /// Appends the keys and arguments of a quick script that serves one lock.
     pub fn alone(&self, script: Script, request: &Request, cmd: &mut Cmd) {
-        let Some(run) = Run::of(&request.steps[0]) else { return };
+        let Some(common) = CommonTerms::of(&request.steps[0]) else { return };
         let side_keys: &[SideKey] = match script {
             Script::Take => &[Layout::queue, Layout::counter],
             Script::PassOn => &[Layout::counter],
@@ -162,48 +163,52 @@ impl Encoder {
         };
         self.keys(&request.key, side_keys, cmd);
         let mut line = Vec::with_capacity(128);
-        let mark = self.write_line(&run, &mut line);
+        let mark = self.write_line(&common, &mut line);
         cmd.arg(&line[..]);
         match script {
-            Script::Take => cmd.arg(millis(run.lease)),
-            Script::PassOn => cmd.arg(millis(run.lease)).arg(mark),
+            Script::Take => cmd.arg(millis(common.lease)),
+            Script::PassOn => cmd.arg(millis(common.lease)).arg(mark),
             _ => cmd,
         };
     }
 
     /// Returns the length of the part that ends with the owner.
-    fn write_line(&self, run: &Run<'_>, out: &mut Vec<u8>) -> usize {
-        format::write_mark(&self.signature.client, run.ticket, out);
+    fn write_line(&self, common: &CommonTerms<'_>, out: &mut Vec<u8>) -> usize {
+        format::write_mark(&self.signature.client, common.ticket, out);
         let mark = out.len();
-        if let Some(desc) = run.desc {
+        if let Some(desc) = common.desc {
             out.extend_from_slice(self.signature.process.as_bytes());
             format::write_desc(desc, out);
         }
         mark
     }
 
-    fn write_runs<'a>(&self, locks: impl Iterator<Item = (usize, Run<'a>)>, args: &mut Args<'_>) {
+    fn write_runs<'a>(
+        &self,
+        locks: impl Iterator<Item = (usize, CommonTerms<'a>)>,
+        args: &mut Args<'_>,
+    ) {
         let mut locks = locks.peekable();
-        while let Some((position, run)) = locks.next() {
-            if locks.peek().is_some_and(|(_, next)| *next == run) {
+        while let Some((position, common)) = locks.next() {
+            if locks.peek().is_some_and(|(_, next)| *next == common) {
                 continue;
             }
             args.cmd.arg(position);
-            args.add(|out| _ = self.write_line(&run, out));
-            args.cmd.arg(millis(run.lease));
+            args.add(|out| _ = self.write_line(&common, out));
+            args.cmd.arg(millis(common.lease));
         }
     }
 }
 
 /// What neighbours in a call of `quick.lua` must share to be described once.
 #[derive(PartialEq)]
-struct Run<'a> {
+struct CommonTerms<'a> {
     ticket: TicketNumber,
     lease: Duration,
     desc: Option<&'a str>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> CommonTerms<'a> {
     fn of(step: &'a Step) -> Option<Self> {
         let (lease, desc) = match step {
             Step::Acquire { lease, desc, .. } => (*lease, Some(&**desc)),

@@ -15,7 +15,7 @@ use fastrand::Rng;
 use lock_harness::Server;
 
 use self::rig::{KEY, Rig, encoder, identity};
-use super::call::{QuickReply, QuickStep, Reach, Script};
+use super::call::{QuickReply, QuickStep, Script, ScriptKeys};
 use crate::model::{Holder, Mode, Stamp, Text, TicketNumber};
 use crate::store::memory::Table;
 use crate::store::{Answer, News, Push, Reply, Request, Step};
@@ -65,13 +65,17 @@ impl Pair {
         &mut self,
         client: u64,
         request: &Request,
-        reach: Reach,
+        script_keys: ScriptKeys,
         tally: &mut Tally,
     ) -> Reply {
-        let apply = if reach == Reach::Whole { Table::apply } else { Table::apply_without_queue };
+        let apply = if script_keys == ScriptKeys::Whole {
+            Table::apply
+        } else {
+            Table::apply_without_queue
+        };
         let (now, mut pushes) = (self.redis.now(), Vec::new());
         let mut expected = apply(&mut self.memory, now, &identity(client), request, &mut pushes);
-        let reply = self.redis.ask_with(Script::Settle.source(), client, request, reach);
+        let reply = self.redis.ask_with(Script::Settle.source(), client, request, script_keys);
         let (mut published, [large_group, long_queue]) =
             (self.redis.pushes(), self.redis.rosters());
         // In memory all the waiters are one service's, which needs no telling.
@@ -168,7 +172,7 @@ fn allow_for_a_bounded_look(
     }
     for ((_, expected), (_, seen)) in pushes.iter_mut().zip(published) {
         if let (News::Offer(expected), News::Offer(seen)) = (&mut expected.news, seen.news) {
-            expected.lead = expected.lead.min(seen.lead);
+            expected.head_start = expected.head_start.min(seen.head_start);
         }
     }
 }
@@ -187,13 +191,15 @@ fn compare_runs(seeds: u64, mix: &Mix) -> Tally {
             let tickets = first..first + rng.choice(mix.steps).unwrap();
             let steps = tickets.map(|ticket| pair.random_step(&mut rng, ticket, mix)).collect();
             let request = Request { key: KEY.into(), steps, contended: rng.bool() };
-            let reach = if rng.u32(..8) == 0 { Reach::LockOnly } else { Reach::Whole };
-            pair.compare(client, &request, reach, &mut tally);
+            let script_keys =
+                if rng.u32(..8) == 0 { ScriptKeys::LockOnly } else { ScriptKeys::Whole };
+            pair.compare(client, &request, script_keys, &mut tally);
             pair.redis.millis += 1;
-            pair.compare(client, &rig::request([Step::Look(None)]), Reach::Whole, &mut tally);
+            pair.compare(client, &rig::request([Step::Look(None)]), ScriptKeys::Whole, &mut tally);
             // The look has just pruned the dead, which Redis would bring back.
             let stay = rig::request([Step::Stay(TicketNumber(rng.u64(1..=mix.tickets)))]);
-            let reply = pair.compare(rng.u64(1..=mix.clients), &stay, Reach::Whole, &mut tally);
+            let reply =
+                pair.compare(rng.u64(1..=mix.clients), &stay, ScriptKeys::Whole, &mut tally);
             tally.stays += usize::from(reply.answers[0] == Answer::Blocked);
         }
     }
@@ -267,7 +273,7 @@ fn each_lock_of_a_batch_keeps_its_own_ticket_lease_and_description() {
             pair.redis.millis += 1;
             for Request { key, .. } in batch {
                 let look = Request::single(key, Step::Look(None));
-                pair.compare(client, &look, Reach::Whole, &mut Tally::default());
+                pair.compare(client, &look, ScriptKeys::Whole, &mut Tally::default());
             }
         }
     }

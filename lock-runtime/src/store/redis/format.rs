@@ -227,17 +227,17 @@ pub(super) fn foreign_holder(
     })
 }
 
-/// A message on a client's channel: "ticket token lead key". An eviction has a token of 0, and a
+/// A message on a client's channel: "ticket token head_start key". An eviction has a token of 0, and a
 /// remembered value -1.
 pub(super) fn read_push(message: &[u8]) -> Option<Push> {
     let mut fields = str::from_utf8(message).ok()?.splitn(4, ' ');
     let ticket = read_ticket(fields.next()?)?;
     let token = fields.next()?.parse().ok()?;
-    let lead = Duration::from_micros(fields.next()?.parse().ok()?);
+    let head_start = Duration::from_micros(fields.next()?.parse().ok()?);
     let news = match token {
         0 => News::Evicted,
         -1 => News::Remembered,
-        _ => News::Offer(Offer { token: read_token(token)?, lead }),
+        _ => News::Offer(Offer { token: read_token(token)?, head_start }),
     };
     Some(Push { key: fields.next()?.into(), ticket, news })
 }

@@ -32,10 +32,10 @@ mod script_call;
 pub(crate) use call::SCRIPT_COMMANDS;
 pub(crate) use layout::Layout;
 #[cfg(feature = "cli")]
-pub(crate) use link::Manner;
-#[cfg(feature = "cli")]
-pub(crate) use net::Console;
+pub(crate) use link::Capabilities;
 pub use net::Credentials;
+#[cfg(feature = "cli")]
+pub(crate) use net::SideConnection;
 pub(crate) use net::{Callbacks, Connector, Deployment, Endpoint, Lookup, Timeouts};
 #[cfg(feature = "cli")]
 pub(crate) use primary::Primary;

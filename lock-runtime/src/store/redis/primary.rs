@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::layout::{SLOTS, key_in};
-use super::link::{Context, Manner, Route, try_manner};
-use super::net::{Console, Node, Purpose};
+use super::link::{Capabilities, Context, Route, try_capabilities};
+use super::net::{ConnectFor, Node, SideConnection};
 use crate::store::{Fault, FaultKind};
 
 /// How far the counter in `KEYS[2]` is ahead of the clock, in milliseconds.
@@ -14,15 +14,16 @@ const COUNTER_LEAD: &str = "local time, counter = redis.call('TIME'), redis.call
     return math.floor(((tonumber(counter[1]) or 0) - time[1] * 1e6 - time[2]) / 1000)";
 
 pub(crate) struct Primary {
-    pub console: Console,
+    pub connection: SideConnection,
     context: Arc<Context>,
     route: Route,
 }
 
 impl Primary {
     pub(super) fn new(context: Arc<Context>, route: Route) -> Self {
-        let console = Console::new(context.connector.clone(), route.node.clone(), Purpose::Locks);
-        Self { console, context, route }
+        let connection =
+            SideConnection::new(context.connector.clone(), route.node.clone(), ConnectFor::Locks);
+        Self { connection, context, route }
     }
 
     pub fn address(&self) -> String {
@@ -45,41 +46,45 @@ impl Primary {
     }
 
     /// Connects as a service does.
-    pub async fn manner(&self) -> Result<Manner, Fault> {
-        try_manner(self.context.clone(), self.route.clone()).await
+    pub async fn capabilities(&self) -> Result<Capabilities, Fault> {
+        try_capabilities(self.context.clone(), self.route.clone()).await
     }
 
     /// The token counter that is furthest ahead of the server's clock, and by how much.
-    pub async fn furthest_counter(&mut self, manner: &Manner) -> Result<(String, Duration), Fault> {
-        let counters = self.counters(manner);
+    pub async fn furthest_counter(
+        &mut self,
+        capabilities: &Capabilities,
+    ) -> Result<(String, Duration), Fault> {
+        let counters = self.counters(capabilities);
         let read = |(first, counter): &(String, String)| {
             redis::cmd("EVAL").arg(COUNTER_LEAD).arg(2).arg(first).arg(counter).take()
         };
-        let replies = self.console.exchange(&counters.iter().map(read).collect::<Vec<_>>()).await?;
+        let replies =
+            self.connection.exchange(&counters.iter().map(read).collect::<Vec<_>>()).await?;
         let mut furthest = (String::new(), Duration::ZERO);
         for ((_, counter), reply) in counters.into_iter().zip(replies) {
-            let lead = match self.console.read::<i64>(reply) {
+            let ahead = match self.connection.read::<i64>(reply) {
                 Ok(millis) => Duration::from_millis(millis.try_into().unwrap_or(0)),
                 // It is another node's.
                 Err(fault) if fault.kind == FaultKind::Passing => continue,
                 Err(fault) => return Err(fault),
             };
-            if lead > furthest.1 {
-                furthest = (counter, lead);
+            if ahead > furthest.1 {
+                furthest = (counter, ahead);
             }
         }
         Ok(furthest)
     }
 
     /// Each counter that there may be, after a first key that leads a script to it.
-    fn counters(&self, manner: &Manner) -> BTreeSet<(String, String)> {
-        let layout = &self.context.encoder_for(manner.is_by_slot()).layout;
+    fn counters(&self, capabilities: &Capabilities) -> BTreeSet<(String, String)> {
+        let layout = &self.context.encoder_for(capabilities.is_by_slot()).layout;
         let counter_of = |key: &str| {
             let mut name = Vec::new();
             layout.counter(key, &mut name);
             String::from_utf8_lossy(&name).into_owned()
         };
-        if manner.is_by_slot() {
+        if capabilities.is_by_slot() {
             let counters = (0..SLOTS).map(|slot| counter_of(&key_in(slot)));
             return counters.map(|counter| (counter.clone(), counter)).collect();
         }

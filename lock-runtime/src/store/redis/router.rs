@@ -7,10 +7,10 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::discovery::cluster::{self, Primaries};
 use super::discovery::sentinel;
-use super::job::{Job, fail_all};
+use super::job::{RoutedJob, fail_all};
 use super::layout::{Layout, SLOTS};
 use super::link::{Context, Health, Link, Redirect};
-use super::net::{Connector, Console, Deployment, Node, Purpose, fault};
+use super::net::{ConnectFor, Connector, Deployment, Node, SideConnection, fault};
 use super::routes::Routes;
 use super::scan;
 use crate::model::{Identity, Time};
@@ -30,13 +30,13 @@ pub(crate) struct RedisStore {
     /// That of server 0, which is the only one unless this is a Cluster.
     first_health: Arc<Health>,
     /// Never held during a call to the [`Outlet`], other than to spawn.
-    state: Mutex<State>,
+    state: Mutex<RouterState>,
 }
 
-struct State {
+struct RouterState {
     routes: Routes,
     /// Jobs that wait for the next word on where the primaries are.
-    parked: Vec<Job>,
+    parked: Vec<RoutedJob>,
     /// Why no primary is known, unless that is an outage, which must be seen afresh for each job.
     refusal: Option<Fault>,
 }
@@ -52,8 +52,11 @@ impl RedisStore {
         let (redirects, mut redirected) = mpsc::unbounded_channel();
         let context = Context::new(connector, layout, replica_acks, identity, outlet, redirects);
         let first_health = Arc::<Health>::default();
-        let state =
-            State { routes: Routes::new(first_health.clone()), parked: Vec::new(), refusal: None };
+        let state = RouterState {
+            routes: Routes::new(first_health.clone()),
+            parked: Vec::new(),
+            refusal: None,
+        };
         let store = Arc::new(Self { context: context.into(), first_health, state: state.into() });
 
         outlet.spawn(store.clone().follow_primaries());
@@ -74,7 +77,7 @@ impl RedisStore {
         loop {
             let (caller, reply) = oneshot::channel();
             let job = store::Job { request: request.clone(), reply_to: ReplyTo::Caller(caller) };
-            self.context.outlet.deliver(self.route([Job::new(job)]));
+            self.context.outlet.deliver(self.route([RoutedJob::new(job)]));
             match reply.await.map_err(|_| stopped())? {
                 Err(fault) if fault.kind == FaultKind::Passing || fault::is_silence(&fault) => {
                     if began.elapsed() >= timeouts.connect {
@@ -87,14 +90,14 @@ impl RedisStore {
     }
 
     async fn follow_primaries(self: Arc<Self>) {
-        let Context { connector, doubt, .. } = &*self.context;
+        let Context { connector, recheck, .. } = &*self.context;
         let whole = |node| vec![(0..=SLOTS - 1, node)];
         match &connector.endpoint.deployment {
             Deployment::Standalone => {
                 self.adopt(Ok(whole(Node::InUrl(connector.endpoint.addresses[0].clone()))))
             }
             Deployment::Cluster => {
-                cluster::follow(connector, doubt, |found| self.adopt(found)).await
+                cluster::follow(connector, recheck, |found| self.adopt(found)).await
             }
             Deployment::Sentinel { master } => {
                 let is_down = || self.state().routes.links().all(|link| link.is_failing());
@@ -108,11 +111,11 @@ impl RedisStore {
     /// Returns the jobs that fail at once.
     fn route(
         &self,
-        jobs: impl IntoIterator<Item = Job, IntoIter: ExactSizeIterator>,
+        jobs: impl IntoIterator<Item = RoutedJob, IntoIter: ExactSizeIterator>,
     ) -> Vec<Message> {
         let (jobs, mut failed) = (jobs.into_iter(), Vec::new());
         let is_alone = jobs.len() == 1;
-        let State { routes, parked, refusal } = &mut *self.state();
+        let RouterState { routes, parked, refusal } = &mut *self.state();
         for job in jobs {
             match routes.link_of(&job.request.key) {
                 Some(link) if is_alone => link.submit_alone(job),
@@ -122,7 +125,7 @@ impl RedisStore {
                     None => parked.push(job),
                 },
                 None => {
-                    self.context.doubt.notify_one();
+                    self.context.recheck.notify_one();
                     let unserved =
                         Fault::new(FaultKind::Outage, "no Cluster node serves the key's slot");
                     failed.push(job.finish(Err(unserved.unsent())));
@@ -140,7 +143,7 @@ impl RedisStore {
             Some(link) => link.submit(job),
             None => {
                 drop(state);
-                self.context.outlet.deliver(self.route([Job { asking: false, ..job }]));
+                self.context.outlet.deliver(self.route([RoutedJob { asking: false, ..job }]));
             }
         }
     }
@@ -168,7 +171,7 @@ impl RedisStore {
         });
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, RouterState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -193,14 +196,15 @@ impl Store for RedisStore {
     }
 
     fn submit(&self, jobs: Vec<store::Job>, _: Time) -> Vec<Message> {
-        self.route(jobs.into_iter().map(Job::new))
+        self.route(jobs.into_iter().map(RoutedJob::new))
     }
 
     fn list(&self, search: KeySearch) -> KeyPages {
         let Context { connector, .. } = &*self.context;
-        let console =
-            |link: &Link| Console::new(connector.clone(), link.route.node.clone(), Purpose::Locks);
-        let primaries = self.state().routes.links().map(console).collect();
+        let connection = |link: &Link| {
+            SideConnection::new(connector.clone(), link.route.node.clone(), ConnectFor::Locks)
+        };
+        let primaries = self.state().routes.links().map(connection).collect();
         scan::pages(primaries, &self.context, search)
     }
 }

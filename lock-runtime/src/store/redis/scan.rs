@@ -7,7 +7,7 @@ use redis::Value;
 
 use super::layout::Layout;
 use super::link::Context;
-use super::net::Console;
+use super::net::SideConnection;
 use super::net::fault::Meaning;
 use crate::store::{Fault, FaultKind, KeyPage, KeyPages, KeySearch};
 
@@ -15,13 +15,17 @@ const KEYS_PER_SCAN: u64 = 1000;
 
 struct Scan {
     /// Those that are not finished, from the last.
-    primaries: Vec<Console>,
+    primaries: Vec<SideConnection>,
     cursor: String,
     search: KeySearch,
     layout: Layout,
 }
 
-pub(super) fn pages(primaries: Vec<Console>, context: &Context, search: KeySearch) -> KeyPages {
+pub(super) fn pages(
+    primaries: Vec<SideConnection>,
+    context: &Context,
+    search: KeySearch,
+) -> KeyPages {
     if context.findings.hides_servers() && !context.is_cluster() {
         const REASON: &str = "cannot SCAN through a proxy over several servers, which may show the \
                               keys of only one; list each server by its own URL";
@@ -69,7 +73,10 @@ impl Scan {
 
 /// A lock is a string that starts with our mark, or a sorted set that has it. The application's
 /// own values may be huge, so no more than that is read.
-async fn only_ours(primary: &mut Console, keys: Vec<Arc<str>>) -> Result<Vec<Arc<str>>, Fault> {
+async fn only_ours(
+    primary: &mut SideConnection,
+    keys: Vec<Arc<str>>,
+) -> Result<Vec<Arc<str>>, Fault> {
     let start_of = |key: &Arc<str>| redis::cmd("GETRANGE").arg(&**key).arg(0).arg(3).take();
     let mark_in = |key: &Arc<str>| redis::cmd("ZSCORE").arg(&**key).arg("~bl2").take();
     let questions: Vec<_> = keys.iter().flat_map(|key| [start_of(key), mark_in(key)]).collect();

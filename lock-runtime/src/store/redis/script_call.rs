@@ -5,9 +5,9 @@ use std::sync::Arc;
 use redis::{Cmd, Value};
 
 use super::call::{
-    Encoder, QuickReply, QuickStep, Reach, Script, read_settle_reply, read_stay_replies,
+    Encoder, QuickReply, QuickStep, Script, ScriptKeys, read_settle_reply, read_stay_replies,
 };
-use super::job::Job;
+use super::job::RoutedJob;
 use crate::store::{Answer, Message, Reply, Request, Step};
 
 /// The most jobs in one call. Their keys stay far below what Lua can `unpack`.
@@ -16,7 +16,7 @@ const MOST_JOBS: usize = 256;
 pub(super) struct ScriptCall {
     pub script: Script,
     /// Never empty. Only `quick.lua` and `stay.lua` take more than one.
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<RoutedJob>,
     /// How often the server has not had the script.
     pub misses: u8,
 }
@@ -25,27 +25,29 @@ pub(super) struct ScriptCall {
 pub(super) fn check_command(encoder: &Encoder, probe_key: Arc<str>) -> Cmd {
     let request = Request::single(probe_key, Step::Check);
     let mut cmd = redis::cmd("EVAL");
-    encoder.settle(&request, Reach::Whole, cmd.arg(Script::of(&request).source()));
+    encoder.settle(&request, ScriptKeys::Whole, cmd.arg(Script::of(&request).source()));
     cmd
 }
 
 /// What a call did for one of its jobs.
 pub(super) enum Outcome {
-    Answered(Job, Reply),
+    Answered(RoutedJob, Reply),
     Again(ScriptCall),
 }
 
 impl ScriptCall {
     /// The call that can do whatever the job needs.
-    pub fn general(job: Job) -> Self {
+    pub fn general(job: RoutedJob) -> Self {
         Self { script: Script::of(&job.request), jobs: vec![job], misses: 0 }
     }
 
     /// Keeps the order of `jobs`, except that one may join an earlier call that has room.
-    pub fn plan(jobs: impl IntoIterator<Item = Job>, batched: bool) -> Vec<Self> {
+    pub fn plan(jobs: impl IntoIterator<Item = RoutedJob>, batched: bool) -> Vec<Self> {
         let (mut calls, mut open) = (Vec::<Self>::new(), [None::<usize>; Script::COUNT]);
         for job in jobs {
-            let script = match QuickStep::of(&job.request).filter(|_| job.reach == Reach::Whole) {
+            let script = match QuickStep::of(&job.request)
+                .filter(|_| job.script_keys == ScriptKeys::Whole)
+            {
                 Some(QuickStep::PassOn) => Script::PassOn,
                 Some(_) => Script::Quick,
                 None => Script::of(&job.request),
@@ -85,7 +87,7 @@ impl ScriptCall {
             Script::Quick => encoder.quick(jobs.iter().map(|job| &job.request), &mut cmd),
             Script::Stay => encoder.stay(jobs.iter().map(|job| &job.request), &mut cmd),
             script if script.is_quick() => encoder.alone(*script, &jobs[0].request, &mut cmd),
-            _ => encoder.settle(&jobs[0].request, jobs[0].reach, &mut cmd),
+            _ => encoder.settle(&jobs[0].request, jobs[0].script_keys, &mut cmd),
         }
         cmd
     }
@@ -128,7 +130,7 @@ impl ScriptCall {
 
     /// After an error, the calls that may still do its jobs: one forbidden key must not fail the
     /// others in its batch, nor full memory hide a holder. Gives the jobs back if there are none.
-    pub fn fall_back(self) -> Result<impl Iterator<Item = Self>, Vec<Job>> {
+    pub fn fall_back(self) -> Result<impl Iterator<Item = Self>, Vec<RoutedJob>> {
         if self.script.is_quick() {
             Ok(self.jobs.into_iter().map(Self::general))
         } else {

@@ -2,22 +2,28 @@
 
 use redis::{Cmd, Value};
 
-use super::{Encoder, Reach, bytes, int, read_answer};
+use super::{Encoder, ScriptKeys, bytes, int, read_answer};
 use crate::model::Stamp;
 use crate::store::redis::format::{self, millis};
 use crate::store::redis::layout::Layout;
 use crate::store::{Answer, Request, Step, ValueStep};
 
 impl Encoder {
-    pub(super) fn value(&self, key: &str, step: &ValueStep, reach: Reach, cmd: &mut Cmd) {
+    pub(super) fn value(
+        &self,
+        key: &str,
+        step: &ValueStep,
+        script_keys: ScriptKeys,
+        cmd: &mut Cmd,
+    ) {
         let name_in = |layout: &Layout| {
             let mut name = Vec::new();
             layout.memo(key, &mut name);
             name
         };
         let other = self.layout.other();
-        let part = match reach {
-            Reach::Whole => {
+        let part = match script_keys {
+            ScriptKeys::Whole => {
                 let mut keys = vec![key.into(), name_in(&self.layout)];
                 // A name that is not by slot may be in another slot than the lock.
                 keys.push(name_in(
@@ -31,15 +37,15 @@ impl Encoder {
                 cmd.arg(keys.len()).arg(keys);
                 "whole"
             }
-            Reach::LockOnly => {
+            ScriptKeys::LockOnly => {
                 cmd.arg(1).arg(key);
                 "lock"
             }
-            Reach::ValueOnly => {
+            ScriptKeys::ValueOnly => {
                 cmd.arg(1).arg(name_in(&self.layout));
                 "value"
             }
-            Reach::OtherName(_) => {
+            ScriptKeys::OtherName(_) => {
                 cmd.arg(1).arg(name_in(other.as_ref().unwrap_or(&self.layout)));
                 "value"
             }
@@ -53,13 +59,13 @@ impl Encoder {
             ValueStep::Remember { ticket, stamp, span, value } => {
                 cmd.arg("remember").arg(part).arg(&self.channel_prefix);
                 cmd.arg(self.signature.owner(*ticket)).arg(stamp.0).arg(millis(*span));
-                cmd.arg(if reach == Reach::LockOnly { &[] } else { &**value })
+                cmd.arg(if script_keys == ScriptKeys::LockOnly { &[] } else { &**value })
             }
         };
     }
 }
 
-impl Reach {
+impl ScriptKeys {
     /// The part of a value's step that is still to do after this one, which gave `answer`. With
     /// `has_other_name`, the value may be under a name that no script of its lock can reach.
     pub fn next(

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::store::redis::net::{
-    Address, Backoff, Connector, Console, LOOKUP_INTERVAL, Node, Purpose, fault,
+    Address, Backoff, ConnectFor, Connector, LOOKUP_INTERVAL, Node, SideConnection, fault,
 };
 use crate::store::{Fault, FaultKind};
 
@@ -24,12 +24,12 @@ const PAUSE: Backoff = Backoff::millis(150, 150);
 const LONG_PAUSE: Backoff = Backoff::millis(150, 1500);
 
 /// How many nodes take turns to be asked, so that a frozen one delays little.
-const WITNESSES: usize = 2;
+const MAP_SOURCES: usize = 2;
 
-/// After this many questions a witness gives way to another node, in case its view is stale.
+/// After this many questions a source gives way to another node, in case its view is stale.
 const TERM: u32 = 50;
 
-/// Without doubt for this long, the witnesses' connections are closed.
+/// With no recheck for this long, the sources' connections are closed.
 const IDLE: Duration = Duration::from_secs(10);
 
 /// Each range of slots, with its primary first and then its replicas.
@@ -37,10 +37,10 @@ type Shards = Vec<(RangeInclusive<u16>, Vec<Address>)>;
 
 pub(in crate::store::redis) type Primaries = Vec<(RangeInclusive<u16>, Node)>;
 
-/// Reports the primaries at the start, whenever `doubt` is rung, and when the URL's names move.
+/// Reports the primaries at the start, whenever `recheck` is rung, and when the URL's names move.
 pub(in crate::store::redis) async fn follow(
     connector: &Arc<Connector>,
-    doubt: &Notify,
+    recheck: &Notify,
     report: impl Fn(Result<Primaries, Fault>),
 ) {
     let mut shards = ask_seeds(connector, PAUSE, |fault| report(Err(fault))).await;
@@ -52,7 +52,7 @@ pub(in crate::store::redis) async fn follow(
         };
         shards = tokio::select! {
             shards = moved => shards,
-            never = answer_doubts(connector, shards, doubt, |found| report(Ok(found))) => never,
+            never = answer_rechecks(connector, shards, recheck, |found| report(Ok(found))) => never,
         };
     }
 }
@@ -81,17 +81,17 @@ async fn ask_seeds(
     on_failure: impl Fn(Fault),
 ) -> Shards {
     let seeds = &connector.endpoint.addresses;
-    let question = async |mut witness: Witness, pause| {
+    let question = async |mut source: MapSource, pause| {
         sleep(pause).await;
-        let answer = witness.ask().await;
-        (witness, answer)
+        let answer = source.ask().await;
+        (source, answer)
     };
-    let witnesses = seeds.iter().map(|seed| Witness::new(connector, Node::InUrl(seed.clone())));
+    let sources = seeds.iter().map(|seed| MapSource::new(connector, Node::InUrl(seed.clone())));
     let mut asked: FuturesUnordered<_> =
-        witnesses.map(|witness| question(witness, Duration::ZERO)).collect();
+        sources.map(|source| question(source, Duration::ZERO)).collect();
     let mut faults = HashMap::new();
     loop {
-        let (witness, answer) = asked.select_next_some().await;
+        let (source, answer) = asked.select_next_some().await;
         let fault = match answer {
             Ok(shards) => return shards,
             Err(fault) => fault,
@@ -99,55 +99,57 @@ async fn ask_seeds(
         let pause = match fault.kind {
             // The attempt goes on, and is timed only while it is awaited.
             _ if fault::is_silence(&fault) => Duration::ZERO,
-            FaultKind::Outage => pause.after(witness.questions),
-            _ => LONG_PAUSE.after(witness.questions),
+            FaultKind::Outage => pause.after(source.questions),
+            _ => LONG_PAUSE.after(source.questions),
         };
-        faults.insert(witness.console.node.address().clone(), fault);
-        asked.push(question(witness, pause));
+        faults.insert(source.connection.node.address().clone(), fault);
+        asked.push(question(source, pause));
         if seeds.iter().all(|seed| faults.contains_key(seed)) {
-            fault::gravest(faults.values()).into_iter().for_each(&on_failure);
+            if let Some(gravest) = fault::gravest(faults.values()) {
+                on_failure(gravest);
+            }
         }
     }
 }
 
 /// Never ends.
-async fn answer_doubts(
+async fn answer_rechecks(
     connector: &Arc<Connector>,
     shards: Shards,
-    doubt: &Notify,
+    recheck: &Notify,
     report: impl Fn(Primaries),
 ) -> Shards {
     let mut nodes = candidates(connector, &shards);
     report(primaries(shards));
-    let (mut idle, mut asked) = (VecDeque::<Witness>::new(), FuturesUnordered::new());
+    let (mut idle, mut asked) = (VecDeque::<MapSource>::new(), FuturesUnordered::new());
     let (mut turn, mut must_ask, mut next_question) =
         (fastrand::usize(..1024), false, Instant::now());
     let (mut answered_at, mut refusals) = (Instant::now(), 0_u32);
     loop {
         tokio::select! {
-            () = doubt.notified(), if !must_ask => must_ask = true,
-            () = sleep_until(next_question), if must_ask && asked.len() < WITNESSES => {
-                let mut witness = match idle.len() + asked.len() {
-                    WITNESSES.. => idle.pop_front(),
+            () = recheck.notified(), if !must_ask => must_ask = true,
+            () = sleep_until(next_question), if must_ask && asked.len() < MAP_SOURCES => {
+                let mut source = match idle.len() + asked.len() {
+                    MAP_SOURCES.. => idle.pop_front(),
                     _ => None,
                 }
                 .unwrap_or_else(|| {
                     turn += 1;
-                    Witness::new(connector, nodes[turn % nodes.len()].clone())
+                    MapSource::new(connector, nodes[turn % nodes.len()].clone())
                 });
                 asked.push(async move {
-                    let answer = witness.ask().await;
-                    (witness, answer)
+                    let answer = source.ask().await;
+                    (source, answer)
                 });
                 (must_ask, next_question) = (false, Instant::now() + LONG_PAUSE.after(refusals));
             }
-            Some((witness, answer)) = asked.next() => match answer {
+            Some((source, answer)) = asked.next() => match answer {
                 Ok(shards) => {
                     refusals = 0;
                     nodes = candidates(connector, &shards);
                     report(primaries(shards));
                     answered_at = Instant::now();
-                    idle.extend(Some(witness).filter(|witness| witness.questions < TERM));
+                    idle.extend(Some(source).filter(|source| source.questions < TERM));
                 }
                 Err(fault) => {
                     must_ask = true;
@@ -174,19 +176,23 @@ fn primaries(shards: Shards) -> Primaries {
 }
 
 /// A node that is asked for the slots.
-struct Witness {
-    console: Console,
+/// A node that is asked for the map of slots.
+struct MapSource {
+    connection: SideConnection,
     questions: u32,
 }
 
-impl Witness {
+impl MapSource {
     fn new(connector: &Arc<Connector>, node: Node) -> Self {
-        Self { console: Console::new(connector.clone(), node, Purpose::ClusterMap), questions: 0 }
+        Self {
+            connection: SideConnection::new(connector.clone(), node, ConnectFor::ClusterMap),
+            questions: 0,
+        }
     }
 
     async fn ask(&mut self) -> Result<Shards, Fault> {
         self.questions = self.questions.saturating_add(1);
-        self.console.connect().await?;
+        self.connection.connect().await?;
         let explain = |fault: Fault| match fault.kind {
             FaultKind::Config => {
                 let advice = "if it is not a Cluster node, use redis://";
@@ -195,8 +201,8 @@ impl Witness {
             _ => fault,
         };
         let ranges: Vec<Vec<Value>> =
-            self.console.ask(&["CLUSTER", "SLOTS"]).await.map_err(explain)?;
-        let node = self.console.node.address();
+            self.connection.ask(&["CLUSTER", "SLOTS"]).await.map_err(explain)?;
+        let node = self.connection.node.address();
         let shards: Shards = ranges.iter().filter_map(|range| read_range(range, node)).collect();
         if shards.is_empty() {
             return Err(Fault::new(FaultKind::Outage, format!("{node} knows of no slots")));
@@ -205,20 +211,20 @@ impl Witness {
     }
 }
 
-fn read_range(range: &[Value], witness: &Address) -> Option<(RangeInclusive<u16>, Vec<Address>)> {
+fn read_range(range: &[Value], source: &Address) -> Option<(RangeInclusive<u16>, Vec<Address>)> {
     let [first, last, nodes @ ..] = range else { return None };
     let number = |value| redis::from_redis_value_ref::<u16>(value).ok();
-    let nodes: Vec<_> = nodes.iter().map_while(|node| read_node(node, witness)).collect();
+    let nodes: Vec<_> = nodes.iter().map_while(|node| read_node(node, source)).collect();
     (!nodes.is_empty()).then_some((number(first)?..=number(last)?, nodes))
 }
 
-/// No host means the witness's. `?` means that the node should announce a name and has none.
-fn read_node(node: &Value, witness: &Address) -> Option<Address> {
+/// No host means the answering node's. `?` means that the node should announce a name and has none.
+fn read_node(node: &Value, source: &Address) -> Option<Address> {
     let [host, port, rest @ ..] = node.as_sequence()? else { return None };
     let mut host = redis::from_redis_value_ref::<Option<String>>(host).ok()?.unwrap_or_default();
     if let ("?", [_id, metadata, ..]) = (&*host, rest) {
         let metadata = redis::from_redis_value_ref::<HashMap<String, String>>(metadata);
         host = metadata.ok().and_then(|mut metadata| metadata.remove("ip")).unwrap_or_default();
     }
-    Some(witness.neighbour(&host, redis::from_redis_value_ref(port).ok()?))
+    Some(source.neighbour(&host, redis::from_redis_value_ref(port).ok()?))
 }

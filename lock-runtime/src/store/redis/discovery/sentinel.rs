@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::opinions::{Opinion, Opinions};
 use crate::store::redis::net::{
-    Address, Backoff, Connector, Console, Dialect, Node, Purpose, fault,
+    Address, Backoff, ConnectFor, Connector, Dialect, Node, SideConnection, fault,
 };
 use crate::store::{Fault, FaultKind};
 
@@ -32,14 +32,16 @@ pub(in crate::store::redis) async fn follow(
     let opinions = Mutex::new(Opinions::new(sentinels.len()));
     let tell = |index, said| {
         let mut opinions = opinions.lock().unwrap_or_else(PoisonError::into_inner);
-        opinions.hear(index, said, primary_is_down(), Instant::now()).into_iter().for_each(&report);
+        if let Some(news) = opinions.hear(index, said, primary_is_down(), Instant::now()) {
+            report(news);
+        }
     };
     let (tell, primary_is_down) = (&tell, &primary_is_down);
     let listeners = sentinels.iter().enumerate().map(|(index, sentinel)| async move {
         let node = Node::InUrl(sentinel.clone());
-        let mut console = Console::new(connector.clone(), node, Purpose::Sentinel);
+        let mut connection = SideConnection::new(connector.clone(), node, ConnectFor::Sentinel);
         for failures in (0..u32::MAX).cycle() {
-            let Err(fault) = listen(&mut console, master, |said| tell(index, Ok(said))).await;
+            let Err(fault) = listen(&mut connection, master, |said| tell(index, Ok(said))).await;
             let is_urgent = fault.kind == FaultKind::Outage && primary_is_down();
             let backoff = if is_urgent { RETRY_EAGER } else { RETRY_IDLE };
             // A silent attempt goes on, and is timed only while it is awaited.
@@ -52,21 +54,21 @@ pub(in crate::store::redis) async fn follow(
 }
 
 async fn listen(
-    console: &mut Console,
+    connection: &mut SideConnection,
     master: &str,
     tell: impl Fn(Opinion),
 ) -> Result<Infallible, Fault> {
     loop {
-        if console.connect().await? == Dialect::Resp3 {
+        if connection.connect().await? == Dialect::Resp3 {
             // If this is refused, asking still works.
             let subscribe = |channel| redis::cmd("SUBSCRIBE").arg(channel).take();
-            console.exchange(&["+switch-master", "+promoted-slave"].map(subscribe)).await?;
+            connection.exchange(&["+switch-master", "+promoted-slave"].map(subscribe)).await?;
         }
-        let moves = console.until_moved();
+        let moves = connection.until_moved();
         let asking = async {
-            while console.is_open() {
-                tell(ask(console, master).await?);
-                let _ = timeout(ASK_INTERVAL, console.message()).await;
+            while connection.is_open() {
+                tell(ask(connection, master).await?);
+                let _ = timeout(ASK_INTERVAL, connection.message()).await;
             }
             Ok::<_, Fault>(())
         };
@@ -74,18 +76,18 @@ async fn listen(
             result = asking => result?,
             () = moves => {}
         }
-        console.close();
+        connection.close();
         sleep(RETRY_EAGER.after(0)).await;
     }
 }
 
-async fn ask(console: &mut Console, master: &str) -> Result<Opinion, Fault> {
+async fn ask(connection: &mut SideConnection, master: &str) -> Result<Opinion, Fault> {
     // During a failover the second command already names the new primary, and the first does not.
     let question = |what| redis::cmd("SENTINEL").arg(what).arg(master).take();
     let mut replies =
-        console.exchange(&["MASTER", "GET-MASTER-ADDR-BY-NAME"].map(question)).await?;
-    let state: HashMap<String, String> = console.read(replies.remove(0))?;
-    let (host, port): (String, u16) = console.read(replies.remove(0))?;
+        connection.exchange(&["MASTER", "GET-MASTER-ADDR-BY-NAME"].map(question)).await?;
+    let state: HashMap<String, String> = connection.read(replies.remove(0))?;
+    let (host, port): (String, u16) = connection.read(replies.remove(0))?;
     let epoch = state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
-    Ok(Opinion { epoch, primary: console.node.address().neighbour(&host, port) })
+    Ok(Opinion { epoch, primary: connection.node.address().neighbour(&host, port) })
 }

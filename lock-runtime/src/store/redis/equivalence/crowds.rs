@@ -7,7 +7,7 @@ use lock_harness::Server;
 
 use super::rig::{Rig, release, request, wait};
 use crate::model::{Mode, Text, TicketNumber};
-use crate::store::redis::call::{Reach, Script};
+use crate::store::redis::call::{Script, ScriptKeys};
 use crate::store::{Answer, Request, Step};
 
 const ONE: TicketNumber = TicketNumber(1);
@@ -124,13 +124,13 @@ fn a_ticket_is_passed_on_with_no_snapshot_only_while_nobody_waits() {
     let (lease, desc) = (Duration::from_secs(9), Some(Text::Static("the next caller")));
     let pass_on =
         Request { contended: false, ..request([Step::Renew { ticket: ONE, lease, desc }]) };
-    for reach in [Reach::Whole, Reach::LockOnly] {
+    for script_keys in [ScriptKeys::Whole, ScriptKeys::LockOnly] {
         let mut rig = Rig::fresh(&server);
         let waiter = request([wait(ONE, Mode::Exclusive)]);
         rig.ask(1, &waiter);
         assert!(rig.ask(1, &pass_on).snapshot.is_none());
         assert_eq!(rig.ask(2, &pass_on).answers[..], [Answer::Gone]);
-        rig.ask_with(Script::Settle.source(), 2, &waiter, reach);
+        rig.ask_with(Script::Settle.source(), 2, &waiter, script_keys);
         assert!(rig.ask(1, &pass_on).snapshot.is_some());
     }
 }

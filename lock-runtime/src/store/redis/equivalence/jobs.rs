@@ -11,7 +11,7 @@ use super::{CROWD, Mix, Pair, Tally};
 use crate::model::{Mode, Proof, Text, TicketNumber, Voucher};
 use crate::store::ReservationStep::{Cancel, Detach, Extend, GiveBack, Prove, Resume, Revoke};
 use crate::store::ValueStep::{Forget, Recall, Remember};
-use crate::store::redis::call::Reach;
+use crate::store::redis::call::ScriptKeys;
 use crate::store::{Answer, Step};
 
 const MOSTLY_EXCLUSIVE: Mix =
@@ -61,16 +61,22 @@ fn the_memory_store_keeps_values_and_reservations_as_the_scripts_do() {
             }
             let (client, (name, step)) =
                 (1 + u64::from(rng.u32(..6) == 0), random_step(&mut pair, &mut rng));
-            let reach = if rng.u32(..10) == 0 { Reach::LockOnly } else { Reach::Whole };
-            let reply = pair.compare(client, &request([step]), reach, &mut Tally::default());
+            let script_keys =
+                if rng.u32(..10) == 0 { ScriptKeys::LockOnly } else { ScriptKeys::Whole };
+            let reply = pair.compare(client, &request([step]), script_keys, &mut Tally::default());
             let worked =
                 matches!(reply.answers[0], Answer::Done | Answer::Granted(_) | Answer::Value(_));
             *successes.entry(name).or_default() += usize::from(worked || name == "prove");
             pair.redis.millis += 1;
-            pair.compare(client, &request([Step::Look(None)]), Reach::Whole, &mut Tally::default());
+            pair.compare(
+                client,
+                &request([Step::Look(None)]),
+                ScriptKeys::Whole,
+                &mut Tally::default(),
+            );
             if rng.bool() {
                 let prove = Step::Reservation(Prove(Proof([0; 20])));
-                pair.compare(client, &request([prove]), Reach::Whole, &mut Tally::default());
+                pair.compare(client, &request([prove]), ScriptKeys::Whole, &mut Tally::default());
             }
         }
     }

@@ -4,7 +4,7 @@ use lock_harness::Server;
 
 use super::rig::{KEY, Rig, encoder, request, wait};
 use crate::model::{Mode, TicketNumber};
-use crate::store::redis::call::{QuickReply, Reach, Script};
+use crate::store::redis::call::{QuickReply, Script, ScriptKeys};
 use crate::store::{Answer, Request};
 
 /// The settle script, where the clock does not stop for it: the lock expires after `commands`.
@@ -30,7 +30,7 @@ fn a_lock_that_expires_as_its_first_waiter_arrives_is_not_brought_back() {
         let mut rig = Rig::fresh(&server);
         rig.ask(1, holder);
         rig.millis += 599_999;
-        rig.ask_with(&expiring_after(commands), 2, &exclusive, Reach::Whole);
+        rig.ask_with(&expiring_after(commands), 2, &exclusive, ScriptKeys::Whole);
         rig.millis += 1;
         let answers = rig.ask(2, &exclusive).answers;
         assert!(matches!(answers[..], [Answer::Granted(_)]), "{answers:?} after {commands}");

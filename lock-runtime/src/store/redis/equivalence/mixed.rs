@@ -5,7 +5,7 @@ use lock_harness::Server;
 
 use super::rig::{FORMAT_1, Rig, old_ticket, release, request, wait};
 use crate::model::{Mode, TicketNumber};
-use crate::store::redis::call::{Reach, Script};
+use crate::store::redis::call::{Script, ScriptKeys};
 use crate::store::{Answer, News, Request, Step, Token};
 
 /// How many entries of format 2 a script of format 1 can see.
@@ -17,11 +17,11 @@ struct Client {
     is_old: bool,
     turns: u64,
     mode: Mode,
-    state: State,
+    state: ClientState,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum ClientState {
     Idle,
     Waiting { since: u64, asked: u64 },
     Holding { until: u64 },
@@ -44,9 +44,11 @@ impl Fleet {
             false => (Script::Settle.source(), TicketNumber(turns)),
         };
         // A client that has just come knows of no contention, and so tries a quick script.
-        let is_new = matches!(state, State::Waiting { since, .. } if since == self.rig.millis);
+        let is_new =
+            matches!(state, ClientState::Waiting { since, .. } if since == self.rig.millis);
         let request = Request { contended: !is_new, ..request([step(ticket)]) };
-        let answer = self.rig.ask_with(script, id as u64, &request, Reach::Whole).answers.remove(0);
+        let answer =
+            self.rig.ask_with(script, id as u64, &request, ScriptKeys::Whole).answers.remove(0);
         assert_ne!(answer, Answer::Gone, "a holder lost its lease");
 
         let mut grants: Vec<_> = (self.rig.pushes().into_iter())
@@ -68,12 +70,14 @@ impl Fleet {
 
     fn on_grant(&mut self, id: usize, token: Token) {
         assert!(std::mem::replace(&mut self.last_token, token) < token);
-        let holders = self.clients.iter().filter(|it| matches!(it.state, State::Holding { .. }));
+        let holders =
+            self.clients.iter().filter(|it| matches!(it.state, ClientState::Holding { .. }));
         assert!(self.clients[id].mode.fits_beside(holders.map(|holder| holder.mode)));
 
-        let State::Waiting { since: arrived, .. } = self.clients[id].state else { panic!() };
-        self.clients[id].state = State::Holding { until: self.rig.millis + self.rng.u64(..600) };
-        let came_earlier = |client: &Client| matches!(client.state, State::Waiting { since, .. } if since < arrived);
+        let ClientState::Waiting { since: arrived, .. } = self.clients[id].state else { panic!() };
+        self.clients[id].state =
+            ClientState::Holding { until: self.rig.millis + self.rng.u64(..600) };
+        let came_earlier = |client: &Client| matches!(client.state, ClientState::Waiting { since, .. } if since < arrived);
         let overtakes = self.clients.iter().any(came_earlier);
         assert!(!overtakes || self.blind_grants >= FRONT, "a waiter was overtaken");
     }
@@ -81,13 +85,13 @@ impl Fleet {
     fn act(&mut self, id: usize, modes: &[Mode]) {
         let (now, client) = (self.rig.millis, &mut self.clients[id]);
         match &mut client.state {
-            State::Idle => {
+            ClientState::Idle => {
                 (client.turns, client.mode) = (client.turns + 1, *self.rng.choice(modes).unwrap());
-                client.state = State::Waiting { since: now, asked: now };
+                client.state = ClientState::Waiting { since: now, asked: now };
             }
-            State::Waiting { asked, .. } if now >= *asked + 500 => *asked = now,
-            State::Holding { until } if now >= *until => {
-                client.state = State::Idle;
+            ClientState::Waiting { asked, .. } if now >= *asked + 500 => *asked = now,
+            ClientState::Holding { until } if now >= *until => {
+                client.state = ClientState::Idle;
                 return self.send(id, release);
             }
             _ => return,
@@ -109,8 +113,12 @@ fn old_and_new_clients_exclude_each_other_and_are_served_in_order() {
         (40, 1, &[Mode::Permits(20)]),
         (40, 20, &[Mode::Permits(20)]),
     ] {
-        let client =
-            |id| Client { is_old: id < old, turns: 0, mode: Mode::Exclusive, state: State::Idle };
+        let client = |id| Client {
+            is_old: id < old,
+            turns: 0,
+            mode: Mode::Exclusive,
+            state: ClientState::Idle,
+        };
         let mut fleet = Fleet {
             rig: Rig::fresh(&server),
             rng: Rng::with_seed(size as u64),

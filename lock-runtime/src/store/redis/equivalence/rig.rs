@@ -6,7 +6,9 @@ use lock_harness::Server;
 use redis::Value;
 
 use crate::model::{Identity, Mode, Text, TicketNumber, Time};
-use crate::store::redis::call::{Encoder, QuickReply, QuickStep, Reach, Script, read_settle_reply};
+use crate::store::redis::call::{
+    Encoder, QuickReply, QuickStep, Script, ScriptKeys, read_settle_reply,
+};
 use crate::store::redis::format::read_push;
 use crate::store::redis::layout::Layout;
 use crate::store::{Answer, Page, Push, Reply, Request, Snapshot, Step, Token};
@@ -71,25 +73,28 @@ impl Rig {
         settle: &str,
         client: u64,
         request: &Request,
-        reach: Reach,
+        script_keys: ScriptKeys,
     ) -> Reply {
         let encoder = encoder(client);
-        let quick = QuickStep::of(request).filter(|_| reach == Reach::Whole).and_then(|step| {
-            let script = step.script_alone();
-            let encode = |cmd: &mut _| match script {
-                Script::Quick => encoder.quick([request].into_iter(), cmd),
-                _ => encoder.alone(script, request, cmd),
-            };
-            QuickReply::read(script, &self.eval(script.source(), encode)).unwrap().reply(0, request)
-        });
+        let quick =
+            QuickStep::of(request).filter(|_| script_keys == ScriptKeys::Whole).and_then(|step| {
+                let script = step.script_alone();
+                let encode = |cmd: &mut _| match script {
+                    Script::Quick => encoder.quick([request].into_iter(), cmd),
+                    _ => encoder.alone(script, request, cmd),
+                };
+                QuickReply::read(script, &self.eval(script.source(), encode))
+                    .unwrap()
+                    .reply(0, request)
+            });
         quick.unwrap_or_else(|| {
             let script = Script::of(request);
             let value = self
                 .eval(if script == Script::Settle { settle } else { script.source() }, |cmd| {
-                    encoder.settle(request, reach, cmd)
+                    encoder.settle(request, script_keys, cmd)
                 });
             let mut reply = read_settle_reply(&value, request).unwrap();
-            match reach.next(request, &mut reply.answers[0], false) {
+            match script_keys.next(request, &mut reply.answers[0], false) {
                 Some(rest) => self.ask_with(settle, client, request, rest),
                 None => reply,
             }
@@ -97,7 +102,7 @@ impl Rig {
     }
 
     pub fn ask(&mut self, client: u64, request: &Request) -> Reply {
-        self.ask_with(Script::Settle.source(), client, request, Reach::Whole)
+        self.ask_with(Script::Settle.source(), client, request, ScriptKeys::Whole)
     }
 
     pub fn snapshot(&mut self, client: u64, step: Step) -> Snapshot {

@@ -7,7 +7,7 @@ use lock_harness::Server;
 use super::rig::{FORMAT_1, encoder, old_ticket, release, request, wait};
 use crate::model::{Mode, TicketNumber};
 use crate::store::Step;
-use crate::store::redis::call::{Reach, Script};
+use crate::store::redis::call::{Script, ScriptKeys};
 
 const TURNS: usize = 61;
 
@@ -20,7 +20,7 @@ fn time(server: &Server, source: &str, setup: &[Call], timed: &[Call]) -> f64 {
         let mut pipeline = redis::pipe();
         for (client, steps) in calls {
             let mut cmd = redis::cmd("EVALSHA");
-            encoder(*client).settle(&request(steps.clone()), Reach::Whole, cmd.arg(&sha));
+            encoder(*client).settle(&request(steps.clone()), ScriptKeys::Whole, cmd.arg(&sha));
             if source == FORMAT_1 {
                 cmd = without_new_keys(&cmd);
             }

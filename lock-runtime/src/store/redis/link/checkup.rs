@@ -32,7 +32,7 @@ impl Checkup {
         connector: &Arc<Connector>,
     ) -> Poll<()> {
         while self.interval.poll_tick(cx).is_ready() {
-            connection.look_after();
+            connection.check();
             let (address, peer) = (connection.wire.address.clone(), connection.wire.peer);
             let connector = connector.clone();
             let has_moved = async move { connector.has_moved(&address, peer).await };

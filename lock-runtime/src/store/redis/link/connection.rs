@@ -8,12 +8,12 @@ use std::time::Duration;
 use redis::{Cmd, ServerError, Value};
 
 use super::context::{Context, Redirect};
-use super::handshake::{Manner, Ready};
+use super::handshake::{Capabilities, Ready};
 use super::keyspace::{Keyspace, Trial};
 use super::replicas::Replicas;
-use crate::store::redis::call::{Reach, Script};
+use crate::store::redis::call::{Script, ScriptKeys};
 use crate::store::redis::format::read_push;
-use crate::store::redis::job::{Job, fail_all};
+use crate::store::redis::job::{RoutedJob, fail_all};
 use crate::store::redis::net::fault::{self, Meaning};
 use crate::store::redis::net::{Address, Incoming, Silence, Tick, Wire};
 use crate::store::redis::script_call::{Outcome, ScriptCall};
@@ -27,7 +27,7 @@ const MOST_RESULTS: usize = 512;
 
 const MOST_REDIRECTIONS: u8 = 5;
 
-pub(super) enum Finding {
+pub(super) enum Observation {
     Heard,
     Tick(Tick),
     /// The connection must be closed.
@@ -48,7 +48,7 @@ pub(super) struct Connection {
     context: Arc<Context>,
     pub wire: Wire,
     subscription: Option<Wire>,
-    pub manner: Manner,
+    pub capabilities: Capabilities,
     owed: VecDeque<Owed>,
     silence: Silence,
     /// The scripts that the server is thought to have.
@@ -61,10 +61,10 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(context: Arc<Context>, Ready { wire, subscription, manner }: Ready) -> Self {
+    pub fn new(context: Arc<Context>, Ready { wire, subscription, capabilities }: Ready) -> Self {
         let limit = context.connector.timeouts.silence;
         context.findings.on_connected();
-        context.findings.set_hides_servers(manner.hides_servers());
+        context.findings.set_hides_servers(capabilities.hides_servers());
         Self {
             replicas: Replicas::new(context.replica_acks, limit / 2),
             silence: Silence::new(limit),
@@ -75,12 +75,12 @@ impl Connection {
             context,
             wire,
             subscription,
-            manner,
+            capabilities,
         }
     }
 
-    pub fn send(&mut self, jobs: impl IntoIterator<Item = Job>) {
-        for call in ScriptCall::plan(jobs, self.manner.is_batched()) {
+    pub fn send(&mut self, jobs: impl IntoIterator<Item = RoutedJob>) {
+        for call in ScriptCall::plan(jobs, self.capabilities.is_batched()) {
             self.send_call(call);
         }
     }
@@ -90,7 +90,7 @@ impl Connection {
     }
 
     /// Writes a job from this thread. Its reply is for `task` to read.
-    pub fn send_now(&mut self, job: Job, task: &Waker) {
+    pub fn send_now(&mut self, job: RoutedJob, task: &Waker) {
         self.send([job]);
         let written = self.wire.poll_write(&mut task::Context::from_waker(task));
         // The task must write the rest, and notice if no answer comes.
@@ -100,13 +100,13 @@ impl Connection {
     }
 
     /// Shows whether an idle connection still lives, and repeats what the handshake could not do.
-    pub fn look_after(&mut self) {
-        self.context.findings.set_hides_servers(self.manner.hides_servers());
-        if self.manner.may_subscribe_later() {
+    pub fn check(&mut self) {
+        self.context.findings.set_hides_servers(self.capabilities.hides_servers());
+        if self.capabilities.may_subscribe_later() {
             let channel = self.context.encoder.channel();
             self.queue(redis::cmd("SUBSCRIBE").arg(channel), Owed::Subscribe);
         }
-        if self.manner.keyspace == Keyspace::Unknown {
+        if self.capabilities.keyspace == Keyspace::Unknown {
             let stem = self.context.encoder.layout.probe();
             let trial = Trial::start(&stem, |command| self.wire.queue(command));
             self.owe(Owed::Trial(trial));
@@ -131,14 +131,15 @@ impl Connection {
         matches!(self.owed.front(), Some(Owed::Wait))
     }
 
-    pub fn poll(&mut self, cx: &mut task::Context) -> Poll<Finding> {
+    pub fn poll(&mut self, cx: &mut task::Context) -> Poll<Observation> {
         match self.read_all(cx) {
-            Err(fault) => Poll::Ready(Finding::Broken(fault)),
-            Ok(true) => Poll::Ready(Finding::Heard),
+            Err(fault) => Poll::Ready(Observation::Broken(fault)),
+            Ok(true) => Poll::Ready(Observation::Heard),
             Ok(false) if self.owed.is_empty() => Poll::Pending,
-            Ok(false) => {
-                self.silence.poll_tick(cx, || self.wire.activity.take_progress()).map(Finding::Tick)
-            }
+            Ok(false) => self
+                .silence
+                .poll_tick(cx, || self.wire.activity.take_progress())
+                .map(Observation::Tick),
         }
     }
 
@@ -149,7 +150,7 @@ impl Connection {
             _ => None,
         });
         let jobs = sent.chain(self.again).flat_map(|call| call.jobs);
-        let fault = Fault { in_doubt: true, ..fault.clone() };
+        let fault = Fault { may_have_arrived: true, ..fault.clone() };
         self.results.extend(fail_all(jobs.chain(self.replicas.into_jobs()), &fault));
         self.results
     }
@@ -162,7 +163,7 @@ impl Connection {
         if !is_loaded {
             self.loaded.push(call.script);
         }
-        let encoder = self.context.encoder_for(self.manner.is_by_slot());
+        let encoder = self.context.encoder_for(self.capabilities.is_by_slot());
         // Behind a proxy, another call may have loaded the script on another server only.
         let command = call.command(encoder, is_loaded && call.misses < 2);
         self.queue(&command, Owed::Call(call));
@@ -222,9 +223,9 @@ impl Connection {
             (Some(Owed::Call(call)), value) => self.on_result(call, &value)?,
             (Some(Owed::Wait), value) => self.on_acknowledgements(value)?,
             (Some(Owed::Subscribe), Value::ServerError(_)) => {}
-            (Some(Owed::Subscribe), _) => self.manner.unsubscribed = None,
+            (Some(Owed::Subscribe), _) => self.capabilities.unsubscribed = None,
             (Some(Owed::Trial(mut trial)), value) => match trial.read(value, &self.wire.address)? {
-                Some(keyspace) => self.manner.keyspace = keyspace,
+                Some(keyspace) => self.capabilities.keyspace = keyspace,
                 None => self.owed.push_front(Owed::Trial(trial)),
             },
             (Some(Owed::Nothing), Value::Okay | Value::SimpleString(_) | Value::ServerError(_)) => {
@@ -241,15 +242,15 @@ impl Connection {
     }
 
     fn on_result(&mut self, call: ScriptCall, value: &Value) -> Result<(), Fault> {
-        let polls = self.manner.polls();
-        let has_other_name = self.manner.is_by_slot() && !self.context.is_cluster();
+        let polls = self.capabilities.polls();
+        let has_other_name = self.capabilities.is_by_slot() && !self.context.is_cluster();
         let read = call.read(value, |outcome| match outcome {
             Outcome::Again(call) => self.again.push(call),
             Outcome::Answered(job, mut reply) => {
-                if let Some(reach) =
-                    job.reach.next(&job.request, &mut reply.answers[0], has_other_name)
+                if let Some(script_keys) =
+                    job.script_keys.next(&job.request, &mut reply.answers[0], has_other_name)
                 {
-                    let job = Job { reach, asking: false, redirections: 0, ..job };
+                    let job = RoutedJob { script_keys, asking: false, redirections: 0, ..job };
                     return drop(self.context.redirects.send(Redirect { job, to: None }));
                 }
                 if let (true, Reply { snapshot: Some(snapshot), .. }) = (polls, &mut reply) {
@@ -284,15 +285,17 @@ impl Connection {
                 return Ok(());
             }
             // A proxy in front of a Cluster passes this on while a slot migrates.
-            Meaning::TryAgain if call.jobs[0].reach == Reach::Whole => {
-                let lock_only = |job| ScriptCall::general(Job { reach: Reach::LockOnly, ..job });
+            Meaning::TryAgain if call.jobs[0].script_keys == ScriptKeys::Whole => {
+                let lock_only = |job| {
+                    ScriptCall::general(RoutedJob { script_keys: ScriptKeys::LockOnly, ..job })
+                };
                 self.again.extend(call.jobs.into_iter().map(lock_only));
                 return Ok(());
             }
             Meaning::Moved => fault::mistake(server, "it is a Cluster node; use redis+cluster://"),
             // It may have been given more shards since the trial.
             Meaning::CrossSlot
-                if !self.manner.is_by_slot() && self.context.findings.begin_retrial() =>
+                if !self.capabilities.is_by_slot() && self.context.findings.begin_retrial() =>
             {
                 self.owed.push_front(Owed::Call(call));
                 return Err(Fault::new(FaultKind::Passing, fault::of_reply(error, server).reason));
@@ -309,7 +312,7 @@ impl Connection {
             Err(jobs) => {
                 self.results.extend(fail_all(jobs, &fault));
                 if fault.kind == FaultKind::Outage {
-                    self.context.doubt.notify_one();
+                    self.context.recheck.notify_one();
                 }
                 // The name or the sentinels may lead to the new primary by now.
                 if meaning == Meaning::ReadOnly {
@@ -320,13 +323,13 @@ impl Connection {
         Ok(())
     }
 
-    fn redirect(&mut self, mut job: Job, meaning: Meaning, error: &ServerError) {
+    fn redirect(&mut self, mut job: RoutedJob, meaning: Meaning, error: &ServerError) {
         job.redirections += 1;
         job.asking = meaning == Meaning::Ask;
         match meaning {
-            Meaning::Moved => self.context.doubt.notify_one(),
+            Meaning::Moved => self.context.recheck.notify_one(),
             // Only the slot's owner knows whether the lock itself has moved, so start there again.
-            Meaning::TryAgain => job.reach = Reach::LockOnly,
+            Meaning::TryAgain => job.script_keys = ScriptKeys::LockOnly,
             _ => {}
         }
         if job.redirections > MOST_REDIRECTIONS {
@@ -343,7 +346,7 @@ impl Connection {
         let (lagging, result) = match value {
             Value::Int(count) if count >= wanted.into() => (false, Ok(())),
             Value::Int(_) => {
-                self.context.doubt.notify_one();
+                self.context.recheck.notify_one();
                 let reason =
                     format!("{server}: fewer than {wanted} replicas acknowledged the lock");
                 (true, Err(Fault::new(FaultKind::Outage, reason)))

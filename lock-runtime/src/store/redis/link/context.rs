@@ -6,13 +6,13 @@ use super::findings::Findings;
 use crate::model::Identity;
 use crate::store::Outlet;
 use crate::store::redis::call::Encoder;
-use crate::store::redis::job::Job;
+use crate::store::redis::job::RoutedJob;
 use crate::store::redis::layout::Layout;
 use crate::store::redis::net::{Address, Connector, Deployment};
 
 /// A job that a Cluster node has sent on.
 pub(in crate::store::redis) struct Redirect {
-    pub job: Job,
+    pub job: RoutedJob,
     /// `None` for wherever its key belongs.
     pub to: Option<Address>,
 }
@@ -23,8 +23,8 @@ pub(in crate::store::redis) struct Context {
     pub replica_acks: u32,
     pub outlet: Outlet,
     pub redirects: mpsc::UnboundedSender<Redirect>,
-    /// Rung when there is reason to doubt the map of primaries.
-    pub doubt: Notify,
+    /// Rung when the map of primaries may be out of date.
+    pub recheck: Notify,
     pub findings: Findings,
     /// For the layout of the URL's deployment.
     pub encoder: Encoder,
@@ -46,7 +46,7 @@ impl Context {
             replica_acks,
             outlet: outlet.clone(),
             redirects,
-            doubt: Notify::new(),
+            recheck: Notify::new(),
             findings: Findings::default(),
             encoder: Encoder::new(layout, identity),
             identity: identity.clone(),

@@ -14,12 +14,12 @@ use super::health::Health;
 use super::log::LinkLog;
 use super::task::Task;
 use crate::store::Contact;
-use crate::store::redis::job::Job;
+use crate::store::redis::job::RoutedJob;
 
 /// The link closes when this drops.
 pub(in crate::store::redis) struct Link {
     pub route: Route,
-    jobs: mpsc::UnboundedSender<Job>,
+    jobs: mpsc::UnboundedSender<RoutedJob>,
     failing: Arc<AtomicBool>,
     task: Weak<Slot>,
 }
@@ -53,12 +53,12 @@ impl Link {
     }
 
     /// The task ends early only with the whole service, and then nobody waits for the job.
-    pub fn submit(&self, job: Job) {
+    pub fn submit(&self, job: RoutedJob) {
         drop(self.jobs.send(job));
     }
 
     /// Writes a job from this thread if the connection is idle, which saves waking the task's.
-    pub fn submit_alone(&self, job: Job) {
+    pub fn submit_alone(&self, job: RoutedJob) {
         if let Some(slot) = self.task.upgrade()
             && let Some((task, waker)) = slot.try_lock().as_deref_mut().and_then(Option::as_mut)
             && let Some(connection) = task.settled_connection().filter(|it| it.is_idle())

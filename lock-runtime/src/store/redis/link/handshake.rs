@@ -9,7 +9,9 @@ use tokio::time::{sleep, timeout};
 
 use super::context::Context;
 use super::keyspace::{self, Keyspace, Trial};
-use crate::store::redis::net::{Activity, Deployment, Dialect, Node, Purpose, Stage, Wire, fault};
+use crate::store::redis::net::{
+    Activity, Awaiting, ConnectFor, Deployment, Dialect, Node, Wire, fault,
+};
 use crate::store::redis::script_call::check_command;
 use crate::store::{Fault, FaultKind};
 
@@ -21,9 +23,9 @@ pub(in crate::store::redis) struct Route {
     pub probe_key: Option<Arc<str>>,
 }
 
-/// How locks are run on a connection.
+/// What the handshake found that an endpoint can do.
 #[derive(Clone)]
-pub(crate) struct Manner {
+pub(crate) struct Capabilities {
     pub(super) keyspace: Keyspace,
     dialect: Dialect,
     /// Messages and replies can come on one connection.
@@ -32,7 +34,7 @@ pub(crate) struct Manner {
     pub(super) unsubscribed: Option<Fault>,
 }
 
-impl Manner {
+impl Capabilities {
     /// Whether one script may take many locks. What does not greet as Redis does is a proxy, and
     /// may have more servers tomorrow than the trial met.
     pub fn is_batched(&self) -> bool {
@@ -74,7 +76,7 @@ pub(super) struct Ready {
     pub wire: Wire,
     /// Brings the messages, where `wire` cannot.
     pub subscription: Option<Wire>,
-    pub manner: Manner,
+    pub capabilities: Capabilities,
 }
 
 pub(super) async fn handshake(
@@ -82,14 +84,14 @@ pub(super) async fn handshake(
     route: Route,
     activity: Arc<Activity>,
 ) -> Result<Ready, Fault> {
-    let opened = context.connector.open(&route.node, Purpose::Locks, &activity).await?;
+    let opened = context.connector.open(&route.node, ConnectFor::Locks, &activity).await?;
     let (prepared, balanced) =
         (pin!(prepare(&context, &route, opened)), pin!(is_balanced(&context, &route.node)));
     let (ready, is_balanced) = match select(prepared, balanced).await {
         Either::Left((ready, balanced)) => {
             // Locks need only the one connection, so they do not wait long for the others.
-            let patience = context.connector.timeouts.silence / 10;
-            (ready?, timeout(patience, balanced).await.unwrap_or(false))
+            let limit = context.connector.timeouts.silence / 10;
+            (ready?, timeout(limit, balanced).await.unwrap_or(false))
         }
         Either::Right((is_balanced, prepared)) => (prepared.await?, is_balanced),
     };
@@ -104,7 +106,7 @@ async fn is_balanced(context: &Context, node: &Node) -> bool {
         return false;
     }
     let (activity, stem) = (Arc::default(), context.encoder.layout.probe());
-    let open = || context.connector.open(node, Purpose::Locks, &activity);
+    let open = || context.connector.open(node, ConnectFor::Locks, &activity);
     let Ok(((mut one, _), (mut other, _))) = tokio::try_join!(open(), open()) else { return false };
     keyspace::are_apart(&stem, &mut one, &mut other).await.unwrap_or(false)
 }
@@ -115,7 +117,7 @@ async fn prepare(
     (mut wire, mut dialect): (Wire, Dialect),
 ) -> Result<Ready, Fault> {
     let activity = wire.activity.clone();
-    let open = || context.connector.open(node, Purpose::Locks, &activity);
+    let open = || context.connector.open(node, ConnectFor::Locks, &activity);
     // One connection does both jobs if it can, and only trying shows that.
     let mut shared = None;
     if dialect == Dialect::Resp3 {
@@ -151,8 +153,9 @@ async fn prepare(
             answer
         }
     };
-    let manner = Manner { keyspace, dialect, is_shared, unsubscribed: subscribed.err() };
-    Ok(Ready { wire, subscription, manner })
+    let capabilities =
+        Capabilities { keyspace, dialect, is_shared, unsubscribed: subscribed.err() };
+    Ok(Ready { wire, subscription, capabilities })
 }
 
 /// The inner fault is the server's refusal. After the outer one the wire is of no more use.
@@ -163,7 +166,7 @@ async fn subscribe(context: &Context, wire: &mut Wire) -> Result<Result<(), Faul
     // A server that was slow to greet gets longer, before it is taken for one that ignores this.
     let ignored = async {
         sleep(silence).await;
-        activity.enter(Stage::Subscription);
+        activity.enter(Awaiting::Subscription);
         sleep((3 * round_trip).saturating_sub(silence)).await;
         Err(fault::mistake(&address, "it does not answer SUBSCRIBE"))
     };
@@ -172,7 +175,7 @@ async fn subscribe(context: &Context, wire: &mut Wire) -> Result<Result<(), Faul
         answer = wire.ask(&command) => answer,
         ignored = ignored => ignored,
     };
-    activity.enter(Stage::Server);
+    activity.enter(Awaiting::Server);
     match answer? {
         Value::ServerError(error) => Ok(Err(fault::of_reply(&error, &wire.address))),
         _ => Ok(Ok(())),
@@ -224,11 +227,11 @@ async fn try_wait(wire: &mut Wire, dialect: Dialect) -> Result<(), Fault> {
 
 /// How a service would run its locks on `node`.
 #[cfg(feature = "cli")]
-pub(in crate::store::redis) async fn try_manner(
+pub(in crate::store::redis) async fn try_capabilities(
     context: Arc<Context>,
     route: Route,
-) -> Result<Manner, Fault> {
+) -> Result<Capabilities, Fault> {
     let (limit, silence) = (context.connector.timeouts.connect, fault::silence(&route.node));
     let ready = timeout(limit, handshake(context, route, Arc::default())).await;
-    Ok(ready.map_err(|_| silence)??.manner)
+    Ok(ready.map_err(|_| silence)??.capabilities)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::handshake::Manner;
+use super::handshake::Capabilities;
 use crate::store::redis::net::Node;
 use crate::store::{Fault, Outlet};
 
@@ -30,8 +30,8 @@ impl LinkLog {
         }
     }
 
-    pub fn on_connected(&mut self, node: &Node, manner: &Manner) {
-        if let Some(cause) = manner.why_polling().filter(|_| !self.has_warned_of_polling) {
+    pub fn on_connected(&mut self, node: &Node, capabilities: &Capabilities) {
+        if let Some(cause) = capabilities.why_polling().filter(|_| !self.has_warned_of_polling) {
             let (server, cause) = (node.to_string(), cause.reason);
             self.outlet.log(
                 move || tracing::warn!(%server, ?cause, "cannot subscribe, so waiters will poll"),

@@ -21,8 +21,8 @@ mod task;
 pub(super) use context::{Context, Redirect};
 pub(super) use handle::Link;
 #[cfg(feature = "cli")]
-pub(crate) use handshake::Manner;
+pub(crate) use handshake::Capabilities;
 pub(super) use handshake::Route;
 #[cfg(feature = "cli")]
-pub(super) use handshake::try_manner;
+pub(super) use handshake::try_capabilities;
 pub(super) use health::Health;

@@ -83,9 +83,13 @@ pub(super) enum ConnectReason {
 #[derive(Clone, Copy)]
 enum LinkState {
     /// Until the next attempt is due. `outage_at` is when the last one met an outage, if it did.
-    Pausing { outage_at: Option<Instant> },
+    Pausing {
+        outage_at: Option<Instant>,
+    },
     /// `in_outage`: the server was away just now, and has sent nothing since.
-    Connecting { in_outage: bool },
+    Connecting {
+        in_outage: bool,
+    },
     Connected,
     /// The connection still serves, while a second is opened.
     Replacing(ConnectReason),

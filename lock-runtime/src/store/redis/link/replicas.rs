@@ -8,7 +8,7 @@ use std::time::Duration;
 use redis::Cmd;
 use tokio::time::Instant;
 
-use crate::store::redis::job::Job;
+use crate::store::redis::job::RoutedJob;
 use crate::store::{Answer, Reply, Step};
 
 /// While replicas lag, a `WAIT` is always out, to see at once when they catch up. It is short,
@@ -20,20 +20,20 @@ const WATCH_FOR: Duration = Duration::from_secs(10);
 
 pub(super) struct Replicas {
     pub wanted: u32,
-    patience: Duration,
+    longest_wait: Duration,
     /// Those that the `WAIT` now out is for.
-    awaited: Option<Vec<(Job, Reply)>>,
-    next: Vec<(Job, Reply)>,
+    awaited: Option<Vec<(RoutedJob, Reply)>>,
+    next: Vec<(RoutedJob, Reply)>,
     watched_until: Option<Instant>,
 }
 
 impl Replicas {
-    pub fn new(wanted: u32, patience: Duration) -> Self {
-        Self { wanted, patience, awaited: None, next: Vec::new(), watched_until: None }
+    pub fn new(wanted: u32, longest_wait: Duration) -> Self {
+        Self { wanted, longest_wait, awaited: None, next: Vec::new(), watched_until: None }
     }
 
     /// Gives back what needs no acknowledgement.
-    pub fn hold_back(&mut self, job: Job, reply: Reply) -> Option<(Job, Reply)> {
+    pub fn hold_back(&mut self, job: RoutedJob, reply: Reply) -> Option<(RoutedJob, Reply)> {
         let relied_on = |(step, answer): (&Step, &Answer)| step.needs_replicas(answer);
         if self.wanted == 0 || !job.request.steps.iter().zip(&reply.answers).any(relied_on) {
             return Some((job, reply));
@@ -47,15 +47,15 @@ impl Replicas {
         if self.awaited.is_some() || self.next.is_empty() && !self.are_lagging() {
             return None;
         }
-        let longest = if self.next.is_empty() { WATCHING_WAIT } else { self.patience };
+        let longest = if self.next.is_empty() { WATCHING_WAIT } else { self.longest_wait };
         // To Redis, zero means for ever.
-        let millis = longest.min(self.patience).as_millis().max(1) as u64;
+        let millis = longest.min(self.longest_wait).as_millis().max(1) as u64;
         self.awaited = Some(std::mem::take(&mut self.next));
         Some(redis::cmd("WAIT").arg(self.wanted).arg(millis).take())
     }
 
     /// Gives the replies that the `WAIT` was for. `lagging` is whether too few acknowledged.
-    pub fn end_wait(&mut self, lagging: bool) -> Vec<(Job, Reply)> {
+    pub fn end_wait(&mut self, lagging: bool) -> Vec<(RoutedJob, Reply)> {
         let held_back = self.awaited.take().unwrap_or_default();
         let now = Instant::now();
         self.watched_until = match self.watched_until {
@@ -70,7 +70,7 @@ impl Replicas {
         self.watched_until.is_some()
     }
 
-    pub fn into_jobs(self) -> impl Iterator<Item = Job> {
+    pub fn into_jobs(self) -> impl Iterator<Item = RoutedJob> {
         self.awaited.into_iter().flatten().chain(self.next).map(|(job, _)| job)
     }
 }

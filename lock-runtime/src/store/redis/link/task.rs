@@ -12,13 +12,13 @@ use tokio::sync::mpsc;
 use tokio::time::Sleep;
 
 use super::checkup::Checkup;
-use super::connection::{Connection, Finding};
+use super::connection::{Connection, Observation};
 use super::context::Context;
 use super::handshake::{Ready, Route, handshake};
 use super::health::Health;
 use super::log::LinkLog;
 use super::reconnector::{Action, AttemptStatus, ConnectReason, LinkEvent, Reconnector};
-use crate::store::redis::job::{Job, fail_all};
+use crate::store::redis::job::{RoutedJob, fail_all};
 use crate::store::redis::net::{Opening, Progress, Tick};
 use crate::store::{Contact, Fault, FaultKind};
 
@@ -27,8 +27,8 @@ pub(super) struct Task {
     route: Route,
     health: Arc<Health>,
     log: LinkLog,
-    jobs: mpsc::UnboundedReceiver<Job>,
-    unsent: Vec<Job>,
+    jobs: mpsc::UnboundedReceiver<RoutedJob>,
+    unsent: Vec<RoutedJob>,
     reconnector: Reconnector,
     connection: Option<(Connection, Checkup)>,
     attempt: Option<Opening<Box<Ready>>>,
@@ -41,7 +41,7 @@ impl Task {
         route: Route,
         health: Arc<Health>,
         log: LinkLog,
-        jobs: mpsc::UnboundedReceiver<Job>,
+        jobs: mpsc::UnboundedReceiver<RoutedJob>,
     ) -> Self {
         let io_timeout = context.connector.timeouts.silence;
         let mut task = Self {
@@ -115,21 +115,21 @@ impl Task {
         let second = self.attempt_status();
         let Some((connection, _)) = &mut self.connection else { return Poll::Pending };
         match ready!(connection.poll(cx)) {
-            Finding::Heard => {
+            Observation::Heard => {
                 let results = std::mem::take(&mut connection.results);
                 self.handle(LinkEvent::Heard);
                 self.context.outlet.deliver(results);
             }
-            Finding::Tick(Tick::Late) => {}
-            Finding::Tick(Tick::Silent(length)) if connection.is_in_wait() => {
+            Observation::Tick(Tick::Late) => {}
+            Observation::Tick(Tick::Silent(length)) if connection.is_in_wait() => {
                 self.handle(LinkEvent::SilentInWait(length));
             }
-            Finding::Tick(Tick::Silent(length)) => self.handle(LinkEvent::Silent(length)),
-            Finding::Tick(Tick::Overdue) => {
+            Observation::Tick(Tick::Silent(length)) => self.handle(LinkEvent::Silent(length)),
+            Observation::Tick(Tick::Overdue) => {
                 let length = connection.silence();
                 self.handle(LinkEvent::Overdue(length, second));
             }
-            Finding::Broken(fault) => self.handle(LinkEvent::Broke(fault)),
+            Observation::Broken(fault) => self.handle(LinkEvent::Broke(fault)),
         }
         Poll::Ready(())
     }
@@ -149,7 +149,7 @@ impl Task {
             Progress::Done(Ok(ready)) => {
                 self.attempt = None;
                 self.handle(LinkEvent::AttemptSucceeded);
-                self.log.on_connected(&self.route.node, &ready.manner);
+                self.log.on_connected(&self.route.node, &ready.capabilities);
                 let connection = Connection::new(self.context.clone(), *ready);
                 self.connection = Some((connection, Checkup::new()));
             }
@@ -192,7 +192,7 @@ impl Task {
                 self.context.outlet.deliver(fail_all(jobs, &fault.unsent()).collect());
             }
             Action::LogFailure(fault) => self.log.on_failure(&fault),
-            Action::RecheckPrimaries => self.context.doubt.notify_one(),
+            Action::RecheckPrimaries => self.context.recheck.notify_one(),
         }
     }
 

@@ -12,9 +12,9 @@ use tokio::net::TcpStream;
 use super::address::{Address, Node};
 use super::callbacks::{CallbackThread, Callbacks};
 use super::credentials::Credentials;
-use super::login::{Dialect, Login, Purpose};
+use super::login::{ConnectFor, Dialect, Login};
 use super::lookup::Lookup;
-use super::silence::{Activity, Stage};
+use super::silence::{Activity, Awaiting};
 use super::tls::Tls;
 use super::url::Endpoint;
 use super::wire::{Socket, Wire};
@@ -56,16 +56,16 @@ impl Connector {
     pub async fn open(
         &self,
         node: &Node,
-        purpose: Purpose,
+        connect_for: ConnectFor,
         activity: &Arc<Activity>,
     ) -> Result<(Wire, Dialect), Fault> {
         // Dialling comes first, so that an outage costs the provider no calls.
         let mut wire = self.dial(node, activity).await?;
-        activity.enter(Stage::Credentials);
-        let credentials = self.credentials(purpose).await?;
-        activity.enter(Stage::Server);
+        activity.enter(Awaiting::Credentials);
+        let credentials = self.credentials(connect_for).await?;
+        activity.enter(Awaiting::Server);
 
-        let login = Login { credentials, purpose, deployment: &self.endpoint.deployment };
+        let login = Login { credentials, connect_for, deployment: &self.endpoint.deployment };
         let greeting = match login.with_hello(&mut wire).await {
             Err(fault) if fault::is_hang_up(&fault) => {
                 wire = self.dial(node, activity).await?;
@@ -78,7 +78,7 @@ impl Connector {
         };
         self.scheme_is_proved.store(true, Ordering::Relaxed);
 
-        if purpose == Purpose::Locks && self.endpoint.database != 0 {
+        if connect_for == ConnectFor::Locks && self.endpoint.database != 0 {
             database::select(&mut wire, greeting, self.endpoint.database).await?;
         }
         Ok((wire, greeting.dialect))
@@ -99,8 +99,8 @@ impl Connector {
         !found.is_empty() && peer.is_some_and(|peer| !found.contains(&peer))
     }
 
-    async fn credentials(&self, purpose: Purpose) -> Result<Credentials, Fault> {
-        if purpose == Purpose::Sentinel {
+    async fn credentials(&self, connect_for: ConnectFor) -> Result<Credentials, Fault> {
+        if connect_for == ConnectFor::Sentinel {
             return Ok(self.endpoint.sentinel_credentials.clone());
         }
         let provided = self.callbacks.credentials().await?;
@@ -111,7 +111,7 @@ impl Connector {
         let address = match node {
             Node::InUrl(address) => address.clone(),
             Node::Announced(address) => {
-                activity.enter(Stage::AddressMap);
+                activity.enter(Awaiting::AddressMap);
                 self.callbacks.map_address(address).await?
             }
         };
@@ -126,7 +126,7 @@ impl Connector {
                 };
                 let secured = tokio::select! {
                     secured = tls.secure(stream, host, node) => secured.map_err(failed)?,
-                    () = scheme_check::answers_plain_text(peer, self.timeouts.silence / 4), if self.doubts_scheme() => {
+                    () = scheme_check::answers_plain_text(peer, self.timeouts.silence / 4), if self.suspects_scheme() => {
                         return Err(fault::mistake(&address, "it does not speak TLS; use redis://"));
                     }
                 };
@@ -143,9 +143,9 @@ impl Connector {
         port: u16,
         activity: &Activity,
     ) -> io::Result<(TcpStream, SocketAddr)> {
-        activity.enter(Stage::Lookup);
+        activity.enter(Awaiting::Lookup);
         let found = self.lookup.find(host, port).await?;
-        activity.enter(Stage::Server);
+        activity.enter(Awaiting::Server);
         let dial = async |peer| {
             let stream = TcpStream::connect(peer).await?;
             stream.set_nodelay(true).map(|()| (stream, peer))
@@ -166,13 +166,13 @@ impl Connector {
         Err(failure)
     }
 
-    fn doubts_scheme(&self) -> bool {
+    fn suspects_scheme(&self) -> bool {
         !self.scheme_is_proved.load(Ordering::Relaxed)
     }
 
     /// A TLS port hangs up on plain text, just as a balancer with no server behind it does.
     async fn unless_it_wants_tls(&self, fault: Fault, wire: Wire) -> Fault {
-        let suspect = fault::is_hang_up(&fault) && self.tls.is_none() && self.doubts_scheme();
+        let suspect = fault::is_hang_up(&fault) && self.tls.is_none() && self.suspects_scheme();
         match wire.peer.filter(|_| suspect) {
             Some(peer) if scheme_check::answers_tls(peer).await => {
                 Fault::new(FaultKind::Config, format!("{} speaks TLS; use rediss://", wire.address))

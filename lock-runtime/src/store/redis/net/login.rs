@@ -12,7 +12,7 @@ use crate::store::{Fault, FaultKind};
 
 /// What a connection is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
+pub(crate) enum ConnectFor {
     Locks,
     ClusterMap,
     Sentinel,
@@ -52,7 +52,7 @@ impl From<Dialect> for Greeting {
 
 pub(super) struct Login<'a> {
     pub credentials: Credentials,
-    pub purpose: Purpose,
+    pub connect_for: ConnectFor,
     pub deployment: &'a Deployment,
 }
 
@@ -100,8 +100,8 @@ impl Login<'_> {
 
     fn refusal(&self, error: &redis::ServerError, wire: &Wire) -> Fault {
         let fault = fault::of_reply(error, &wire.address);
-        let advice = match (fault.kind, self.purpose) {
-            (FaultKind::Denied, Purpose::Sentinel) => {
+        let advice = match (fault.kind, self.connect_for) {
+            (FaultKind::Denied, ConnectFor::Sentinel) => {
                 "; the sentinels have credentials of their own, even if they are the same: \
                  redis+sentinel://:PASSWORD@host/name?sentinel_password=PASSWORD"
             }
@@ -127,16 +127,16 @@ impl Login<'_> {
             _ => b"",
         };
         let expects_cluster = *self.deployment == Deployment::Cluster;
-        let (kind, problem) = match (field("mode"), self.purpose) {
-            (b"sentinel", Purpose::Sentinel) => return Ok(()),
-            (_, Purpose::Sentinel) => (FaultKind::Config, "is not a Sentinel"),
+        let (kind, problem) = match (field("mode"), self.connect_for) {
+            (b"sentinel", ConnectFor::Sentinel) => return Ok(()),
+            (_, ConnectFor::Sentinel) => (FaultKind::Config, "is not a Sentinel"),
             (b"sentinel", _) => {
                 (FaultKind::Config, "is a Sentinel: use redis+sentinel://host:port/master-name")
             }
             (b"cluster", _) if !expects_cluster => {
                 (FaultKind::Config, "is a Cluster node: use redis+cluster://")
             }
-            (_, Purpose::Locks) if matches!(field("role"), b"replica" | b"slave") => {
+            (_, ConnectFor::Locks) if matches!(field("role"), b"replica" | b"slave") => {
                 (FaultKind::Outage, "is a read-only replica")
             }
             _ => return Ok(()),

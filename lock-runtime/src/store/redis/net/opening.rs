@@ -14,7 +14,7 @@ use futures_util::future::BoxFuture;
 use super::address::Node;
 use super::backoff::Backoff;
 use super::connector::Timeouts;
-use super::silence::{Activity, Silence, Stage, Tick};
+use super::silence::{Activity, Awaiting, Silence, Tick};
 use super::{callbacks, fault};
 use crate::store::{Fault, FaultKind};
 
@@ -130,11 +130,11 @@ impl<T> Opening<T> {
     fn timed_out(&self) -> Fault {
         const TOO_LONG: &str = "took longer than connect_timeout";
         let outage = |what| Fault::new(FaultKind::Outage, format!("{}: {what}", self.node));
-        match self.first.activity.stage() {
-            Stage::AddressMap => fault::mistake(&self.node, format!("map_address {TOO_LONG}")),
-            Stage::Credentials => callbacks::no_credentials(TOO_LONG),
-            Stage::Lookup => outage(format!("the name lookup {TOO_LONG}")),
-            Stage::Server | Stage::Subscription => outage(format!("connecting {TOO_LONG}")),
+        match self.first.activity.awaiting() {
+            Awaiting::AddressMap => fault::mistake(&self.node, format!("map_address {TOO_LONG}")),
+            Awaiting::Credentials => callbacks::no_credentials(TOO_LONG),
+            Awaiting::Lookup => outage(format!("the name lookup {TOO_LONG}")),
+            Awaiting::Server | Awaiting::Subscription => outage(format!("connecting {TOO_LONG}")),
         }
     }
 }
@@ -147,10 +147,10 @@ impl<T> Attempt<T> {
     }
 
     fn awaits_server(&self, lookup_is_silence: bool) -> bool {
-        match self.activity.stage() {
-            Stage::Server => true,
-            Stage::Lookup => lookup_is_silence,
-            Stage::AddressMap | Stage::Credentials | Stage::Subscription => false,
+        match self.activity.awaiting() {
+            Awaiting::Server => true,
+            Awaiting::Lookup => lookup_is_silence,
+            Awaiting::AddressMap | Awaiting::Credentials | Awaiting::Subscription => false,
         }
     }
 

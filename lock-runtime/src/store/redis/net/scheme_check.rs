@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 /// The longest that a TLS handshake has before the port is suspected.
-const PATIENCE: Duration = Duration::from_millis(300);
+const LONGEST_DELAY: Duration = Duration::from_millis(300);
 
 /// A handshake record with an empty ClientHello, which a TLS server answers with an alert.
 const EMPTY_HELLO: &[u8] = &[0x16, 3, 1, 0, 4, 1, 0, 0, 0];
@@ -20,8 +20,8 @@ pub(super) async fn answers_tls(peer: SocketAddr) -> bool {
 }
 
 /// Ends only if it does. Redis takes a ClientHello for the start of a command, and waits.
-pub(super) async fn answers_plain_text(peer: SocketAddr, patience: Duration) {
-    tokio::time::sleep(patience.min(PATIENCE)).await;
+pub(super) async fn answers_plain_text(peer: SocketAddr, limit: Duration) {
+    tokio::time::sleep(limit.min(LONGEST_DELAY)).await;
     if !matches!(first_byte(peer, b"*1\r\n$4\r\nPING\r\n").await, Ok(b'+' | b'-')) {
         std::future::pending().await
     }

@@ -20,7 +20,7 @@ const FROZEN: Duration = Duration::from_secs(1);
 
 /// What a connection waits for.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Stage {
+pub(crate) enum Awaiting {
     AddressMap,
     Lookup,
     Credentials,
@@ -35,7 +35,7 @@ pub(crate) enum Stage {
 pub(crate) struct Activity {
     progressed: AtomicBool,
     reads: AtomicU64,
-    stage: Mutex<Stage>,
+    awaiting: Mutex<Awaiting>,
 }
 
 impl Activity {
@@ -58,13 +58,13 @@ impl Activity {
         self.progressed.swap(false, Ordering::Relaxed)
     }
 
-    pub fn enter(&self, stage: Stage) {
-        *self.stage.lock().unwrap_or_else(PoisonError::into_inner) = stage;
+    pub fn enter(&self, awaiting: Awaiting) {
+        *self.awaiting.lock().unwrap_or_else(PoisonError::into_inner) = awaiting;
         self.note_progress();
     }
 
-    pub fn stage(&self) -> Stage {
-        *self.stage.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn awaiting(&self) -> Awaiting {
+        *self.awaiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -13,9 +13,9 @@ local function answer(lock, back, waiting, outcome, unfinished, lines, first_end
   for n = 1, #messages do
     local message = messages[n]
     local rival_came = message.whose == first_client and second_came or first_came
-    local lead = message.token and max(rival_came - message.arrived, 0) or 0
+    local head_start = message.token and max(rival_came - message.arrived, 0) or 0
     local offered = message.token == now_us and now_text or format('%.0f', message.token or 0)
-    redis.pcall('PUBLISH', ARGV[1] .. message.whose, message.ticket .. ' ' .. offered .. format(' %.0f ', lead) .. lock_key)
+    redis.pcall('PUBLISH', ARGV[1] .. message.whose, message.ticket .. ' ' .. offered .. format(' %.0f ', head_start) .. lock_key)
   end
 
   -- Without the counter, nothing can be said of which grants are earlier.

@@ -106,7 +106,8 @@ fn two_silent_connections_are_an_outage_until_the_first_word() {
 #[test]
 fn an_outage_is_not_assumed_after_a_pause_or_a_freeze() {
     let tick = || AttemptTick(Tick::Silent(ms(25)), SILENT_ATTEMPT);
-    for (retry, is_frozen, told) in [(50, false, "Down"), (200, false, "Silent"), (50, true, "Silent")]
+    for (retry, is_frozen, told) in
+        [(50, false, "Down"), (200, false, "Silent"), (50, true, "Silent")]
     {
         let mut story = Story::connected();
         story.at(0, Broke(fault(FaultKind::Outage)));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::model::Time;
 use crate::store::{Fault, FaultKind};
 
-pub struct Trouble {
+pub struct LastFailure {
     pub fault: Fault,
     pub at: Time,
     /// How long the lane means to wait before it tries again.
@@ -16,23 +16,23 @@ pub struct Trouble {
 
 /// The failures in a row of one kind of request, until one succeeds.
 #[derive(Default)]
-pub struct Backoff(Option<Box<Trouble>>);
+pub struct Retries(Option<Box<LastFailure>>);
 
-impl Backoff {
-    pub fn trouble(&self) -> Option<&Trouble> {
+impl Retries {
+    pub fn last_failure(&self) -> Option<&LastFailure> {
         self.0.as_deref()
     }
 
     /// Backs off, for at most `longest`.
     pub fn fail(&mut self, fault: Fault, longest: Duration, key: &str, now: Time) {
-        let failures = self.trouble().map_or(0, |trouble| trouble.failures.saturating_add(1));
+        let failures = self.last_failure().map_or(0, |failure| failure.failures.saturating_add(1));
         let pause = longest.min(match fault.kind {
             FaultKind::Passing => Duration::from_millis(5) * failures.min(20),
             _ => Duration::from_millis(20) * (1 << failures.min(5)),
         });
         // Lanes that failed together should not come back together.
         let retry_at = now + pause - now.jitter(key, pause / 4);
-        self.0 = Some(Box::new(Trouble { fault, at: now, pause, failures, retry_at }));
+        self.0 = Some(Box::new(LastFailure { fault, at: now, pause, failures, retry_at }));
     }
 
     pub fn clear(&mut self) {
@@ -41,14 +41,14 @@ impl Backoff {
 
     /// For a caller that cannot wait, which deserves an attempt of its own.
     pub(super) fn cut(&mut self) {
-        if let Some(trouble) = &mut self.0 {
-            trouble.retry_at = trouble.at;
+        if let Some(failure) = &mut self.0 {
+            failure.retry_at = failure.at;
         }
     }
 
     /// When a request that is wanted at `wanted` may go.
     pub fn allows(&self, wanted: Time) -> Time {
-        self.trouble().map_or(wanted, |trouble| wanted.max(trouble.retry_at))
+        self.last_failure().map_or(wanted, |failure| wanted.max(failure.retry_at))
     }
 }
 
@@ -58,13 +58,13 @@ mod tests {
 
     #[test]
     fn the_pause_grows_to_its_limit_and_can_be_cut() {
-        let mut backoff = Backoff::default();
+        let mut retries = Retries::default();
         let (now, longest) = (Time::ZERO + Duration::from_secs(1), Duration::from_millis(100));
         for most in [20, 40, 80, 100, 100].map(Duration::from_millis) {
-            backoff.fail(Fault::new(FaultKind::Outage, "down"), longest, "a", now);
-            assert!((most * 3 / 4..=most).contains(&(backoff.allows(now) - now)));
+            retries.fail(Fault::new(FaultKind::Outage, "down"), longest, "a", now);
+            assert!((most * 3 / 4..=most).contains(&(retries.allows(now) - now)));
         }
-        backoff.cut();
-        assert_eq!(backoff.allows(now), now);
+        retries.cut();
+        assert_eq!(retries.allows(now), now);
     }
 }

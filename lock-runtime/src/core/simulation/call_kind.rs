@@ -8,7 +8,7 @@ use super::call::{Call, Habits, millis};
 use crate::model::{Mode, Purpose, Terms};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Job {
+pub enum CallKind {
     Lock,
     /// Remembers a value of this size, for this long.
     Once(usize, Duration),
@@ -34,13 +34,13 @@ pub enum Question {
 
 /// The jobs that a history has, beside plain locks.
 #[derive(Clone, Copy, Default)]
-pub struct Jobs {
+pub struct CallKinds {
     pub values: bool,
     pub reservations: bool,
     pub leaders: bool,
 }
 
-impl Jobs {
+impl CallKinds {
     pub fn random(rng: &mut Rng) -> Self {
         let [values, reservations, leaders] = [3, 4, 10].map(|one_in| rng.u32(..one_in) == 0);
         Self { values, reservations, leaders }
@@ -51,7 +51,7 @@ pub fn random_span(rng: &mut Rng) -> Duration {
     millis(rng, &[10, 300, 2000, 6000])
 }
 
-impl Job {
+impl CallKind {
     /// The reservation that it resumes.
     pub fn seat(self) -> Option<usize> {
         if let Self::Resume(seat, _) | Self::Redeem(seat, _) = self { Some(seat) } else { None }
@@ -72,29 +72,29 @@ impl Job {
 
 impl Call {
     /// Gives it a job, and only the terms that the API allows for that.
-    pub fn with_job(mut self, job: Job, rng: &mut Rng) -> Self {
-        self.job = job;
-        match job {
-            Job::Lock => return self,
-            Job::Lead => {
+    pub fn with_job(mut self, kind: CallKind, rng: &mut Rng) -> Self {
+        self.kind = kind;
+        match kind {
+            CallKind::Lock => return self,
+            CallKind::Lead => {
                 (self.terms.fail_open, self.terms.max_waiters) = (false, u32::MAX);
-                (self.terms.purpose, self.timeout) = (Purpose::Reign, Duration::MAX);
+                (self.terms.purpose, self.timeout) = (Purpose::Leader, Duration::MAX);
                 self.body = millis(rng, &[20, 900, 9000]);
                 return self;
             }
-            Job::Once(..) if rng.u32(..3) == 0 => {
+            CallKind::Once(..) if rng.u32(..3) == 0 => {
                 (self.terms.purpose, self.terms.fail_open) = (Purpose::Cache, false)
             }
-            Job::Once(..) => self.terms.purpose = Purpose::Once,
-            Job::Resume(..) | Job::Redeem(..) => {
+            CallKind::Once(..) => self.terms.purpose = Purpose::Once,
+            CallKind::Resume(..) | CallKind::Redeem(..) => {
                 self.terms = Terms::new(self.terms.type_name.clone(), self.terms.ttl);
                 self.timeout = Duration::ZERO;
             }
-            Job::Reserve(_) => {
+            CallKind::Reserve(_) => {
                 self.terms.mode = Mode::Exclusive;
                 return self;
             }
-            Job::Ask(_) => {}
+            CallKind::Ask(_) => {}
         }
         self.keys.truncate(1);
         self.terms.mode = Mode::Exclusive;

@@ -1,11 +1,12 @@
 //! The claims of one lane that are offered, running or cooling, counted by mode.
 
-use super::claim::{ClaimId, Serial};
+use super::claim::Serial;
+use super::ids::ClaimId;
 use super::small_map::SmallMap;
 use crate::model::Mode;
 
 #[derive(Default)]
-pub struct Holders {
+pub struct Admitted {
     members: SmallMap<Serial, Member>,
     all: Tally,
     live: Tally,
@@ -46,7 +47,7 @@ impl Tally {
     }
 }
 
-impl Holders {
+impl Admitted {
     pub fn add(&mut self, serial: Serial, claim: ClaimId, mode: Mode) {
         let kind = Kind::of(mode);
         self.members.insert(serial, Member { claim, kind, live: true });
@@ -100,16 +101,18 @@ mod tests {
 
     #[test]
     fn a_lost_holder_makes_room_only_for_a_caller_with_a_fence() {
-        let (mut holders, two) = (Holders::default(), Mode::Permits(2));
-        holders.add(Serial(1), ClaimId::default(), two);
-        assert!(holders.has_room(two));
-        assert!(!holders.has_room(Mode::Shared) && !holders.has_room(Mode::Exclusive));
-        holders.add(Serial(2), ClaimId::default(), two);
-        assert!(!holders.has_room(two) && holders.has_room(Mode::Permits(3)));
+        let (mut admitted, two) = (Admitted::default(), Mode::Permits(2));
+        admitted.add(Serial(1), ClaimId::default(), two);
+        assert!(admitted.has_room(two));
+        assert!(!admitted.has_room(Mode::Shared) && !admitted.has_room(Mode::Exclusive));
+        admitted.add(Serial(2), ClaimId::default(), two);
+        assert!(!admitted.has_room(two) && admitted.has_room(Mode::Permits(3)));
 
-        holders.mark_lost(Serial(1));
-        assert!(holders.has_room(two) && !holders.has_room_without_fence(two));
-        [1, 2].into_iter().for_each(|serial| holders.remove(Serial(serial)));
-        assert!(holders.has_room(Mode::Exclusive) && holders.has_room_without_fence(Mode::Shared));
+        admitted.mark_lost(Serial(1));
+        assert!(admitted.has_room(two) && !admitted.has_room_without_fence(two));
+        [1, 2].into_iter().for_each(|serial| admitted.remove(Serial(serial)));
+        assert!(
+            admitted.has_room(Mode::Exclusive) && admitted.has_room_without_fence(Mode::Shared)
+        );
     }
 }

@@ -10,49 +10,49 @@ use redis::{Cmd, FromRedisValue, Value};
 use super::address::Node;
 use super::connector::Connector;
 use super::fault;
-use super::login::{Dialect, Purpose};
+use super::login::{ConnectFor, Dialect};
 use super::lookup::LOOKUP_INTERVAL;
 use super::opening::{Opening, Progress};
 use super::silence::{Silence, Tick};
 use super::wire::{Incoming, Wire};
 use crate::store::Fault;
 
-pub(crate) struct Console {
+pub(crate) struct SideConnection {
     pub node: Node,
     connector: Arc<Connector>,
-    purpose: Purpose,
-    state: State,
+    connect_for: ConnectFor,
+    state: SocketState,
     /// A message came while a reply was awaited.
     has_message: bool,
 }
 
 #[derive(Default)]
-enum State {
+enum SocketState {
     #[default]
     Closed,
     Opening(Box<Opening<(Wire, Dialect)>>),
     Open(Box<Wire>, Dialect),
 }
 
-impl Console {
-    pub fn new(connector: Arc<Connector>, node: Node, purpose: Purpose) -> Self {
-        Self { node, connector, purpose, state: State::Closed, has_message: false }
+impl SideConnection {
+    pub fn new(connector: Arc<Connector>, node: Node, connect_for: ConnectFor) -> Self {
+        Self { node, connector, connect_for, state: SocketState::Closed, has_message: false }
     }
 
     /// A server that is silent gives a fault, but the attempt is kept: the next call goes on with it.
     pub async fn connect(&mut self) -> Result<Dialect, Fault> {
         loop {
             let opening = match &mut self.state {
-                State::Open(_, dialect) => return Ok(*dialect),
-                State::Opening(opening) => opening,
-                State::Closed => {
-                    self.state = State::Opening(Box::new(self.opening()));
+                SocketState::Open(_, dialect) => return Ok(*dialect),
+                SocketState::Opening(opening) => opening,
+                SocketState::Closed => {
+                    self.state = SocketState::Opening(Box::new(self.opening()));
                     continue;
                 }
             };
             match poll_fn(|cx| opening.poll(cx)).await {
                 Progress::Done(Ok((wire, dialect))) => {
-                    self.state = State::Open(Box::new(wire), dialect)
+                    self.state = SocketState::Open(Box::new(wire), dialect)
                 }
                 Progress::Done(Err(fault)) => {
                     self.close();
@@ -65,25 +65,26 @@ impl Console {
     }
 
     fn opening(&self) -> Opening<(Wire, Dialect)> {
-        let (connector, node, purpose) = (self.connector.clone(), self.node.clone(), self.purpose);
+        let (connector, node, connect_for) =
+            (self.connector.clone(), self.node.clone(), self.connect_for);
         Opening::new(self.node.clone(), connector.timeouts, false, move |activity| {
             let (connector, node) = (connector.clone(), node.clone());
-            async move { connector.open(&node, purpose, &activity).await }
+            async move { connector.open(&node, connect_for, &activity).await }
         })
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.state, State::Open(..))
+        matches!(self.state, SocketState::Open(..))
     }
 
     pub fn close(&mut self) {
-        self.state = State::Closed;
+        self.state = SocketState::Closed;
     }
 
     /// A reply for each command, error replies included. If it is cancelled, the connection closes.
     pub async fn exchange(&mut self, commands: &[Cmd]) -> Result<Vec<Value>, Fault> {
         let dialect = self.connect().await?;
-        let State::Open(mut wire, _) = std::mem::take(&mut self.state) else {
+        let SocketState::Open(mut wire, _) = std::mem::take(&mut self.state) else {
             return Err(fault::silence(&self.node));
         };
         commands.iter().for_each(|command| wire.queue(command));
@@ -112,7 +113,7 @@ impl Console {
             let fault = dialect.explain(fault, &wire, "this command", "it is a proxy");
             fault::while_connecting(fault)
         })?;
-        self.state = State::Open(wire, dialect);
+        self.state = SocketState::Open(wire, dialect);
         Ok(replies)
     }
 
@@ -130,7 +131,7 @@ impl Console {
 
     /// Waits until something is published, or the connection ends.
     pub async fn message(&mut self) {
-        if let (false, State::Open(wire, _)) =
+        if let (false, SocketState::Open(wire, _)) =
             (std::mem::take(&mut self.has_message), &mut self.state)
             && !matches!(poll_fn(|cx| wire.poll_next(cx)).await, Ok(Incoming::Message(_)))
         {
@@ -142,7 +143,7 @@ impl Console {
     pub fn until_moved(&self) -> impl Future<Output = ()> + use<> {
         let connector = self.connector.clone();
         let (address, peer) = match &self.state {
-            State::Open(wire, _) => (wire.address.clone(), wire.peer),
+            SocketState::Open(wire, _) => (wire.address.clone(), wire.peer),
             _ => (self.node.address().clone(), None),
         };
         async move {

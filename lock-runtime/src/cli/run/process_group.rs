@@ -18,9 +18,9 @@ use crate::cli::exit::{Exit, Failure};
 /// No signal says that a group has emptied, or that `lockctl` has come to the foreground.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-const KILL_PATIENCE: Duration = Duration::from_secs(5);
+const KILL_WAIT: Duration = Duration::from_secs(5);
 
-pub struct Job {
+pub struct ProcessGroup {
     /// The command's process id, and so its group's.
     leader: Pid,
     changes: Signals,
@@ -29,7 +29,7 @@ pub struct Job {
     exit: Option<Exit>,
 }
 
-impl Job {
+impl ProcessGroup {
     pub fn start(command: &[OsString], fence: i64) -> Result<Self, Failure> {
         let mut changes = Signals::default();
         changes.catch(&[Signal::SIGCHLD])?;
@@ -111,15 +111,15 @@ impl Job {
         self.signal(Signal::SIGCONT);
     }
 
-    /// Ends the whole group: with TERM, and with KILL if any of it is left after `patience`.
-    pub async fn stop(&mut self, patience: Duration) -> Result<(), Failure> {
+    /// Ends the whole group: with TERM, and with KILL if any of it is left after `grace`.
+    pub async fn stop(&mut self, grace: Duration) -> Result<(), Failure> {
         self.pass_on(Signal::SIGTERM);
-        if let Ok(Ok(_)) = tokio::time::timeout(patience, self.wait()).await {
+        if let Ok(Ok(_)) = tokio::time::timeout(grace, self.wait()).await {
             return Ok(());
         }
         self.signal(Signal::SIGKILL);
         // What even KILL does not end, or is not ours to kill, must not keep `lockctl` for ever.
-        tokio::time::timeout(KILL_PATIENCE, self.wait()).await.map_or(Ok(()), |it| it.map(drop))
+        tokio::time::timeout(KILL_WAIT, self.wait()).await.map_or(Ok(()), |it| it.map(drop))
     }
 
     fn signal(&self, signal: Signal) {

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::claim::{Claim, Serial, State};
+use super::claim::{Claim, ClaimState, Serial};
 use super::small_map::SmallMap;
 use crate::model::Time;
 
@@ -11,9 +11,9 @@ use crate::model::Time;
 const CROWD: usize = 16_384;
 
 #[derive(Default)]
-pub struct Pickups(SmallMap<(Time, Serial), ()>);
+pub struct OpenOffers(SmallMap<(Time, Serial), ()>);
 
-impl Pickups {
+impl OpenOffers {
     pub fn expect(&mut self, claim: &Claim) {
         if let Some(key) = key(claim) {
             self.0.insert(key, ());
@@ -40,6 +40,6 @@ impl Pickups {
 }
 
 fn key(claim: &Claim) -> Option<(Time, Serial)> {
-    let State::Offered { at, .. } = claim.state() else { return None };
+    let ClaimState::Offered { at, .. } = claim.state() else { return None };
     Some((*at, claim.serial()))
 }

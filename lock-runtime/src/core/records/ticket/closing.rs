@@ -1,0 +1,129 @@
+//! A ticket whose claim has gone: its last step, and who waits for that to be answered.
+
+use std::time::Duration;
+
+use super::{Closing, Exit, Presence, Report, Ticket, TicketState};
+use crate::core::records::{Claim, ReceiptId, ReleaseOutcome, wrong_state};
+use crate::model::Time;
+
+/// How often a release is repeated.
+const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How long a release is repeated for a request that may yet arrive, from a slow network or a
+/// frozen server.
+const RELEASE_PERSISTENCE: Duration = Duration::from_secs(30);
+
+impl Ticket {
+    /// It is closing, and no reservation is wanted any more.
+    pub fn abandon_detach(&mut self) {
+        let TicketState::Closing(_) = self.state else { return wrong_state() };
+        self.exit = Exit::Release;
+    }
+
+    /// Its claim has gone. Whoever waits for the release is let go by `report_by`.
+    pub fn close(&mut self, claim: &Claim, is_in_flight: bool, report_by: Time, now: Time) {
+        let Some(_) = self.claim() else { return wrong_state() };
+        let (min_hold_left, lease) = (claim.min_hold_left(now), claim.full_lease(now));
+        let expires_at = match (&self.state, self.presence, is_in_flight) {
+            (TicketState::Asking { queued: Some(queued), .. }, Presence::Possible, false) => {
+                queued.ends
+            }
+            _ => Time::NEVER,
+        };
+        self.state = TicketState::Closing(Closing {
+            expires_at,
+            ..Closing::new(min_hold_left, lease, report_by, now)
+        });
+    }
+
+    /// Whether it is closing, and its entry has ended while the release waited for its turn.
+    pub fn has_expired(&self, now: Time) -> bool {
+        matches!(&self.state, TicketState::Closing(closing) if closing.expires_at <= now)
+    }
+
+    /// Whether it is closing, and its release has not been reported.
+    pub fn is_awaited(&self) -> bool {
+        matches!(self.state, TicketState::Closing(Closing { report: Report::Owed { .. }, .. }))
+    }
+
+    /// Moves a release that is awaited.
+    pub fn release_at(&mut self, at: Time) {
+        let TicketState::Closing(closing) = &mut self.state else { return wrong_state() };
+        closing.send_at = at;
+    }
+
+    /// Its release was answered. False if a late request may yet undo that, so it is to be repeated.
+    pub fn on_released(&mut self, now: Time) -> bool {
+        let (Presence::Stray, TicketState::Closing(closing)) = (self.presence, &mut self.state)
+        else {
+            return true;
+        };
+        closing.abandon_at = closing.abandon_at.min(now + RELEASE_PERSISTENCE);
+        (closing.send_at, self.exit) = (now + RELEASE_INTERVAL, Exit::Release);
+        false
+    }
+
+    /// How its release was reported, if it has been.
+    pub fn reported(&self) -> Option<ReleaseOutcome> {
+        match self.state {
+            TicketState::Closing(Closing { report: Report::Given(outcome), .. }) => Some(outcome),
+            _ => None,
+        }
+    }
+
+    fn owed(&mut self) -> Option<(&mut Time, &mut Option<(ReceiptId, Time)>)> {
+        let TicketState::Closing(Closing { report: Report::Owed { by, receipt }, .. }) =
+            &mut self.state
+        else {
+            wrong_state();
+            return None;
+        };
+        Some((by, receipt))
+    }
+
+    /// The holder of `id` waits for its release, until `latest` at the latest.
+    pub fn attach(&mut self, id: ReceiptId, latest: Time) {
+        if let Some((_, receipt)) = self.owed() {
+            *receipt = Some((id, latest));
+        }
+    }
+
+    /// The receipt, if its holder can wait no longer.
+    pub fn take_overdue_receipt(&mut self, now: Time) -> Option<ReceiptId> {
+        self.owed()?.1.take_if(|(_, latest)| *latest <= now).map(|(id, _)| id)
+    }
+
+    /// Puts the report off until `at`, and says whether it is due all the same.
+    pub fn postpone_report(&mut self, at: Time, now: Time) -> bool {
+        self.owed().is_some_and(|(by, _)| {
+            *by = at.max(*by);
+            *by <= now
+        })
+    }
+
+    /// Returns the receipt that waits for the report.
+    pub fn report(&mut self, outcome: ReleaseOutcome) -> Option<ReceiptId> {
+        let receipt = self.owed()?.1.map(|(id, _)| id);
+        if let TicketState::Closing(closing) = &mut self.state {
+            closing.report = Report::Given(outcome);
+        }
+        receipt
+    }
+}
+
+impl Closing {
+    pub(super) fn new(
+        min_hold_left: Duration,
+        lease: Duration,
+        report_by: Time,
+        now: Time,
+    ) -> Self {
+        Self {
+            min_hold_until: now + min_hold_left,
+            send_at: now,
+            abandon_at: now + lease + RELEASE_PERSISTENCE,
+            expires_at: Time::NEVER,
+            report: Report::Owed { by: report_by, receipt: None },
+        }
+    }
+}
