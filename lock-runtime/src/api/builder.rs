@@ -126,7 +126,7 @@ impl LockServiceBuilder {
     }
 
     /// How long past its own timeout a call waits for Redis. One second by default; at least
-    /// 10 ms and at most an hour.
+    /// 10 ms and at most an hour. A server that is silent for about this long counts as away.
     pub fn io_timeout(mut self, io_timeout: Duration) -> Self {
         self.io_timeout = io_timeout;
         self

@@ -107,6 +107,9 @@ impl MutexElement {
     }
 
     /// Whether to go ahead when Redis cannot be reached. By default the service decides.
+    ///
+    /// A holder that is cut off then goes on degraded. A waiter does not go ahead while a holder
+    /// that it has seen may still have its lease.
     #[must_use]
     pub fn fail_open(mut self, fail_open: bool) -> Self {
         self.0.fail_open = Some(fail_open);

@@ -130,7 +130,7 @@ impl Acquisition {
     /// Unless it gives keys, the caller is left with no claim.
     pub fn poll(&mut self, core: &mut Core, now: Time, waker: &Waker) -> Poll<Outcome> {
         let deadline = self.deadline(core, now);
-        let mut give_up = deadline + core.settings.grace;
+        let mut give_up = deadline + core.settings.answer_timeout;
         if core.shutting_down && !self.inside_body {
             return self.fail(core, LockError::ShutDown.into(), give_up, now);
         }
@@ -150,7 +150,7 @@ impl Acquisition {
                 }
                 // Only a claim may decide to go on without the store, so a new one gets its chance.
                 Poll::Ready(Err(fault))
-                    if self.may_fail_open()
+                    if self.can_skip_read()
                         && (fault.kind == FaultKind::Outage || now >= give_up) =>
                 {
                     self.retreat(core, 0, now);
@@ -251,12 +251,18 @@ impl Acquisition {
     fn open_read(&self, core: &mut Core, step: Step, deadline: Time, now: Time) -> QueryId {
         let is_cache = self.terms.purpose == Purpose::Cache;
         let deadline = if is_cache { now.min(deadline) } else { deadline };
-        let retry = Retry::ForCaller { deadline, fail_open: is_cache || self.may_fail_open() };
-        core.open_query(&self.call_keys[0].key, step, retry, deadline + core.settings.grace, now)
+        let retry = Retry::ForCaller { deadline, fail_open: is_cache || self.can_skip_read() };
+        core.open_query(
+            &self.call_keys[0].key,
+            step,
+            retry,
+            deadline + core.settings.answer_timeout,
+            now,
+        )
     }
 
     /// Whether a new claim could do without the read. A nested one would only be offered again.
-    fn may_fail_open(&self) -> bool {
+    fn can_skip_read(&self) -> bool {
         self.terms.fail_open
             && (matches!(self.read, Read::First(_)) || self.call_keys[0].outers.is_empty())
     }

@@ -37,8 +37,8 @@ use crate::store::{LaneId, ServerId, Servers};
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub identity: Identity,
-    /// How long past its deadline a call, or a release, waits for the store.
-    pub grace: Duration,
+    /// How long past its deadline a call, or a release, waits for the store: just under `io_timeout`.
+    pub answer_timeout: Duration,
     /// How long a leader has to return once the service is shutting down.
     pub lead_grace: Duration,
     /// A lease counts only after this client's own write, so a pushed offer is just a hint.

@@ -56,7 +56,7 @@ impl Driver {
             lead_grace,
             identity,
             // Timers fire a little late, and a call must still end within `io_timeout`.
-            grace: io_timeout - io_timeout / 20,
+            answer_timeout: io_timeout - io_timeout / 20,
             confirm_offers: !abilities.offers_are_grants,
             saves_round_trips: !abilities.answers_at_once,
         };

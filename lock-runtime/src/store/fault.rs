@@ -15,7 +15,7 @@ pub(crate) struct Fault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FaultKind {
     /// A dropped connection or a redirection: the next attempt will probably work.
-    Passing,
+    Transient,
     Outage,
     /// The user's provider gave no credentials. It may next time, but this is no outage.
     NoCredentials,
@@ -39,7 +39,7 @@ impl Fault {
 
     pub fn to_error(&self) -> LockError {
         match self.kind {
-            FaultKind::Passing | FaultKind::Outage => LockError::unavailable(&*self.reason),
+            FaultKind::Transient | FaultKind::Outage => LockError::unavailable(&*self.reason),
             FaultKind::NoCredentials | FaultKind::Denied => LockError::denied(&*self.reason),
             FaultKind::Config => LockError::config(&*self.reason),
         }

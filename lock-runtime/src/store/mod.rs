@@ -79,8 +79,8 @@ pub(crate) enum Contact {
     Answering,
     /// It has owed an answer for this long, and has sent nothing at all.
     Silent(Duration),
-    /// It could not be used just now, and would be seen at once to be back. A refusal, such as
-    /// a wrong password, is not this.
+    /// It was unusable within the last 100 ms, and has sent nothing since. A refusal, such as of a
+    /// wrong password, does not count.
     Down,
 }
 

@@ -135,7 +135,7 @@ impl Query {
                 now < *abandon_at
             }
             (Retry::UntilValue { fail_open }, kind) => !(*fail_open && kind == FaultKind::Outage),
-            (_, FaultKind::Passing) => true,
+            (_, FaultKind::Transient) => true,
             (Retry::ForCaller { fail_open: true, .. }, FaultKind::Outage) => false,
             (Retry::ForCaller { deadline, .. }, _) => !fault.is_refusal() && now < *deadline,
         }

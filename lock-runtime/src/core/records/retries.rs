@@ -27,7 +27,7 @@ impl Retries {
     pub fn fail(&mut self, fault: Fault, longest: Duration, key: &str, now: Time) {
         let failures = self.last_failure().map_or(0, |failure| failure.failures.saturating_add(1));
         let pause = longest.min(match fault.kind {
-            FaultKind::Passing => Duration::from_millis(5) * failures.min(20),
+            FaultKind::Transient => Duration::from_millis(5) * failures.min(20),
             _ => Duration::from_millis(20) * (1 << failures.min(5)),
         });
         // Lanes that failed together should not come back together.

@@ -33,7 +33,7 @@ impl Core {
         let state = if wait.deadline > now && crowd::may_wait(new.terms) {
             ClaimState::Waiting(wait, None)
         } else {
-            wait.give_up = wait.give_up.min(now + self.settings.grace);
+            wait.give_up = wait.give_up.min(now + self.settings.answer_timeout);
             ClaimState::Trying(wait, None)
         };
         let waits = matches!(state, ClaimState::Waiting(..));
@@ -76,9 +76,9 @@ impl Core {
         fail_open: bool,
         now: Time,
     ) -> bool {
-        let (server, grace) = (self.server_of(lane), self.settings.grace);
+        let (server, answer_timeout) = (self.server_of(lane), self.settings.answer_timeout);
         let delay = self.outbox.wait(server, now) + self.open_offers.lag(now);
-        delay + grace / 3 > grace.max(give_up - now)
+        delay + answer_timeout / 3 > answer_timeout.max(give_up - now)
             // A backlog is also how an outage begins.
             && !(fail_open && self.servers.contact(server) != Contact::Answering)
     }
@@ -112,5 +112,5 @@ impl Core {
 }
 
 pub(super) fn overloaded() -> Fault {
-    Fault::new(FaultKind::Passing, "overloaded: calls are coming faster than they can be served")
+    Fault::new(FaultKind::Transient, "overloaded: calls are coming faster than they can be served")
 }

@@ -56,7 +56,7 @@ impl Core {
         let (claim, lane) = (&self.claims[id], self.claims[id].lane());
         let failing = self.lanes[lane]
             .last_failure()
-            .is_some_and(|failure| failure.fault.kind != FaultKind::Passing);
+            .is_some_and(|failure| failure.fault.kind != FaultKind::Transient);
         // `fail_open` needs to know whether the store is still failing.
         if failing && !claim.terms().fail_open || self.is_blocked(claim, true) {
             return self.turn_away(id, now);

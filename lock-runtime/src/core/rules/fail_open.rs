@@ -20,7 +20,7 @@ pub(super) enum Moment {
     /// Its body is about to start on an offer that was made at this time.
     Start(Time),
     /// Its body is running, and its lease has just run out.
-    Lapse,
+    LeaseExpired,
 }
 
 impl Core {
@@ -33,8 +33,8 @@ impl Core {
         };
         let contact = || self.servers.contact(self.server_of(claim.lane()));
         let long_silence = match moment {
-            Moment::Lapse => (claim.terms().ttl / 3).min(self.settings.grace / 2),
-            _ => self.settings.grace / 2,
+            Moment::LeaseExpired => (claim.terms().ttl / 3).min(self.settings.answer_timeout / 2),
+            _ => self.settings.answer_timeout / 2,
         };
         claim.terms().fail_open
             && unopposed()
@@ -68,11 +68,13 @@ fn is_away(
     match (contact, moment) {
         (Contact::Down, _) => true,
         (_, Moment::Start(offered)) => now - offered <= FRESH,
-        (Contact::Silent(silence), Moment::LastChance | Moment::Lapse) => {
+        (Contact::Silent(silence), Moment::LastChance | Moment::LeaseExpired) => {
             silence >= long_silence || outage.is_some()
         }
         // A holder cannot choose its moment, and may be between two attempts.
-        (_, Moment::Lapse) => outage.is_some_and(|outage| now - outage.at <= outage.pause + FRESH),
+        (_, Moment::LeaseExpired) => {
+            outage.is_some_and(|outage| now - outage.at <= outage.pause + FRESH)
+        }
         (_, Moment::Pending | Moment::LastChance) => outage.is_some_and(|outage| outage.at == now),
     }
 }
@@ -95,11 +97,11 @@ mod tests {
             is_away(contact, retries.last_failure(), moment, millis(300), failed_at + millis(later))
         };
         let (answering, outage) = (Contact::Answering, Some(FaultKind::Outage));
-        for moment in [Moment::Pending, Moment::LastChance, Moment::Lapse] {
+        for moment in [Moment::Pending, Moment::LastChance, Moment::LeaseExpired] {
             assert!(away(Contact::Down, None, moment, 0) && away(answering, outage, moment, 0));
             assert!(!away(answering, outage, moment, 200), "an outage that may be over");
             assert!(!away(Contact::Silent(millis(100)), None, moment, 0));
-            for kind in [FaultKind::Passing, FaultKind::Denied, FaultKind::Config] {
+            for kind in [FaultKind::Transient, FaultKind::Denied, FaultKind::Config] {
                 assert!(!away(answering, Some(kind), moment, 0));
             }
         }

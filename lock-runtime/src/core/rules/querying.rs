@@ -18,10 +18,10 @@ pub const RECALL: Step = Step::Value(ValueStep::Recall { most_bytes: 0 });
 const PAGE_BYTES: usize = 8 * 1024;
 
 impl Core {
-    /// Opens a query that is answered within the grace, for its caller to poll and then drop.
+    /// Opens a query that is answered within `answer_timeout`, for its caller to poll and then drop.
     pub fn ask(&mut self, key: &Arc<str>, step: Step, now: Time) -> QueryId {
         let retry = Retry::ForCaller { deadline: now, fail_open: false };
-        self.open_query(key, step, retry, now + self.settings.grace, now)
+        self.open_query(key, step, retry, now + self.settings.answer_timeout, now)
     }
 
     /// Asks whether a hold is still this service's. If not, it is lost when the answer comes.
@@ -50,7 +50,7 @@ impl Core {
         let step = Step::Value(ValueStep::Remember { ticket, stamp, span, value });
         let is_cache = self.claims[claim].terms().purpose == Purpose::Cache;
         let retry = Retry::WhileHeld { claim, abandon_at: Time::NEVER, is_cache };
-        Some(self.open_query(key, step, retry, now + self.settings.grace, now))
+        Some(self.open_query(key, step, retry, now + self.settings.answer_timeout, now))
     }
 
     pub(in crate::core) fn open_query(

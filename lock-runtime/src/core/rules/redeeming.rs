@@ -37,7 +37,7 @@ impl Core {
         proof: Proof,
         now: Time,
     ) -> Option<ReceiptId> {
-        let (lane, report_by) = (self.lane_for(key, None), now + self.settings.grace);
+        let (lane, report_by) = (self.lane_for(key, None), now + self.settings.answer_timeout);
         let ticket =
             self.add_ticket(lane, |number| Ticket::revoking(number, lane, proof, report_by, now));
         self.receipts.begin_work();

@@ -91,7 +91,7 @@ impl Core {
             self.lanes[lane].forget_failure();
         } else {
             let reason = "nothing was decided in time: the key is moving to another server, or replies take most of the ttl";
-            self.back_off(lane, Fault::new(FaultKind::Passing, reason), now);
+            self.back_off(lane, Fault::new(FaultKind::Transient, reason), now);
         }
         self.admit(lane, now);
 
@@ -278,7 +278,7 @@ impl Core {
             core.on_unanswered(ticket, &request.steps[index], fault.may_have_arrived, now);
         });
         self.back_off(lane, fault.clone(), now);
-        if fault.kind == FaultKind::Passing {
+        if fault.kind == FaultKind::Transient {
             return;
         }
         self.admit(lane, now);

@@ -82,7 +82,7 @@ impl Core {
     pub(super) fn expire(&mut self, id: ClaimId, now: Time) {
         if self.claims[id].max_hold_ends() <= now {
             self.lose(id, Loss::MaxHold, now);
-        } else if self.may_fail_open(id, Moment::Lapse, now) {
+        } else if self.may_fail_open(id, Moment::LeaseExpired, now) {
             self.close_ticket(id, now);
             self.claims[id].degrade();
             self.notify(id, Event::Degraded);

@@ -110,11 +110,11 @@ impl Core {
     }
 
     /// Waiting for the window is not silence. So a request that must be made, and has not failed,
-    /// is waited for until its server has answered nothing at all for the grace.
+    /// is waited for until its server has answered nothing at all for `answer_timeout`.
     pub(super) fn worth_waiting_until(&self, id: LaneId, failure: Option<&LastFailure>) -> Time {
         match failure {
             Some(_) => Time::ZERO,
-            None => self.outbox.last_answer(self.server_of(id)) + self.settings.grace,
+            None => self.outbox.last_answer(self.server_of(id)) + self.settings.answer_timeout,
         }
     }
 
@@ -123,7 +123,7 @@ impl Core {
         match failure {
             Some(failure) => failure.fault.clone(),
             None if self.lanes[id].is_in_outbox() => overloaded(),
-            None => Fault::new(FaultKind::Passing, "no answer within io_timeout"),
+            None => Fault::new(FaultKind::Transient, "no answer within io_timeout"),
         }
     }
 }

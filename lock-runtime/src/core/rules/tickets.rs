@@ -106,7 +106,12 @@ impl Core {
             return None;
         }
         let is_in_flight = self.lanes[self.tickets[id].lane()].is_in_flight();
-        self.tickets[id].close(&self.claims[claim], is_in_flight, now + self.settings.grace, now);
+        self.tickets[id].close(
+            &self.claims[claim],
+            is_in_flight,
+            now + self.settings.answer_timeout,
+            now,
+        );
         self.receipts.begin_work();
         Some(id)
     }

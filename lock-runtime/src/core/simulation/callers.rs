@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::call::{Call, CallState, Pace, millis};
 use super::call_kind::{CallKind, Question};
-use super::world::{CallEvent, GRACE, HOP, Rarity, Weather, World, WorldEvent};
+use super::world::{ANSWER_TIMEOUT, CallEvent, HOP, Rarity, Weather, World, WorldEvent};
 use crate::core::{Acquired, Acquisition, Standing, WantedKey};
 
 /// Where callers that loop stop.
@@ -151,7 +151,7 @@ impl World {
                 if receipts.iter().all(|receipt| core.poll_receipt(*receipt, &waker).is_ready()) {
                     // It is waited for as long as the store answers other requests.
                     let silent_since = self.clients[call.client].link.last_answer().max(*since);
-                    let timely = call.hindered || now - silent_since <= GRACE + HOP;
+                    let timely = call.hindered || now - silent_since <= ANSWER_TIMEOUT + HOP;
                     assert!(timely, "a release outlasted the I/O timeout");
                     self.cancel(index);
                 }
@@ -162,7 +162,7 @@ impl World {
 
     fn stay_pending(&mut self, index: usize) {
         let call = &mut self.calls[index];
-        let overdue = self.now > call.arrived + call.timeout + GRACE;
+        let overdue = self.now > call.arrived + call.timeout + ANSWER_TIMEOUT;
         assert!(!overdue, "a poll past the deadline got no answer");
         if let Pace::Every(period) = call.pace {
             call.poll_due = true;

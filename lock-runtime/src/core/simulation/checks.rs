@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::call::{Call, CallState, LONGEST_MIN_HOLD, LONGEST_TTL};
 use super::call_kind::CallKind;
-use super::world::{GRACE, HOP, LEAD_GRACE, Rarity, Shutdown, Weather, World, id_of};
+use super::world::{ANSWER_TIMEOUT, HOP, LEAD_GRACE, Rarity, Shutdown, Weather, World, id_of};
 use crate::core::{ClaimId, Loss, Standing};
 use crate::model::{BusyReason, LockError, Mode, Owner, Purpose, TicketNumber, Time};
 use crate::store::{Answer, Fault, Reply, Request, Step};
@@ -317,7 +317,7 @@ impl World {
 
     pub fn check_deadline(&self, index: usize) {
         let call = &self.calls[index];
-        let latest = call.arrived + call.timeout + GRACE + HOP * 2;
+        let latest = call.arrived + call.timeout + ANSWER_TIMEOUT + HOP * 2;
         let late = self.now - latest;
         assert!(call.hindered || late.is_zero(), "a call outlasted its deadline by {late:?}");
     }

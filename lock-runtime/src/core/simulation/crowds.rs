@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::network::Connection;
-use super::world::{GRACE, HOP};
+use super::world::{ANSWER_TIMEOUT, HOP};
 use crate::core::{Acquisition, Core, Settings, WantedKey, WindowSizes};
 use crate::model::{Identity, LockError, Mode, Terms, Text, Time};
 use crate::store::memory::Table;
@@ -17,8 +17,8 @@ fn requests_to_refuse(modes: impl Iterator<Item = Mode>) -> usize {
     let identity = Identity { client: 1, host: "host".into(), pid: 1 };
     let settings = Settings {
         identity: identity.clone(),
-        grace: GRACE,
-        lead_grace: GRACE,
+        answer_timeout: ANSWER_TIMEOUT,
+        lead_grace: ANSWER_TIMEOUT,
         confirm_offers: false,
         saves_round_trips: true,
         window: WindowSizes::default(),
@@ -35,7 +35,7 @@ fn requests_to_refuse(modes: impl Iterator<Item = Mode>) -> usize {
         Acquisition::new([wanted].into_iter(), terms, Duration::ZERO, false)
     };
     let mut calls: Vec<_> = modes.map(call).collect();
-    let mut fault = Some(Fault::new(FaultKind::Passing, "closed").unsent());
+    let mut fault = Some(Fault::new(FaultKind::Transient, "closed").unsent());
     let mut answered = 0;
     while !calls.is_empty() {
         calls.retain_mut(|call| match call.poll(&mut core, now, Waker::noop()) {

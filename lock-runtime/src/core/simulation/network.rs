@@ -156,7 +156,7 @@ impl World {
             _ if cut_off => FaultKind::Outage,
             0 => FaultKind::Denied,
             1..5 => FaultKind::Outage,
-            _ => FaultKind::Passing,
+            _ => FaultKind::Transient,
         };
         let fault = Fault { may_have_arrived: self.rng.bool(), ..Fault::new(kind, "simulated") };
         if fault.may_have_arrived && self.rng.bool() {

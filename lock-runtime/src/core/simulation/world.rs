@@ -19,7 +19,7 @@ use crate::model::{Identity, Mode, Time};
 use crate::store::memory::Table;
 use crate::store::{Fault, LaneId, Push, Reply, Request};
 
-pub const GRACE: Duration = Duration::from_millis(500);
+pub const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub const LEAD_GRACE: Duration = Duration::from_secs(2);
 
@@ -178,7 +178,7 @@ impl World {
             let identity = Identity { client: id_of(client), host: "host".into(), pid: 1 };
             let settings = Settings {
                 identity: identity.clone(),
-                grace: GRACE,
+                answer_timeout: ANSWER_TIMEOUT,
                 lead_grace: LEAD_GRACE,
                 confirm_offers,
                 saves_round_trips,

@@ -66,7 +66,7 @@ impl Primary {
             let ahead = match self.connection.read::<i64>(reply) {
                 Ok(millis) => Duration::from_millis(millis.try_into().unwrap_or(0)),
                 // It is another node's.
-                Err(fault) if fault.kind == FaultKind::Passing => continue,
+                Err(fault) if fault.kind == FaultKind::Transient => continue,
                 Err(fault) => return Err(fault),
             };
             if ahead > furthest.1 {

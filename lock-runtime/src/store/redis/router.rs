@@ -79,7 +79,7 @@ impl RedisStore {
             let job = store::Job { request: request.clone(), reply_to: ReplyTo::Caller(caller) };
             self.context.outlet.deliver(self.route([RoutedJob::new(job)]));
             match reply.await.map_err(|_| stopped())? {
-                Err(fault) if fault.kind == FaultKind::Passing || fault::is_silence(&fault) => {
+                Err(fault) if fault.kind == FaultKind::Transient || fault::is_silence(&fault) => {
                     if began.elapsed() >= timeouts.connect {
                         return Err(fault::after_connect_timeout(fault));
                     }

@@ -1,4 +1,3 @@
-
 use super::super::claim::{Serial, Wait};
 use super::*;
 use crate::model::{Mode, Terms};

@@ -25,7 +25,7 @@ impl Checkup {
     }
 
     /// Checks `connection` whenever that is due. Ready when its server's name has moved.
-    pub fn poll_moved(
+    pub fn poll_checks(
         &mut self,
         cx: &mut Context,
         connection: &mut Connection,

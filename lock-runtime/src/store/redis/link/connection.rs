@@ -238,7 +238,7 @@ impl Connection {
 
     /// No later reply can be trusted to be that of its call.
     fn out_of_step(&self) -> Fault {
-        Fault::new(FaultKind::Passing, format!("{}: replies are out of step", self.wire.address))
+        Fault::new(FaultKind::Transient, format!("{}: replies are out of step", self.wire.address))
     }
 
     fn on_result(&mut self, call: ScriptCall, value: &Value) -> Result<(), Fault> {
@@ -298,7 +298,10 @@ impl Connection {
                 if !self.capabilities.is_by_slot() && self.context.findings.begin_retrial() =>
             {
                 self.owed.push_front(Owed::Call(call));
-                return Err(Fault::new(FaultKind::Passing, fault::of_reply(error, server).reason));
+                return Err(Fault::new(
+                    FaultKind::Transient,
+                    fault::of_reply(error, server).reason,
+                ));
             }
             Meaning::CrossSlot => fault::mistake(
                 server,
@@ -316,7 +319,7 @@ impl Connection {
                 }
                 // The name or the sentinels may lead to the new primary by now.
                 if meaning == Meaning::ReadOnly {
-                    return Err(Fault::new(FaultKind::Passing, fault.reason));
+                    return Err(Fault::new(FaultKind::Transient, fault.reason));
                 }
             }
         }
@@ -334,7 +337,7 @@ impl Connection {
         }
         if job.redirections > MOST_REDIRECTIONS {
             let reason = format!("{}: too many redirections", self.wire.address);
-            return self.results.push(job.finish(Err(Fault::new(FaultKind::Passing, reason))));
+            return self.results.push(job.finish(Err(Fault::new(FaultKind::Transient, reason))));
         }
         let to = redirect_target(error).filter(|_| meaning != Meaning::TryAgain);
         // The receiver goes only with the runtime, and then nobody waits for the job.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use boot_time::Instant;
 
 use crate::store::Contact;
-use crate::store::redis::net::PRESENT;
+use crate::store::redis::net::NEWS_LIFETIME;
 
 /// A shorter silence is only the time that an answer takes.
 const NOTABLE: Duration = Duration::from_millis(20);
@@ -38,7 +38,7 @@ impl Health {
             _ => return self.news.store(ANSWERING, Ordering::SeqCst),
         };
         self.news.store(news, Ordering::SeqCst);
-        self.lapses.store(millis(self.origin.elapsed() + PRESENT), Ordering::SeqCst);
+        self.lapses.store(millis(self.origin.elapsed() + NEWS_LIFETIME), Ordering::SeqCst);
     }
 
     pub fn contact(&self) -> Contact {
@@ -69,7 +69,7 @@ mod tests {
                 health.tell(contact);
                 health.contact() == contact
             });
-            std::thread::sleep(PRESENT + Duration::from_millis(5));
+            std::thread::sleep(NEWS_LIFETIME + Duration::from_millis(5));
             assert_eq!(health.contact(), Contact::Answering);
         }
     }

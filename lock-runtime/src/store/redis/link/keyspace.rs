@@ -79,7 +79,7 @@ fn check_one_server(marked: &Value, looks: &[Value], server: &dyn Display) -> Re
         _ if *marked == Value::Int(1) && looks.iter().any(is_miss) => Err(scatters(server)),
         // The server that failed may be a second one, which would be used once it is back.
         Some(error) if errors(looks).count() < looks.len() => {
-            Err(Fault::new(FaultKind::Passing, fault::of_reply(error, server).reason))
+            Err(Fault::new(FaultKind::Transient, fault::of_reply(error, server).reason))
         }
         _ => Ok(()),
     }

@@ -10,7 +10,10 @@
 //! | A firewall has dropped the connection | a second connection is answered | replace it; this is no outage |
 //! | The server is away | both stay silent | give it up, and report an outage |
 //!
-//! So a second connection is opened half-way to `io_timeout`, and the verdict comes at the end.
+//! So a second connection is opened half-way to `silence_timeout`, which is nine tenths of the
+//! option `io_timeout`. The verdict comes at the end, unless [`SilenceLimit`] puts it off.
+//!
+//! One thing overrides what this tells the core: the task says `Down` while replicas lag.
 
 use std::time::Duration;
 
@@ -18,7 +21,7 @@ use boot_time::Instant;
 use smallvec::{SmallVec, smallvec};
 
 use super::silence_limit::SilenceLimit;
-use crate::store::redis::net::{Backoff, Node, PRESENT, Tick, fault};
+use crate::store::redis::net::{Backoff, NEWS_LIFETIME, Node, Tick, fault};
 use crate::store::{Contact, Fault, FaultKind};
 
 /// From the start of one attempt to connect to the next, while jobs wait and while none does.
@@ -39,7 +42,7 @@ pub(super) enum LinkEvent {
     Silent(Duration),
     /// The same during a `WAIT`, in which the server is meant to be silent.
     SilentInWait(Duration),
-    /// The silence has passed `io_timeout`.
+    /// The silence has passed `silence_timeout`.
     Overdue(Duration, Option<AttemptStatus>),
     Broke(Fault),
     /// The server's name now leads to another address.
@@ -93,13 +96,13 @@ enum LinkState {
     Connected,
     /// The connection still serves, while a second is opened.
     Replacing(ConnectReason),
-    /// The connection is silent, but the server refused a second one, so it is there.
+    /// A second connection failed, but not for an outage, so the server is there.
     SecondRefused,
 }
 
 pub(super) struct Reconnector {
     node: Node,
-    io_timeout: Duration,
+    silence_timeout: Duration,
     state: LinkState,
     last_attempt: Instant,
     /// Attempts that have failed in a row.
@@ -110,15 +113,15 @@ pub(super) struct Reconnector {
 
 impl Reconnector {
     /// Its first event is to be [`LinkEvent::RetryDue`].
-    pub fn new(node: Node, io_timeout: Duration, now: Instant) -> Self {
+    pub fn new(node: Node, silence_timeout: Duration, now: Instant) -> Self {
         Self {
             node,
-            io_timeout,
+            silence_timeout,
             state: LinkState::Pausing { outage_at: None },
             last_attempt: now,
             failures: 0,
             slow_server_until: now,
-            limit: SilenceLimit::new(io_timeout),
+            limit: SilenceLimit::new(silence_timeout),
         }
     }
 
@@ -161,7 +164,7 @@ impl Reconnector {
 
     fn on_silence(&mut self, length: Duration, now: Instant) -> Actions {
         let mut actions: Actions = smallvec![Action::Tell(Contact::Silent(length))];
-        if length >= self.io_timeout / 2 && now >= self.slow_server_until {
+        if length >= self.silence_timeout / 2 && now >= self.slow_server_until {
             actions.extend(self.open_second(ConnectReason::Silence, now));
         }
         actions
@@ -175,19 +178,20 @@ impl Reconnector {
     ) -> Actions {
         let was_refused = matches!(self.state, LinkState::SecondRefused);
         let answers_another = was_refused || second.is_some_and(|second| second.has_heard);
-        if !answers_another && self.limit.keeps(length, now) {
+        let is_kept = !answers_another && self.limit.on_overdue(length, now);
+        if is_kept {
             // It is taken to be slow. It may have been replaced, or this connection be dead.
             let mut actions: Actions =
                 smallvec![Action::Tell(Contact::Silent(length)), Action::RecheckPrimaries];
-            if now - self.last_attempt >= self.io_timeout {
+            if now - self.last_attempt >= self.silence_timeout {
                 actions.extend(self.open_second(ConnectReason::Silence, now));
             }
             return actions;
         }
         let is_making_progress =
-            |second: AttemptStatus| second.silence.is_none_or(|it| it < self.io_timeout / 3);
+            |second: AttemptStatus| second.silence.is_none_or(|it| it < self.silence_timeout / 3);
         let fault = if was_refused || second.is_some_and(is_making_progress) {
-            self.passing("went silent, but answers a new connection")
+            self.transient("went silent, but answers a new connection")
         } else {
             fault::silence(&self.node)
         };
@@ -221,7 +225,7 @@ impl Reconnector {
     fn retry(&mut self, now: Instant) -> Actions {
         let LinkState::Pausing { outage_at } = self.state else { return Actions::new() };
         // After a long pause or a freeze, the last failure says nothing of the present.
-        let in_outage = outage_at.is_some_and(|at| now - at <= PRESENT);
+        let in_outage = outage_at.is_some_and(|at| now - at <= NEWS_LIFETIME);
         (self.state, self.last_attempt) = (LinkState::Connecting { in_outage }, now);
         smallvec![Action::Connect(ConnectReason::NoConnection)]
     }
@@ -235,7 +239,7 @@ impl Reconnector {
     fn on_attempt_tick(&mut self, tick: Tick, attempt: AttemptStatus) -> Actions {
         let LinkState::Connecting { in_outage } = &mut self.state else { return Actions::new() };
         let contact = match (tick, attempt.silence, *in_outage) {
-            (Tick::Late, ..) => {
+            (Tick::ProcessStalled, ..) => {
                 *in_outage = false;
                 return Actions::new();
             }
@@ -277,12 +281,12 @@ impl Reconnector {
     fn on_attempt_succeeded(&mut self, now: Instant) -> Actions {
         self.state = LinkState::Connected;
         self.limit.on_connected(now);
-        let replaced = self.passing("has a new connection");
+        let replaced = self.transient("has a new connection");
         smallvec![Action::Tell(Contact::Answering), Action::Close(replaced)]
     }
 
-    fn passing(&self, what: &str) -> Fault {
-        Fault::new(FaultKind::Passing, format!("{} {what}", self.node))
+    fn transient(&self, what: &str) -> Fault {
+        Fault::new(FaultKind::Transient, format!("{} {what}", self.node))
     }
 }
 

@@ -1,7 +1,7 @@
 //! For how long a silent connection is kept.
 //!
 //! Giving one up throws its replies away, and the next costs the server a handshake. A fleet that
-//! did that at every `io_timeout` would keep a slow server slow. Callers' deadlines are the core's,
+//! did that at every `silence_timeout` would keep a slow server slow. Callers' deadlines are the core's,
 //! and do not move.
 
 use std::time::Duration;
@@ -14,7 +14,7 @@ const MOST_DOUBLINGS: u32 = 3;
 const RECOVERY: Duration = Duration::from_secs(5);
 
 pub(super) struct SilenceLimit {
-    io_timeout: Duration,
+    silence_timeout: Duration,
     /// Connections that were given up in a row. One alone is an ordinary outage.
     given_up: u32,
     /// When the connection was made, or was last overdue. `None` from giving one up to the next.
@@ -22,21 +22,21 @@ pub(super) struct SilenceLimit {
 }
 
 impl SilenceLimit {
-    pub fn new(io_timeout: Duration) -> Self {
-        Self { io_timeout, given_up: 0, well_since: None }
+    pub fn new(silence_timeout: Duration) -> Self {
+        Self { silence_timeout, given_up: 0, well_since: None }
     }
 
     pub fn on_connected(&mut self, now: Instant) {
         self.well_since.get_or_insert(now);
     }
 
-    /// Whether to keep a connection whose `silence` has passed `io_timeout`.
-    pub fn keeps(&mut self, silence: Duration, now: Instant) -> bool {
-        if self.well_since.is_some_and(|since| now - since > RECOVERY + self.io_timeout) {
+    /// A connection's `silence` has passed `silence_timeout`. True if it is to be kept all the same.
+    pub fn on_overdue(&mut self, silence: Duration, now: Instant) -> bool {
+        if self.well_since.is_some_and(|since| now - since > RECOVERY + self.silence_timeout) {
             self.given_up = 0;
         }
         let doublings = self.given_up.saturating_sub(1).min(MOST_DOUBLINGS);
-        let keeps = silence < self.io_timeout * (1 << doublings);
+        let keeps = silence < self.silence_timeout * (1 << doublings);
         self.given_up = self.given_up.saturating_add((!keeps).into());
         self.well_since = keeps.then_some(now);
         keeps
@@ -55,7 +55,7 @@ mod tests {
         *now += SECOND * well;
         let is_given_up = |&silence: &u32| {
             *now += SECOND;
-            !limit.keeps(SECOND * silence, *now)
+            !limit.on_overdue(SECOND * silence, *now)
         };
         (1..100).find(is_given_up).unwrap()
     }

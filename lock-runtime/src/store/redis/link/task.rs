@@ -31,7 +31,7 @@ pub(super) struct Task {
     unsent: Vec<RoutedJob>,
     reconnector: Reconnector,
     connection: Option<(Connection, Checkup)>,
-    attempt: Option<Opening<Box<Ready>>>,
+    opening: Option<Opening<Box<Ready>>>,
     retry: Pin<Box<Sleep>>,
 }
 
@@ -43,9 +43,9 @@ impl Task {
         log: LinkLog,
         jobs: mpsc::UnboundedReceiver<RoutedJob>,
     ) -> Self {
-        let io_timeout = context.connector.timeouts.silence;
+        let silence_timeout = context.connector.timeouts.silence;
         let mut task = Self {
-            reconnector: Reconnector::new(route.node.clone(), io_timeout, Instant::now()),
+            reconnector: Reconnector::new(route.node.clone(), silence_timeout, Instant::now()),
             context,
             route,
             health,
@@ -53,7 +53,7 @@ impl Task {
             jobs,
             unsent: Vec::new(),
             connection: None,
-            attempt: None,
+            opening: None,
             retry: Box::pin(tokio::time::sleep(Duration::ZERO)),
         };
         task.handle(LinkEvent::RetryDue);
@@ -62,19 +62,19 @@ impl Task {
 
     /// Its connection, unless that is being replaced.
     pub fn settled_connection(&mut self) -> Option<&mut Connection> {
-        let (connection, _) = self.connection.as_mut().filter(|_| self.attempt.is_none())?;
+        let (connection, _) = self.connection.as_mut().filter(|_| self.opening.is_none())?;
         Some(connection)
     }
 
     /// Ready when the link has been dropped.
     pub fn poll(&mut self, cx: &mut task::Context) -> Poll<()> {
-        // This is looked at before every step, because its health may be another link's by then.
+        // A link that replaces this one shares its `Health`, so stop before writing to that again.
         while !self.jobs.is_closed() {
             self.send_jobs(cx);
             ready!(self.step(cx));
         }
         let reason = format!("{} is no longer a primary", self.route.node);
-        let retired = Fault::new(FaultKind::Passing, reason);
+        let retired = Fault::new(FaultKind::Transient, reason);
         self.unsent.extend(std::iter::from_fn(|| self.jobs.try_recv().ok()));
         self.act(Action::Close(retired.clone()));
         self.act(Action::FailUnsentJobs(retired));
@@ -96,14 +96,14 @@ impl Task {
     fn step(&mut self, cx: &mut task::Context) -> Poll<()> {
         // The connection comes last, since it may always have something to read.
         if let Some((connection, checkup)) = &mut self.connection
-            && checkup.poll_moved(cx, connection, &self.context.connector).is_ready()
+            && checkup.poll_checks(cx, connection, &self.context.connector).is_ready()
         {
             self.handle(LinkEvent::NameMoved);
-        } else if let Some(Poll::Ready(progress)) = self.attempt.as_mut().map(|it| it.poll(cx)) {
+        } else if let Some(Poll::Ready(progress)) = self.opening.as_mut().map(|it| it.poll(cx)) {
             self.on_progress(progress);
         } else if self.connection.is_some() {
             ready!(self.poll_connection(cx));
-        } else if self.attempt.is_none() && self.retry.poll_unpin(cx).is_ready() {
+        } else if self.opening.is_none() && self.retry.poll_unpin(cx).is_ready() {
             self.handle(LinkEvent::RetryDue);
         } else {
             return Poll::Pending;
@@ -120,7 +120,7 @@ impl Task {
                 self.handle(LinkEvent::Heard);
                 self.context.outlet.deliver(results);
             }
-            Observation::Tick(Tick::Late) => {}
+            Observation::Tick(Tick::ProcessStalled) => {}
             Observation::Tick(Tick::Silent(length)) if connection.is_in_wait() => {
                 self.handle(LinkEvent::SilentInWait(length));
             }
@@ -143,11 +143,11 @@ impl Task {
                 }
             }
             Progress::Done(Err(fault)) => {
-                self.attempt = None;
+                self.opening = None;
                 self.handle(LinkEvent::AttemptFailed(fault));
             }
             Progress::Done(Ok(ready)) => {
-                self.attempt = None;
+                self.opening = None;
                 self.handle(LinkEvent::AttemptSucceeded);
                 self.log.on_connected(&self.route.node, &ready.capabilities);
                 let connection = Connection::new(self.context.clone(), *ready);
@@ -157,8 +157,8 @@ impl Task {
     }
 
     fn attempt_status(&self) -> Option<AttemptStatus> {
-        let attempt = self.attempt.as_ref()?;
-        Some(AttemptStatus { has_heard: attempt.has_heard(), silence: attempt.silence() })
+        let opening = self.opening.as_ref()?;
+        Some(AttemptStatus { has_heard: opening.has_heard(), silence: opening.silence() })
     }
 
     fn handle(&mut self, event: LinkEvent) {
@@ -181,7 +181,7 @@ impl Task {
         match action {
             Action::Tell(contact) => self.health.tell(contact),
             Action::Connect(reason) => self.connect(reason),
-            Action::CancelAttempt => self.attempt = None,
+            Action::CancelAttempt => self.opening = None,
             Action::Close(fault) => {
                 if let Some((connection, _)) = self.connection.take() {
                     self.context.outlet.deliver(connection.close(&fault));
@@ -202,7 +202,7 @@ impl Task {
         let is_suspect = self.log.is_failing() || reason == ConnectReason::Silence;
         let start =
             move |activity| handshake(context.clone(), route.clone(), activity).map_ok(Box::new);
-        self.attempt = Some(Opening::new(node, timeouts, is_suspect, start));
+        self.opening = Some(Opening::new(node, timeouts, is_suspect, start));
     }
 
     fn plan_retry(&mut self) {

@@ -118,7 +118,7 @@ impl Meaning {
         match self {
             Self::Denied => FaultKind::Denied,
             Self::Unavailable | Self::ReadOnly => FaultKind::Outage,
-            Self::NoScript | Self::Moved | Self::Ask | Self::TryAgain => FaultKind::Passing,
+            Self::NoScript | Self::Moved | Self::Ask | Self::TryAgain => FaultKind::Transient,
             Self::CrossSlot | Self::WrongType | Self::Mistake => FaultKind::Config,
         }
     }
@@ -171,7 +171,7 @@ pub(super) fn of_io(error: &io::Error, server: &dyn Display) -> Fault {
 /// The `redis` crate hides what is inside an I/O error, so rustls's errors are known by their text.
 fn of_transport(text: &str, server: &dyn Display) -> Fault {
     let (kind, advice) = match text {
-        _ if text.contains("received fatal alert: InternalError") => (FaultKind::Passing, ""),
+        _ if text.contains("received fatal alert: InternalError") => (FaultKind::Transient, ""),
         _ if text.contains("received fatal alert") => {
             (FaultKind::Denied, "; a server that wants a certificate needs tls_cert and tls_key")
         }
@@ -191,7 +191,7 @@ fn of_transport(text: &str, server: &dyn Display) -> Fault {
         _ if text.contains("peer is incompatible") || text.contains("peer misbehaved") => {
             (FaultKind::Config, "")
         }
-        _ => (FaultKind::Passing, ""),
+        _ => (FaultKind::Transient, ""),
     };
     Fault::new(kind, format!("{server}: {text}{advice}"))
 }
@@ -204,7 +204,7 @@ pub(super) fn while_connecting(fault: Fault) -> Fault {
 
 /// For the fault of a wire.
 pub(crate) fn is_hang_up(fault: &Fault) -> bool {
-    fault.kind == FaultKind::Passing
+    fault.kind == FaultKind::Transient
 }
 
 pub(crate) fn mistake(server: &dyn Display, problem: impl Display) -> Fault {
@@ -233,7 +233,7 @@ pub(crate) fn after_connect_timeout(fault: Fault) -> Fault {
 /// password must not pass for an outage, nor a server that is only slow for one that is gone.
 pub(crate) fn gravest<'a>(faults: impl Iterator<Item = &'a Fault>) -> Option<Fault> {
     let gravest = faults.max_by_key(|fault| {
-        (!matches!(fault.kind, FaultKind::Outage | FaultKind::Passing), is_silence(fault))
+        (!matches!(fault.kind, FaultKind::Outage | FaultKind::Transient), is_silence(fault))
     });
     gravest.cloned()
 }

@@ -32,6 +32,6 @@ pub(super) use lookup::LOOKUP_INTERVAL;
 pub(crate) use lookup::Lookup;
 pub(super) use opening::{Opening, Progress};
 pub(crate) use side_connection::SideConnection;
-pub(super) use silence::{Activity, Awaiting, PRESENT, Silence, Tick};
+pub(super) use silence::{Activity, Awaiting, NEWS_LIFETIME, Silence, Tick};
 pub(crate) use url::{Deployment, Endpoint};
 pub(super) use wire::{Incoming, Wire};

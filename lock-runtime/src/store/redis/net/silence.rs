@@ -13,7 +13,7 @@ use tokio::time::Sleep;
 const TICK: Duration = Duration::from_millis(25);
 
 /// What was seen within this long still tells of the present.
-pub(crate) const PRESENT: Duration = Duration::from_millis(100);
+pub(crate) const NEWS_LIFETIME: Duration = Duration::from_millis(100);
 
 /// A process that stood still for this long starts to count afresh.
 const FROZEN: Duration = Duration::from_secs(1);
@@ -71,7 +71,7 @@ impl Activity {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tick {
     /// The process has not run for a while, and an answer may be lying unread.
-    Late,
+    ProcessStalled,
     Silent(Duration),
     /// Silent for the limit, and the socket has been read since.
     Overdue,
@@ -84,7 +84,7 @@ pub(crate) struct Silence {
     /// All the time that has been counted, silent or not.
     age: Duration,
     counted_to: Instant,
-    was_late: bool,
+    was_stalled: bool,
     timer: Pin<Box<Sleep>>,
     /// The timer has been polled since it was set.
     is_armed: bool,
@@ -99,7 +99,7 @@ impl Silence {
             length,
             age,
             counted_to: Instant::now(),
-            was_late: false,
+            was_stalled: false,
             timer,
             is_armed: false,
         }
@@ -148,9 +148,9 @@ impl Silence {
         self.length =
             if progressed || gap >= FROZEN { Duration::ZERO } else { self.length + counted };
         // A machine so busy that every tick is late must still come to a verdict.
-        self.was_late = gap > PRESENT && !self.was_late;
+        self.was_stalled = gap > NEWS_LIFETIME && !self.was_stalled;
         match self.length {
-            _ if self.was_late => Tick::Late,
+            _ if self.was_stalled => Tick::ProcessStalled,
             length if had_reached_limit && length >= self.limit => Tick::Overdue,
             length => Tick::Silent(length),
         }
@@ -170,8 +170,11 @@ mod tests {
     async fn time_in_which_the_process_stood_still_is_not_silence() {
         let silent = |count| Tick::Silent(TICK * count);
         assert_eq!(ticks(&[25, 25, 1]), [silent(1), silent(2), Tick::Overdue]);
-        assert_eq!(ticks(&[25, 25, 500]), [silent(1), silent(2), Tick::Late]);
-        assert_eq!(ticks(&[25, 25, 6000, 25]), [silent(1), silent(2), Tick::Late, silent(1)]);
+        assert_eq!(ticks(&[25, 25, 500]), [silent(1), silent(2), Tick::ProcessStalled]);
+        assert_eq!(
+            ticks(&[25, 25, 6000, 25]),
+            [silent(1), silent(2), Tick::ProcessStalled, silent(1)]
+        );
     }
 
     #[tokio::test]

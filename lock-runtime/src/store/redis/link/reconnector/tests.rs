@@ -1,4 +1,4 @@
-//! Each test tells a story in milliseconds, with an `io_timeout` of 1,000.
+//! Each test tells a story in milliseconds, with a `silence_timeout` of 1,000.
 
 use super::LinkEvent::*;
 use super::*;
@@ -28,7 +28,7 @@ impl Story {
 
     fn connect(&mut self, millis: u64) {
         assert_eq!(self.at(millis, RetryDue), "connect NoConnection");
-        assert_eq!(self.at(millis, AttemptSucceeded), "Answering, close Passing");
+        assert_eq!(self.at(millis, AttemptSucceeded), "Answering, close Transient");
     }
 
     fn at(&mut self, millis: u64, event: LinkEvent) -> String {
@@ -75,7 +75,7 @@ fn a_wait_for_replicas_opens_no_second_connection() {
 
 #[test]
 fn a_dropped_connection_is_no_outage_however_the_second_is_answered() {
-    let no_outage = "Answering, close Passing";
+    let no_outage = "Answering, close Transient";
     assert_eq!(half_way().at(600, AttemptSucceeded), no_outage);
     assert_eq!(half_way().at(1000, Overdue(ms(1000), Some(ANSWERED_ATTEMPT))), no_outage);
     let mut story = half_way();
@@ -113,7 +113,7 @@ fn an_outage_is_not_assumed_after_a_pause_or_a_freeze() {
         story.at(0, Broke(fault(FaultKind::Outage)));
         story.at(retry, RetryDue);
         if is_frozen {
-            assert_eq!(story.at(retry, AttemptTick(Tick::Late, SILENT_ATTEMPT)), "");
+            assert_eq!(story.at(retry, AttemptTick(Tick::ProcessStalled, SILENT_ATTEMPT)), "");
         }
         assert_eq!(story.at(retry + 25, tick()), told);
     }
@@ -129,7 +129,7 @@ fn the_third_silent_connection_in_a_row_is_kept_unless_another_is_answered() {
     assert_eq!(story.at(3000, Overdue(ms(1000), None)), "Silent, recheck, connect Silence");
     assert_eq!(story.at(3500, Overdue(ms(1500), Some(SILENT_ATTEMPT))), "Silent, recheck");
     let verdict = story.at(3600, Overdue(ms(1600), Some(ANSWERED_ATTEMPT)));
-    assert_eq!(verdict, "Answering, close Passing");
+    assert_eq!(verdict, "Answering, close Transient");
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn a_name_that_moved_is_followed_even_into_a_refusal() {
 #[test]
 fn attempts_back_off_but_less_while_jobs_wait() {
     let mut story = Story::connected();
-    assert_eq!(story.at(9000, Broke(fault(FaultKind::Passing))), "Answering, close Passing");
+    assert_eq!(story.at(9000, Broke(fault(FaultKind::Transient))), "Answering, close Transient");
     assert_eq!(story.retry_in(9000, false), Some(ms(0)));
     for _ in 0..10 {
         story.at(9000, RetryDue);
