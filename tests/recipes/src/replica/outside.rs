@@ -14,6 +14,7 @@ use crate::{settings, stops};
 pub enum AppError {
     Lock(LockError),
     SoldOut,
+    SameAccount,
     Fenced,
     Failed,
 }
