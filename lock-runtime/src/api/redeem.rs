@@ -38,9 +38,35 @@ impl LockService {
     ///
     /// A body that has started runs to its end, even if this future is dropped or the lease is lost.
     /// [`shutdown`](Self::shutdown) waits for it.
-    pub async fn redeem<T, E, F>(
-        &self,
+    pub fn redeem<'a, T, E, F, B>(
+        &'a self,
         lock_type: &LockType,
+        reservation: &'a Reservation,
+        body: B,
+    ) -> impl Future<Output = Result<T, E>> + use<'a, T, E, F, B>
+    where
+        T: Send + 'static,
+        E: From<LockError> + Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
+        B: FnOnce(Lease) -> F,
+    {
+        // The future must not borrow the type, since `&SEAT` of a constant lasts for one statement.
+        let wrong_type = (!reservation.is_of(lock_type)).then(|| {
+            LockError::invalid_key(format!(
+                "the reservation is not of the type {}",
+                lock_type.name()
+            ))
+        });
+        async move {
+            match wrong_type {
+                Some(error) => Err(error.into()),
+                None => self.resume_and_run(reservation, body).await,
+            }
+        }
+    }
+
+    async fn resume_and_run<T, E, F>(
+        &self,
         reservation: &Reservation,
         body: impl FnOnce(Lease) -> F,
     ) -> Result<T, E>
@@ -49,13 +75,6 @@ impl LockService {
         E: From<LockError> + Send + 'static,
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        if !reservation.is_of(lock_type) {
-            return Err(LockError::invalid_key(format!(
-                "the reservation is not of the type {}",
-                lock_type.name()
-            ))
-            .into());
-        }
         let (guard, proof) = (self.resume(reservation).await?, reservation.0.proof);
         let keep = |core: &mut Core, _| {
             guard.0.keys.iter().for_each(|held| core.keep_reservation(held.claim))

@@ -63,7 +63,12 @@ async fn a_stale_holder_stores_nothing_while_the_slot_migrates() {
     let (ours, theirs) = (connect(&cluster.url()).await, connect(&cluster.url()).await);
     let mut migration = None;
     let body = async |_| {
-        cluster.servers[cluster.owner("T:a")].run(&["DEL", "T:a"]);
+        let owner = &cluster.servers[cluster.owner("T:a")];
+        // The first renewal follows the body's start, and would notice a key that went before it.
+        lock_harness::eventually("the lease is extended", || {
+            owner.call::<i64>(&["PTTL", "T:a"]) > 5000
+        });
+        owner.run(&["DEL", "T:a"]);
         give(&theirs, 2).await?;
         migration = Some(cluster.begin_migration("T:a"));
         Ok::<_, LockError>(1)

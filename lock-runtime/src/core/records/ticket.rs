@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use holding::Grant;
 
 use super::claim::{Claim, ClaimState};
-use super::ids::{ClaimId, TicketId};
+use super::ids::ClaimId;
 use super::receipts::{ReceiptId, ReleaseOutcome};
 use super::wrong_state;
 use crate::model::{Proof, Stamp, Text, TicketNumber, Time, Voucher};
