@@ -313,8 +313,9 @@ fn modes_and_max_waiters() {
     assert_eq!(refusals(5, three), [BusyReason::Held; 2]);
     assert_eq!(refusals(5, || limited(4)), [BusyReason::Held]);
     assert_eq!(refusals(5, queued), [BusyReason::TooManyWaiters; 2]);
-    assert_busy(&run(limited(0)));
-    assert!(matches!(run(limited(-1)), Err(LockError::Config { .. })));
+    for limit in [0, -1] {
+        assert_busy(&run(limited(limit)));
+    }
 }
 
 #[test]
