@@ -23,7 +23,7 @@ impl LockGuard {
     /// # Errors
     ///
     /// After any error the guard is released, except that a resumed reservation stays if the store
-    /// does not answer. It is [`LockError::Config`] unless the guard is for
+    /// does not answer. It is [`LockError::Config`] unless the guard is for one or more
     /// exclusive keys that no other guard, nested call or `min_hold` keeps, and `span` is
     /// between 1 ms and 10 years. Else it is [`LockError::Lost`], or the store's.
     ///
@@ -46,9 +46,10 @@ impl LockGuard {
     fn begin_detach(&self, span: Duration) -> Result<(Reservation, Detachment), LockError> {
         let GrantedKeys { client, type_name, ttl, keys, prefix_len, resumed, .. } = &*self.0;
         check_span("a reservation", span)?;
-        let (Some(first), true) = (keys.first(), self.owns()) else {
+        let first = keys.first().ok_or_else(|| LockError::config("there is no key to reserve"))?;
+        if !self.owns() {
             return self.check().and(Err(Detachment::not_alone()));
-        };
+        }
         let prefix = &first.key[client.namespace.len()..*prefix_len];
         let own_keys = Vec::from_iter(self.fences().map(|(key, _)| key));
         let reservation = resumed
