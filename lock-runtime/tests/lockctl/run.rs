@@ -102,7 +102,9 @@ fn signals_are_passed_on_and_the_lock_is_held_until_the_command_ends() {
 fn the_lock_is_held_until_the_commands_children_have_ended_too() {
     let server = Server::start();
     // The outer shell dies of TERM at once, and its worker takes until it is told.
-    let worker = "trap 'echo stopping; read line; exit' TERM; echo started; sleep 120 & wait";
+    let trap = "trap 'echo stopping; read line; exit' TERM";
+    // The last child speaks, since a signal that comes while it is being forked would miss it.
+    let worker = format!("{trap}; sh -c 'echo started; exec sleep 120' & wait");
     let mut command = run_script(&server.url(), "", r#"sh -c "$0"; true"#);
     command.arg(worker);
     let mut process = started(command);

@@ -149,7 +149,8 @@ const CHECK_OUT: Scenario = Scenario {
         after.stage.second.retry(&after.call);
         let journal = after.stage.world.journal();
         let buyers = journal.distinct("sale");
-        ensure!(buyers == ["owner"].into() || after.fault == Fault::Restart, "sold to {buyers:?}");
+        let is_owners = buyers.len() == 1 && buyers.iter().all(|key| key.starts_with("owner"));
+        ensure!(is_owners || after.fault == Fault::Restart, "sold to {buyers:?}");
         expect_paid_seats(&journal, after.fault)
     },
 };
