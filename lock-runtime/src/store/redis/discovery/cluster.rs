@@ -104,10 +104,10 @@ async fn ask_seeds(
         };
         faults.insert(source.connection.node.address().clone(), fault);
         asked.push(question(source, pause));
-        if seeds.iter().all(|seed| faults.contains_key(seed)) {
-            if let Some(gravest) = fault::gravest(faults.values()) {
-                on_failure(gravest);
-            }
+        if seeds.iter().all(|seed| faults.contains_key(seed))
+            && let Some(gravest) = fault::gravest(faults.values())
+        {
+            on_failure(gravest);
         }
     }
 }
