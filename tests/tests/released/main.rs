@@ -20,7 +20,7 @@ impl Version {
         Command::new(match self {
             Self::Released => {
                 PathBuf::from(std::env::var("RELEASED_PEERS").expect("tests/released sets this"))
-                    .join(peer)
+                    .join(format!("released_{peer}"))
             }
             Self::Current => Path::new(env!("CARGO_BIN_EXE_peer")).with_file_name(peer),
         })
