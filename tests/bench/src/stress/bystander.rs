@@ -8,17 +8,17 @@ use lock_runtime::{LockGuard, LockService};
 use super::figure::Figure;
 use super::stage::{SECOND, SetOnDrop, key, meanwhile, ms};
 
-/// Leases of 1 s, which need a renewal three times a second.
-pub struct Leases(Vec<LockGuard>);
+/// Leases of 1 s, which need a renewal three times a second. One that was refused counts as lost.
+pub struct Leases(Vec<Option<LockGuard>>);
 
 impl Leases {
     pub fn hold(locks: &LockService, count: usize) -> Self {
         let take = |index| locks.lock_blocking(&key(format!("lease-{index}")).ttl(SECOND), SECOND);
-        Self((0..count).map(|index| take(index).unwrap()).collect())
+        Self((0..count).map(|index| take(index).ok()).collect())
     }
 
     pub fn lost(self) -> Figure {
-        let lost = self.0.iter().filter(|guard| !guard.is_held()).count();
+        let lost = self.0.len() - self.0.iter().flatten().filter(|guard| guard.is_held()).count();
         let figure = Figure::new(format!("1 s leases lost, of {}", self.0.len()), lost as f64);
         // Each would wait for its release, from a service that may be swamped.
         std::mem::forget(self);
