@@ -27,9 +27,11 @@ async fn connect(url: &str) -> LockService {
 async fn assert_never_opens(builder: LockServiceBuilder) -> Result<(), LockError> {
     let refusal = builder.clone().connect().await.unwrap_err();
     let lazy = builder.fail_open(true).build().unwrap();
+    // The refusal of an expired certificate gives the time of the attempt.
+    let words = |error: &LockError| error.to_string().replace(|c: char| c.is_ascii_digit(), "");
     for _ in 0..2 {
         let error = lazy.lock(&key("a"), NOW).await.unwrap_err();
-        assert_eq!(error.to_string(), refusal.to_string());
+        assert_eq!(words(&error), words(&refusal));
     }
     Err(refusal)
 }
