@@ -9,6 +9,7 @@ macro_rules! pages {
 
 pages! {
     readme "README.md"
+    attribute "lock-macros/src/business_lock.md"
     deployment "docs/deployment.md"
     fencing "docs/fencing.md"
     from_java "docs/from-java.md"

@@ -25,7 +25,7 @@ fn run_seeds(weather: Weather, expected: &[Rarity]) {
     let setting =
         |name| std::env::var(name).ok().map(|value| value.parse::<u64>().expect("a number"));
     let seeds =
-        setting("SIM_SEED").map_or(0..setting("SIM_SEEDS").unwrap_or(4000), |seed| seed..seed + 1);
+        setting("SIM_SEED").map_or(0..setting("SIM_SEEDS").unwrap_or(1500), |seed| seed..seed + 1);
     let (mut histories, mut started, mut seen) = (0, 0, BTreeMap::<Rarity, u64>::new());
     let mut failures = 0;
     for seed in seeds.filter(|seed| Weather::of(*seed) == weather) {

@@ -13,7 +13,7 @@ pub fn path(example: &str) -> &'static Path {
 /// Has nothing to compile under `tests/run`, which uses the same features.
 fn build() -> HashMap<String, PathBuf> {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--workspace", "--exclude", "lock-bench", "--all-features"]);
+    cargo.args(["build", "--workspace", "--exclude", "lock-bench"]);
     cargo.args(["--examples", "--message-format=json"]);
     // A relative CARGO_TARGET_DIR is meant from the workspace's root.
     cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
