@@ -43,10 +43,13 @@ async fn a_server_that_is_down_does_not_hide_that_keys_are_scattered() {
 
 #[tokio::test]
 async fn servers_that_take_no_writes_at_first_are_tried_again() {
-    let servers = [(); 2].map(|()| Server::with_config("min-replicas-to-write 1"));
+    // Replicas, since Redis 6.2.6 lets a script write in spite of min-replicas-to-write.
+    let primary = Server::start();
+    let config = format!("replicaof 127.0.0.1 {}", primary.port());
+    let servers = [(); 2].map(|()| Server::with_config(&config));
     let proxy = Multiplexer::over(&servers, Balance::RoundRobin);
     let locks = patient(proxy.url()).connect().await.unwrap();
-    servers.iter().for_each(|it| it.run(&["CONFIG", "SET", "min-replicas-to-write", "0"]));
+    servers.iter().for_each(|it| it.run(&["REPLICAOF", "NO", "ONE"]));
     until("it is refused", async || matches!(locks.ping().await, Err(LockError::Config { .. })))
         .await;
 }
