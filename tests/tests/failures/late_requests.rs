@@ -38,7 +38,9 @@ impl Rig {
         server.run(&["ACL", "SETUSER", "app", "on", ">secret", "~*", "+@all"]);
         let _ = server.try_call::<()>(&["ACL", "SETUSER", "app", "allchannels"]);
         let (copies, is_sealed) = (Arc::<Mutex<Vec<_>>>::default(), Arc::<AtomicBool>::default());
-        let (direct, kept, seal) = (server.clone(), copies.clone(), is_sealed.clone());
+        // The relay's threads outlive the test, and would keep the server from being stopped.
+        let direct = Arc::downgrade(&server);
+        let (kept, seal) = (copies.clone(), is_sealed.clone());
         let relay = Relay::to(server.port(), move |words| {
             let mut kept = kept.lock().unwrap();
             let is_meant = |it: &String| it.contains(word) && !it.ends_with(" 0 0");
@@ -49,7 +51,7 @@ impl Rig {
             if kept.len() > 1 {
                 return Action::Pass;
             } else if mishap == Mishap::Unanswered {
-                run(&direct, words);
+                run(&direct.upgrade().unwrap(), words);
             }
             seal.store(seals, SeqCst);
             Action::HangUp
