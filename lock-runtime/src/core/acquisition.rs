@@ -14,9 +14,9 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::records::{Ending, Retry, Wait};
-use super::rules::{NewClaim, Progress, RECALL};
+use super::rules::{NewClaim, Progress, RECALL, may_wait};
 use super::{ClaimId, Core, QueryId, ReceiptId};
-use crate::model::{LockError, Purpose, Stamp, Terms, Time};
+use crate::model::{BusyReason, LockError, Purpose, Stamp, Terms, Time};
 use crate::store::{Answer, Fault, FaultKind, ReservationStep, Step};
 
 pub(crate) struct WantedKey {
@@ -36,7 +36,9 @@ pub(crate) struct Acquisition {
     call_keys: SmallVec<[CallKey; 1]>,
     terms: Terms,
     inside_body: bool,
-    limit: Limit,
+    timeout: Duration,
+    /// The clock starts at the first poll.
+    deadline: Option<Time>,
     /// The key that may wait. Those before it are offered, and those after it only try.
     waits_for: usize,
     /// No key needs to wait for another, or for a read.
@@ -65,12 +67,6 @@ pub(crate) enum Acquired {
     /// be stored under the stamp.
     Keys(SmallVec<[GrantedKey; 1]>, Stamp),
     Value(Arc<[u8]>),
-}
-
-/// The clock starts at the first poll.
-enum Limit {
-    Timeout(Duration),
-    Deadline(Time),
 }
 
 struct CallKey {
@@ -104,7 +100,7 @@ impl Acquisition {
             call_keys.sort_by(|a, b| a.key.cmp(&b.key));
             call_keys.dedup_by(|a, b| a.key == b.key);
         }
-        let (limit, last_key) = (Limit::Timeout(timeout), needs_one_offer(&call_keys, &terms));
+        let last_key = needs_one_offer(&call_keys, &terms);
         // A shutdown lets a body finish its nested calls, but one that leads would never end.
         let inside_body = inside_body && terms.purpose != Purpose::Leader;
         let read = match terms.purpose {
@@ -115,7 +111,8 @@ impl Acquisition {
             call_keys,
             terms,
             inside_body,
-            limit,
+            timeout,
+            deadline: None,
             waits_for: 0,
             last_key,
             read,
@@ -216,17 +213,15 @@ impl Acquisition {
     }
 
     fn deadline(&mut self, core: &Core, now: Time) -> Time {
-        let timeout = match self.limit {
-            Limit::Deadline(deadline) => return deadline,
-            Limit::Timeout(timeout) => timeout,
-        };
+        if let Some(deadline) = self.deadline {
+            return deadline;
+        }
         for call_key in &mut self.call_keys {
             if let Some(innermost) = call_key.outers.pop() {
                 call_key.outers.extend(core.ancestry(innermost));
             }
         }
-        self.limit = Limit::Deadline(now + timeout);
-        now + timeout
+        *self.deadline.insert(now + self.timeout)
     }
 
     fn poll_read(
@@ -362,7 +357,20 @@ impl Acquisition {
     ) -> Poll<Outcome> {
         self.retreat(core, 0, now);
         self.receipts.iter().for_each(|id| core.hasten(*id, give_up, now));
-        Poll::Ready(Err(Arc::unwrap_or_clone(error)))
+        let mut error = Arc::unwrap_or_clone(error);
+        if let LockError::Busy { reason: reason @ BusyReason::Held, .. } = &mut error {
+            *reason = self.busy_reason();
+        }
+        Poll::Ready(Err(error))
+    }
+
+    /// A claim cannot say: a read or an earlier key may have used up the timeout before it was made.
+    fn busy_reason(&self) -> BusyReason {
+        match (self.timeout.is_zero(), may_wait(&self.terms)) {
+            (true, _) => BusyReason::Held,
+            (false, true) => BusyReason::TimedOut,
+            (false, false) => BusyReason::TooManyWaiters,
+        }
     }
 
     /// Gives back every key from index `waits_for` on, and waits for that one next.

@@ -67,9 +67,12 @@ async fn forget_discards_a_fill_that_is_under_way(backend: &Backend) {
 async fn a_caller_that_cannot_wait_does_the_work(backend: &Backend) {
     let (ours, theirs) = backend.pair().await;
     let _filler = theirs.lock(&key("a"), NOW).await.unwrap();
-    let call =
-        async |mutex| ours.cached(&mutex, ms(20), HOUR, |_| async { Ok::<_, LockError>(1) }).await;
-    assert_eq!(call(key("a")).await.unwrap(), 1);
-    assert_error!(call(key("a").max_waiters(0)).await, Busy);
-    assert_error!(call(key("")).await, InvalidKey);
+    // The first runs out during the read that comes before the wait.
+    for timeout in [Duration::from_micros(1), ms(20)] {
+        let body = |_| async { Ok::<_, LockError>(1) };
+        let call = async |mutex| ours.cached(&mutex, timeout, HOUR, body).await;
+        assert_eq!(call(key("a")).await.unwrap(), 1);
+        assert_error!(call(key("a").max_waiters(0)).await, Busy);
+        assert_error!(call(key("")).await, InvalidKey);
+    }
 }

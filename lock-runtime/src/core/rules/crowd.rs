@@ -6,7 +6,7 @@ use crate::model::{BusyReason, Terms, Time};
 use crate::store::LaneId;
 
 /// Whether a caller with time to spare joins the queue, or only tries.
-pub(super) fn may_wait(terms: &Terms) -> bool {
+pub(in crate::core) fn may_wait(terms: &Terms) -> bool {
     terms.max_waiters > 0
 }
 

@@ -40,5 +40,6 @@ mod tickets;
 mod waiting;
 
 pub(super) use arrival::NewClaim;
+pub(super) use crowd::may_wait;
 pub(crate) use querying::RECALL;
 pub(super) use waiting::Progress;

@@ -3,7 +3,6 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use super::crowd;
 use crate::core::records::{Claim, ClaimState, Ending, OfferBasis};
 use crate::core::{ClaimId, Core};
 use crate::model::{BusyReason, Holder, HolderFacts, LockError, Owner, TicketNumber, Time};
@@ -97,12 +96,9 @@ impl Core {
     /// Refuses a claim that has had its chance, with the best reason that the lane knows.
     pub(super) fn turn_away(&mut self, id: ClaimId, now: Time) {
         let (claim, lane) = (&self.claims[id], &self.lanes[self.claims[id].lane()]);
-        let waited = claim.wait().is_some_and(|wait| wait.deadline > wait.arrived);
-        let error = match (lane.last_failure(), waited, crowd::may_wait(claim.terms())) {
-            (Some(failure), ..) if lane.admitted.has_room(claim.mode()) => failure.fault.to_error(),
-            (_, false, _) => self.busy(claim.lane(), BusyReason::Held, now),
-            (_, true, false) => self.busy(claim.lane(), BusyReason::TooManyWaiters, now),
-            (_, true, true) => self.busy(claim.lane(), BusyReason::TimedOut, now),
+        let error = match lane.last_failure() {
+            Some(failure) if lane.admitted.has_room(claim.mode()) => failure.fault.to_error(),
+            _ => self.busy(claim.lane(), BusyReason::Held, now),
         };
         self.refuse(id, error, now);
     }

@@ -336,7 +336,8 @@ impl World {
             LockError::Busy { reason: BusyReason::TooManyWaiters, .. } => {
                 call.terms.max_waiters != u32::MAX
             }
-            LockError::Busy { .. } => overdue,
+            LockError::Busy { reason: BusyReason::Held, .. } => call.timeout.is_zero(),
+            LockError::Busy { .. } => overdue && !call.timeout.is_zero(),
             LockError::Unavailable { .. } => {
                 self.weather != Weather::Calm
                     && (overdue
