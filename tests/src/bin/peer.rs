@@ -14,6 +14,10 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+/// A lock that is handed over lasts about this long from its caller's last request, until it is
+/// renewed. On a starved machine it can run out. A loss before that is the other version's doing.
+const SHORTEST_LEASE: Duration = Duration::from_millis(1900);
+
 static STOPPING: AtomicBool = AtomicBool::new(false);
 
 #[derive(Parser)]
@@ -89,10 +93,14 @@ impl Caller {
             // `min_hold` runs from the grant, which is no earlier than the call, in whole milliseconds.
             let kept = if mode == Mode::MinHold { called + stay.as_micros() - 2000 } else { 0 };
             let left = clock().max(kept);
-            holds.extend(keys.iter().map(|key| {
-                format!("{key} {kind} {entered} {left} {}", guard.fence_for(key).unwrap())
-            }));
-            guard.unlock().await.unwrap();
+            if guard.is_held() {
+                holds.extend(keys.iter().map(|key| {
+                    format!("{key} {kind} {entered} {left} {}", guard.fence_for(key).unwrap())
+                }));
+            }
+            if let Err(error) = guard.unlock().await {
+                assert!(clock() - called > SHORTEST_LEASE.as_micros(), "{error}");
+            }
             last_served_call.send_replace(called);
         }
         holds

@@ -1,6 +1,7 @@
 use std::time::Instant;
 
-use lock_harness::{Flow, Proxy, Server};
+use futures_util::future::join_all;
+use lock_harness::{Flow, PATIENCE, Proxy, Server};
 use lock_runtime::{LockService, MutexElement};
 use lock_tests::*;
 use tokio::time::sleep;
@@ -37,6 +38,23 @@ async fn a_holder_that_is_cut_off_knows_before_its_rival_enters() {
     rig.proxy.set(Flow::Open);
     assert_error!(guard.unlock().await, Lost, "ran out");
     next.unlock().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_release_that_arrives_after_its_lease_has_ended_is_no_loss() {
+    let release_late = async |mutex: MutexElement| {
+        let (mut server, lease) = (Server::start(), ms(2000));
+        let locks =
+            LockService::builder(server.url()).io_timeout(PATIENCE).connect().await.unwrap();
+        let guard = locks.lock(&mutex.ttl(lease), NOW).await.unwrap();
+        server.process.freeze();
+        let thaw = async {
+            sleep(lease + ms(200)).await;
+            server.process.thaw();
+        };
+        tokio::join!(guard.unlock(), thaw).0.unwrap();
+    };
+    join_all([key("a"), key("a").permits(2), keys(["a", "b"])].map(release_late)).await;
 }
 
 #[tokio::test]

@@ -119,6 +119,8 @@ struct Closing {
     abandon_at: Time,
     /// When its queue entry ends by itself. From then on it needs no release.
     expires_at: Time,
+    /// When the lease that it held may end by itself.
+    valid_until: Time,
     report: Report,
 }
 

@@ -178,7 +178,10 @@ impl Core {
                 let is_own_doing =
                     matches!(step, Step::Release { .. } | Step::Reservation(Revoke { .. }))
                         && self.lanes[lane].last_failure().is_some();
-                let lost = *answer == Answer::Gone && !is_own_doing;
+                // A lease that ends after its body has ended is no loss.
+                let is_late =
+                    matches!(step, Step::Release { .. }) && self.tickets[id].is_released_late(now);
+                let lost = *answer == Answer::Gone && !is_own_doing && !is_late;
                 let outcome = if lost { ReleaseOutcome::Gone } else { ReleaseOutcome::Done };
                 self.report_release(id, outcome);
                 if self.tickets[id].on_released(now) {

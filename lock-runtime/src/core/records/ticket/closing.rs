@@ -32,6 +32,7 @@ impl Ticket {
         };
         self.state = TicketState::Closing(Closing {
             expires_at,
+            valid_until: self.deadline(),
             ..Closing::new(min_hold_left, lease, report_by, now)
         });
     }
@@ -39,6 +40,11 @@ impl Ticket {
     /// Whether it is closing, and its entry has ended while the release waited for its turn.
     pub fn has_expired(&self, now: Time) -> bool {
         matches!(&self.state, TicketState::Closing(closing) if closing.expires_at <= now)
+    }
+
+    /// Whether it is closing, and its lease may have ended before the release reached the store.
+    pub fn is_released_late(&self, now: Time) -> bool {
+        matches!(&self.state, TicketState::Closing(closing) if closing.valid_until <= now)
     }
 
     /// Whether it is closing, and its release has not been reported.
@@ -123,6 +129,7 @@ impl Closing {
             send_at: now,
             abandon_at: now + lease + RELEASE_PERSISTENCE,
             expires_at: Time::NEVER,
+            valid_until: Time::NEVER,
             report: Report::Owed { by: report_by, receipt: None },
         }
     }
