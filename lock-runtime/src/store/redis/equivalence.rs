@@ -2,6 +2,7 @@
 //! what the simulation shows of one is true of the other.
 
 mod crowds;
+mod hand_overs;
 mod jobs;
 mod kvrocks;
 mod mixed;

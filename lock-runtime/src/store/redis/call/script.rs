@@ -17,6 +17,8 @@ const SETTLE: &str = concat!(
     include_str!("../settle/reservation.lua"),
     include_str!("../prelude.lua"),
     include_str!("../settle/start.lua"),
+    include_str!("../settle/read_keys.lua"),
+    include_str!("../settle/hand_over.lua"),
     include_str!("../settle/read_holders.lua"),
     include_str!("../settle/read_queue.lua"),
     include_str!("../settle/apply_steps.lua"),

@@ -79,7 +79,7 @@ end
 
 -- Returns the queue: its `stored` front, the living `entries` of that, the client's own by ticket
 -- in `entry_of`, and its `back` if it has one.
-local function read_queue(stored)
+local function read_queue(stored, has_back)
   local entries, entry_of = { nil, nil, nil, nil }, {}
   for line, arrived, ends, waiters, whose, ticket in string.gmatch(stored or '', ENTRY) do
     local entry = new_entry(line, arrived, ends, waiters, whose, ticket)
@@ -88,6 +88,5 @@ local function read_queue(stored)
       if whose == client then entry_of[ticket] = entry end
     end
   end
-  local back = back_key and call('PTTL', back_key) ~= -2 and open_back(entries)
-  return { stored = stored, entries = entries, entry_of = entry_of, back = back }
+  return { stored = stored, entries = entries, entry_of = entry_of, back = has_back and open_back(entries) }
 end

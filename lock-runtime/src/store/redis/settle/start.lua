@@ -1,6 +1,7 @@
 -- Applies one client's steps to one lock, then grants the lock to whoever is next and fits.
--- The files of this folder are one script, in the order that call/script.rs gives. Each defines a
--- function, and main.lua calls them. docs/redis-format.md describes what is stored.
+-- The files of this folder are one script, in the order that call/script.rs gives. After the reads
+-- and the short way for a hand-over, each defines a function, and main.lua calls them.
+-- docs/redis-format.md describes what is stored.
 --
 -- KEYS  the lock, the front of its queue, the token counter, the back of its queue, and a key
 --       that never exists, so that a migrating Cluster slot refuses the call. It then comes again
