@@ -5,9 +5,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use lock_harness::Server;
 
-use super::rig::{release, request};
+use super::rig::{Rig, release, request, wait};
 use super::{CROWD, Mix, Pair, Tally};
-use crate::model::{Mode, Owner};
+use crate::model::{Mode, Owner, TicketNumber};
 use crate::store::redis::call::ScriptKeys::Whole;
 use crate::store::{Answer, Step};
 
@@ -44,4 +44,15 @@ fn a_hand_over_is_the_same_by_the_short_way() {
         }
     }
     assert!(hand_overs > 150, "{hand_overs}");
+}
+
+#[test]
+fn a_dead_waiter_behind_the_next_holder_is_not_counted() {
+    let (server, one) = (Server::start(), TicketNumber(1));
+    let (mut rig, join) = (Rig::fresh(&server), request([wait(one, Mode::Exclusive)]));
+    for (client, pause) in [(1, 1), (2, 1), (3, 1500), (2, 1000)] {
+        rig.ask(client, &join);
+        rig.millis += pause;
+    }
+    assert_eq!(rig.snapshot(1, release(one)).waiters, 0);
 }
