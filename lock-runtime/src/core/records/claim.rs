@@ -10,8 +10,12 @@ use super::wrong_state;
 use crate::model::{CallSpan, LockError, Mode, Purpose, Terms, Time, Voucher};
 use crate::store::{LaneId, QUEUE_LIFE};
 
-/// A claim that has not started is woken after one to two of these, to see if it is still polled.
-const NUDGE_STEP: Duration = Duration::from_millis(250);
+/// A claim that has not started is woken this long after a poll, to see if it is still polled.
+/// With the time that it may then take, that stays within the 3 s that such waiters may cost.
+const NUDGE_AFTER: Duration = Duration::from_millis(700);
+
+/// Nudges fall on multiples of this, so that many share a turn of the service's thread.
+const NUDGE_GRID: Duration = Duration::from_millis(100);
 
 /// A claim that ignores a wake-up for this long loses its turn. The time runs while it waits, so
 /// any number of such claims cost this much once.
@@ -142,7 +146,7 @@ impl Wait {
 
     pub fn nudge_at(&self) -> Time {
         match self.attention {
-            Attention::Polled(at) => (at + NUDGE_STEP).round_up(NUDGE_STEP),
+            Attention::Polled(at) => (at + NUDGE_AFTER).round_up(NUDGE_GRID),
             Attention::Nudged(_) => Time::NEVER,
         }
     }
@@ -291,7 +295,7 @@ impl Claim {
     /// Whether it waits, and has not been polled just now.
     pub fn is_worth_a_nudge(&self, now: Time) -> bool {
         let attention = self.wait().map(|wait| wait.attention);
-        matches!(attention, Some(Attention::Polled(at)) if now - at > NUDGE_STEP / 2)
+        matches!(attention, Some(Attention::Polled(at)) if now - at > NUDGE_GRID)
     }
 
     /// Returns the waker to wake.
@@ -440,7 +444,7 @@ mod tests {
         assert_eq!(claim.wait().unwrap().ignored_at(), at(2300));
         claim.on_poll(at(1100));
         let wait = claim.wait().unwrap();
-        assert_eq!((wait.nudge_at(), wait.ignored_at()), (at(1500), Time::NEVER));
+        assert_eq!((wait.nudge_at(), wait.ignored_at()), (at(1800), Time::NEVER));
     }
 
     #[test]
