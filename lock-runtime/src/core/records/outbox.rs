@@ -55,7 +55,8 @@ struct Backlog {
     releases: VecDeque<LaneId>,
     large: Arrivals,
     acquires: Arrivals,
-    upkeep: VecDeque<LaneId>,
+    /// With the time since when each has waited.
+    upkeep: VecDeque<(LaneId, Time)>,
     joins: u32,
     /// When the next acquire may go, while they are paced.
     join_at: Option<Time>,
@@ -90,7 +91,7 @@ impl Outbox {
         match priority {
             Priority::Renew => backlog.renewals.push(Reverse((time, lane))),
             Priority::Release => backlog.releases.push_back(lane),
-            Priority::Upkeep => backlog.upkeep.push_back(lane),
+            Priority::Upkeep => backlog.upkeep.push_back((lane, time)),
             Priority::Large => backlog.large.push(lane, backlog.window.in_flight(), time),
             Priority::Acquire => backlog.acquires.push(lane, backlog.window.in_flight(), time),
         }
@@ -164,7 +165,7 @@ impl Outbox {
                     .iter()
                     .map(|Reverse((_, lane))| lane)
                     .chain(releases)
-                    .chain(upkeep)
+                    .chain(upkeep.iter().map(|(lane, _)| lane))
                     .chain(arrivals)
                     .any(|listed| *listed == lane)
             },
@@ -239,7 +240,10 @@ impl Backlog {
         let lane = match priority {
             Priority::Renew => self.renewals.pop().map(|Reverse((_, lane))| lane),
             Priority::Release => self.releases.pop_front(),
-            Priority::Upkeep => self.upkeep.pop_front(),
+            Priority::Upkeep => self.upkeep.pop_front().map(|(lane, since)| {
+                self.window.note_upkeep_wait(now - since);
+                lane
+            }),
             Priority::Large => self.large.pop(now),
             Priority::Acquire => self.acquires.pop(now),
         };
