@@ -23,11 +23,15 @@ impl Effects {
     }
 
     pub fn wake(&mut self, waker: Option<Waker>) {
-        self.wakers.extend(waker);
+        if let Some(waker) = waker {
+            self.wakers.push(waker);
+        }
     }
 
     pub fn retire(&mut self, waker: Option<Waker>) {
-        self.retired.extend(waker);
+        if let Some(waker) = waker {
+            self.retired.push(waker);
+        }
     }
 
     /// Leaves `waker` in `slot`.

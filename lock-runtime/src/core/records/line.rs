@@ -56,6 +56,9 @@ impl Line {
     }
 
     pub fn mark_first_asked(&mut self, count: usize) {
+        if count == self.unasked.len() && self.asked.is_empty() {
+            return std::mem::swap(&mut self.asked, &mut self.unasked);
+        }
         for _ in 0..count {
             let Some((serial, _)) = self.unasked.first() else { return super::wrong_state() };
             self.mark_asked(serial);
