@@ -55,8 +55,7 @@ struct Backlog {
     releases: VecDeque<LaneId>,
     large: Arrivals,
     acquires: Arrivals,
-    /// With the time since when each has waited.
-    upkeep: VecDeque<(LaneId, Time)>,
+    upkeep: VecDeque<LaneId>,
     joins: u32,
     /// When the next acquire may go, while they are paced.
     join_at: Option<Time>,
@@ -91,7 +90,7 @@ impl Outbox {
         match priority {
             Priority::Renew => backlog.renewals.push(Reverse((time, lane))),
             Priority::Release => backlog.releases.push_back(lane),
-            Priority::Upkeep => backlog.upkeep.push_back((lane, time)),
+            Priority::Upkeep => backlog.upkeep.push_back(lane),
             Priority::Large => backlog.large.push(lane, backlog.window.in_flight(), time),
             Priority::Acquire => backlog.acquires.push(lane, backlog.window.in_flight(), time),
         }
@@ -165,7 +164,7 @@ impl Outbox {
                     .iter()
                     .map(|Reverse((_, lane))| lane)
                     .chain(releases)
-                    .chain(upkeep.iter().map(|(lane, _)| lane))
+                    .chain(upkeep)
                     .chain(arrivals)
                     .any(|listed| *listed == lane)
             },
@@ -240,10 +239,7 @@ impl Backlog {
         let lane = match priority {
             Priority::Renew => self.renewals.pop().map(|Reverse((_, lane))| lane),
             Priority::Release => self.releases.pop_front(),
-            Priority::Upkeep => self.upkeep.pop_front().map(|(lane, since)| {
-                self.window.note_upkeep_wait(now - since);
-                lane
-            }),
+            Priority::Upkeep => self.upkeep.pop_front(),
             Priority::Large => self.large.pop(now),
             Priority::Acquire => self.acquires.pop(now),
         };

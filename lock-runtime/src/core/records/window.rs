@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use crate::model::Time;
-use crate::store::QUEUE_LIFE;
 
 /// The number of requests that a window has room for.
 #[derive(Clone, Copy, Debug)]
@@ -71,8 +70,6 @@ pub struct Window {
     bytes: usize,
     upkeep: usize,
     upkeep_at: Time,
-    /// Heartbeats are so late that their places have lapsed.
-    is_swamped: bool,
     last_answer: Time,
     round_trip: Option<Duration>,
     recent: RecentRoundTrip,
@@ -115,7 +112,6 @@ impl Window {
             bytes: 0,
             upkeep: 0,
             upkeep_at: Time::ZERO,
-            is_swamped: false,
             last_answer: Time::ZERO,
             round_trip: None,
             recent: RecentRoundTrip::default(),
@@ -161,14 +157,8 @@ impl Window {
         self.in_flight * SETTLE_COST < self.upkeep_room()
     }
 
-    /// A heartbeat goes, after it has waited this long to.
-    pub fn note_upkeep_wait(&mut self, waited: Duration) {
-        self.is_swamped = waited > QUEUE_LIFE;
-    }
-
-    /// With no order left to save, smaller batches keep a hand-over waiting for less long.
     fn upkeep_room(&self) -> usize {
-        self.burst().div_ceil(if self.is_swamped { 8 } else { 2 })
+        self.burst() / 2
     }
 
     fn burst(&self) -> usize {
@@ -293,16 +283,6 @@ mod tests {
             now = now + took;
         }
         assert_eq!((window.upkeep_at(), window.upkeep_room()), (Some(now), 512));
-    }
-
-    #[test]
-    fn fewer_heartbeats_go_at_a_time_only_while_they_are_too_late() {
-        let mut window = Window::new(WindowSizes::default());
-        let rooms = [1500, 2500, 100].map(|waited| {
-            window.note_upkeep_wait(millis(waited));
-            window.upkeep_room()
-        });
-        assert_eq!(rooms, [32, 8, 32]);
     }
 
     #[test]
