@@ -33,7 +33,7 @@ impl Core {
             ClaimState::Waiting(wait, _) if wait.deadline <= now => self.on_deadline(id, now),
             ClaimState::Trying(..) => self.give_up(id, now),
             ClaimState::Offered { wait, .. } if wait.ignored_at() <= now => {
-                self.end(id, Ending::Ignored, now)
+                self.on_ignored(id, now)
             }
             ClaimState::Offered { wait, .. }
                 if wait.give_up <= now && self.awaits_full_lease(claim) =>
@@ -49,6 +49,16 @@ impl Core {
                 self.lanes[lane].admitted.remove(self.claims[id].serial());
                 self.remove_claim(id);
             }
+        }
+    }
+
+    /// Those next in line that are not polled either go too, or each would cost a round trip.
+    fn on_ignored(&mut self, id: ClaimId, now: Time) {
+        let is_ignored =
+            |id: &ClaimId| self.claims[*id].wait().is_some_and(|wait| wait.ignored_at() <= now);
+        let behind = self.lanes[self.claims[id].lane()].waiting().take_while(is_ignored);
+        for id in behind.chain([id]).collect::<Vec<_>>() {
+            self.end(id, Ending::Ignored, now);
         }
     }
 
