@@ -56,6 +56,7 @@ impl Line {
     }
 
     pub fn mark_first_asked(&mut self, count: usize) {
+        // Moving a crowd one by one is a good part of what a refusal costs.
         if count == self.unasked.len() && self.asked.is_empty() {
             return std::mem::swap(&mut self.asked, &mut self.unasked);
         }

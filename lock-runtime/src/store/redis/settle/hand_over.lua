@@ -2,11 +2,12 @@
 -- of a short queue, and its client's next waiter, if it has one, joins at the end.
 -- Returns the reply that the other parts would give, or nothing if it leaves the call to them.
 local function hand_over(stored)
-  local released = stored.front and stored.left > 0 and #ARGV <= 5 and match(ARGV[4], '^release (%d+) 0$')
+  local released = stored.front and not stored.has_back and stored.left > 0 and #ARGV <= 5
+    and match(ARGV[4], '^release (%d+) 0$')
   if not released or match(stored.value or '', '^bl1 %d+ 1 x (%S+) [^\v]*$') ~= client .. '.' .. released then return end
   local came, ends, lease, heir, ticket, card, front =
     match(stored.front, '^(%d+) (%d+) x (%d+) %d+ (%x+)%.(%d+) ([^\n]*)\n?(.*)')
-  if not came or ends + 0 <= now or heir == client or #ticket ~= NEW_TICKET or stored.has_back then return end
+  if not came or ends + 0 <= now or heir == client or #ticket ~= NEW_TICKET then return end
 
   local first_came, last_came, waiting = nil, came, 0
   for arrived, its_end, waiters, whose in string.gmatch(front, '(%d+) (%d+) %S+ %d+ (%d+) (%x+)[^\n]*') do
