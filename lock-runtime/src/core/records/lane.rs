@@ -54,6 +54,8 @@ pub struct QueueView {
     /// How many callers of other services waited, and when the first of them came.
     pub rivals: usize,
     pub first_rival: Time,
+    /// When the request that showed this was sent.
+    pub asked: Time,
 }
 
 /// At most one request is in flight, so the store sees a lane's steps in order.
@@ -223,10 +225,6 @@ impl Lane {
     /// Whether the store may have other holders or waiters for the key than one ticket.
     pub fn has_rivals(&self) -> bool {
         self.queue.is_some_and(|queue| queue.is_contended) || self.grouped
-    }
-
-    pub fn is_grouped(&self) -> bool {
-        self.grouped
     }
 
     pub fn claims(&self) -> usize {

@@ -15,7 +15,7 @@ pub struct Line {
     granted: SmallMap<Serial, ClaimId>,
     fail_open: SmallMap<Serial, ClaimId>,
     /// Some waiter may prove to be one too many when the store answers.
-    crowded: bool,
+    has_surplus: bool,
     /// How many waiters the store was last told of.
     reported: usize,
     blocker: Option<Holder>,
@@ -117,12 +117,12 @@ impl Line {
         self.fail_open.values().next()
     }
 
-    pub fn note_crowded(&mut self) {
-        self.crowded = true;
+    pub fn note_surplus(&mut self) {
+        self.has_surplus = true;
     }
 
-    pub fn take_crowded(&mut self) -> bool {
-        std::mem::take(&mut self.crowded)
+    pub fn take_surplus(&mut self) -> bool {
+        std::mem::take(&mut self.has_surplus)
     }
 
     pub fn reported(&self) -> usize {

@@ -38,7 +38,7 @@ pub(super) use retries::LastFailure;
 #[cfg(test)]
 pub(super) use retries::Retries;
 pub(crate) use standing::{Loss, Standing};
-pub(super) use ticket::{Exit, Grant, Need, StoreLease, Ticket};
+pub(super) use ticket::{Exit, Grant, HEARTBEAT, Need, StoreLease, Ticket};
 pub(super) use timers::Timers;
 pub(super) use tracked::Tracked;
 use transition::wrong_state;

@@ -8,6 +8,7 @@ mod holding;
 
 use std::time::Duration;
 
+pub use asking::HEARTBEAT;
 pub use holding::Grant;
 
 use super::claim::{Claim, ClaimState};

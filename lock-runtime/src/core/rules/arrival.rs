@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::crowd;
+use super::max_waiters;
 use crate::core::records::{Claim, ClaimState, Wait};
 use crate::core::{ClaimId, Core, Event, Standing};
 use crate::model::{BusyReason, LockError, Mode, Terms, Time};
@@ -30,7 +30,7 @@ impl Core {
             None => new.terms.mode,
         };
         let (lane, mut wait) = (self.lane_for(new.key, new.outer), new.wait);
-        let state = if wait.deadline > now && crowd::may_wait(new.terms) {
+        let state = if wait.deadline > now && max_waiters::may_wait(new.terms) {
             ClaimState::Waiting(wait, None)
         } else {
             wait.give_up = wait.give_up.min(now + self.settings.answer_timeout);
@@ -51,7 +51,7 @@ impl Core {
             return Err(overloaded().to_error());
         }
 
-        self.note_crowd(&claim);
+        self.check_for_surplus(&claim);
         let id = self.claims.insert(claim);
         self.lanes[lane].join(id, &self.claims[id]);
         self.lanes[lane].line_mut().note_taken_until(new.taken_until);

@@ -1,46 +1,71 @@
-//! `max_waiters`. Nothing else reads it.
+//! How a line for permits spares the store while a crowd of other services' callers waits too.
+//! The price is exact order, and an exact count of the waiters.
 
-use crate::core::Core;
-use crate::core::records::{Claim, ClaimState};
-use crate::model::{BusyReason, Terms, Time};
-use crate::store::LaneId;
+use std::time::Duration;
 
-/// Whether a caller with time to spare joins the queue, or only tries.
-pub(in crate::core) fn may_wait(terms: &Terms) -> bool {
-    terms.max_waiters > 0
-}
+use crate::core::records::{Claim, ClaimState, HEARTBEAT, Lane, TicketId};
+use crate::core::{ClaimId, Core};
+use crate::model::{Mode, Time};
+
+/// How long a step may wait for a request that goes anyway.
+pub(super) const CROWD_DELAY: Duration = Duration::from_millis(200);
 
 impl Core {
-    /// Whether a newcomer is certain to be past its limit.
-    pub(super) fn is_one_too_many(&self, claim: &Claim, blocked: bool) -> bool {
-        // Until the store answers, the head of the line may yet turn out to be holders.
-        let undecided = if blocked { 0 } else { claim.mode().capacity() };
-        self.lanes[claim.lane()].waiters() >= undecided.saturating_add(limit(claim))
+    pub(super) fn is_in_a_crowd(&self, claim: &Claim) -> bool {
+        matches!(claim.mode(), Mode::Permits(_))
+            && self.lanes[claim.lane()].queue().is_some_and(|it| it.rivals > self.settings.crowd)
     }
 
-    /// Notes a newcomer that may prove to be past its limit when the store answers.
-    pub(super) fn note_crowd(&mut self, claim: &Claim) {
-        if matches!(claim.state(), ClaimState::Waiting(..)) && self.is_one_too_many(claim, true) {
-            self.lanes[claim.lane()].line_mut().note_crowded();
-        }
+    pub(in crate::core) fn waits_in_a_crowd(&self, lane: &Lane) -> bool {
+        lane.waiting().next().is_some_and(|first| self.is_in_a_crowd(&self.claims[first]))
     }
 
-    /// The store has not let the line in, so those newcomers are refused after all.
-    pub(super) fn shed_crowd(&mut self, lane: LaneId, now: Time) {
-        if self.lanes[lane].waiters() == 0 || !self.lanes[lane].line_mut().take_crowded() {
-            return;
-        }
-        let mut ahead = 0;
-        for id in self.lanes[lane].waiting().collect::<Vec<_>>() {
-            if ahead < limit(&self.claims[id]) {
-                ahead += 1;
-            } else {
-                self.refuse(id, self.busy(lane, BusyReason::TooManyWaiters, now), now);
-            }
-        }
+    /// Whether `count` tickets will do, of which `last` has the last. A service may double the permits
+    /// that it holds in each round trip. One ticket keeps the place of callers that are far behind.
+    pub(super) fn has_enough_in_a_crowd(&self, last: &Claim, count: usize) -> bool {
+        let lane = &self.lanes[last.lane()];
+        let behind = lane.queue().zip(last.wait()).map(|(it, wait)| wait.arrived - it.first_rival);
+        self.is_in_a_crowd(last) && (count > lane.admitted.len() || behind > Some(HEARTBEAT))
     }
-}
 
-fn limit(claim: &Claim) -> usize {
-    claim.terms().max_waiters as usize
+    /// Whether the store has shown a crowd since a waiter came. Its last try would be in vain, and
+    /// when a fleet's callers time out together, their tries would hold up every hand-over.
+    pub(super) fn has_met_a_crowd(&self, claim: &Claim) -> bool {
+        let lane = &self.lanes[claim.lane()];
+        self.is_in_a_crowd(claim)
+            && lane.last_failure().is_none()
+            && lane.queue().zip(claim.wait()).is_some_and(|(it, wait)| it.asked >= wait.arrived)
+    }
+
+    /// When a short lease is first renewed, in a crowd. A brief body then costs no renewal.
+    pub(super) fn first_renewal_in_a_crowd(&self, claim: &Claim, now: Time) -> Option<Time> {
+        let left = self.holding(claim).filter(|_| self.is_in_a_crowd(claim))?.valid_until() - now;
+        Some(now + CROWD_DELAY.min(left / 6))
+    }
+
+    /// A waiter has left its line. In a crowd, its ticket goes to a later caller with no request.
+    /// Otherwise a fleet would keep the store busy with callers that never get the key.
+    pub(super) fn pass_place_on(&mut self, id: ClaimId) -> bool {
+        let Some((heir, ticket)) = self.heir_to_place(&self.claims[id]) else { return false };
+        self.tickets[ticket].pass_to(heir);
+        self.claims[heir].give_ticket(ticket);
+        true
+    }
+
+    fn heir_to_place(&self, claim: &Claim) -> Option<(ClaimId, TicketId)> {
+        let ClaimState::Waiting(wait, Some(ticket)) = *claim.state() else { return None };
+        if !self.is_in_a_crowd(claim) || self.tickets[ticket].holding().is_some() {
+            return None;
+        }
+        let asks_the_same = |id: &ClaimId| {
+            let heir = &self.claims[*id];
+            let [theirs, ours] = [heir, claim].map(Claim::terms);
+            (theirs.ttl, theirs.min_hold, &*theirs.desc) == (ours.ttl, ours.min_hold, &*ours.desc)
+                && heir.wait().is_some_and(|theirs| theirs.last_key == wait.last_key)
+        };
+        let waiting = self.lanes[claim.lane()].waiting();
+        let mut alike = waiting.take_while(|id| self.claims[*id].mode() == claim.mode());
+        let heir = alike.find(|id| self.claims[*id].ticket().is_none()).filter(asks_the_same)?;
+        Some((heir, ticket))
+    }
 }

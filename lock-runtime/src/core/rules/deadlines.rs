@@ -68,7 +68,8 @@ impl Core {
             .last_failure()
             .is_some_and(|failure| failure.fault.kind != FaultKind::Transient);
         // `fail_open` needs to know whether the store is still failing.
-        if failing && !claim.terms().fail_open || self.is_blocked(claim, true) {
+        let is_hopeless = self.is_blocked(claim, true) || self.has_met_a_crowd(claim);
+        if failing && !claim.terms().fail_open || is_hopeless {
             return self.turn_away(id, now);
         }
         // The key may be free, and a short timeout must not turn that into `Busy`.

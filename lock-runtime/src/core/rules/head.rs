@@ -1,11 +1,10 @@
 //! Which of a line's waiters have tickets.
 
-use std::time::Duration;
-
-use crate::core::records::{Claim, ClaimState, Lane, TicketId, Wait};
+use crate::core::records::{Claim, Lane, TicketId, Wait};
 use crate::core::{ClaimId, Core};
 use crate::model::{Mode, Time};
 
+use super::crowd::CROWD_DELAY;
 use super::tickets::LAZY_WRITE;
 
 /// The most waiters of one lane that have tickets. The rest get theirs as the line moves up,
@@ -15,14 +14,11 @@ pub(super) const LONGEST_HEAD: usize = 64;
 /// The most that wait for permits with tickets before the store has said how many others do.
 const FIRST_HEAD: usize = 8;
 
-/// In a crowd, how long a further ticket may wait for a request that goes anyway.
-const CROWD_DELAY: Duration = Duration::from_millis(200);
-
 impl Core {
     /// The waiters that the store could admit before it hears from this lane again, and the
     /// first one that it could not.
     pub(super) fn head(&self, lane: &Lane) -> impl Iterator<Item = (ClaimId, &Claim)> {
-        let (mut waiting, mut count, mut full) = (lane.waiting(), 0, false);
+        let (mut waiting, mut count, mut full) = (lane.waiting().peekable(), 0, false);
         std::iter::from_fn(move || {
             let id = if full { None } else { waiting.next() }?;
             let (claim, mode) = (&self.claims[id], self.claims[id].mode());
@@ -31,22 +27,12 @@ impl Core {
             full = mode == Mode::Exclusive
                 || count > mode.capacity()
                 || count == LONGEST_HEAD
-                || mode != Mode::Shared && self.has_enough_for_permits(lane, claim, count);
+                || mode != Mode::Shared && lane.queue().is_none() && count >= FIRST_HEAD
+                // A ticket that has been given stays in the head, so that all share a heartbeat.
+                || self.has_enough_in_a_crowd(claim, count)
+                    && waiting.peek().is_none_or(|next| self.claims[*next].ticket().is_none());
             Some((id, claim))
         })
-    }
-
-    /// Whether `count` tickets will do, of which `last` has the last. In a crowd, a service is granted
-    /// no more permits in a round trip than it holds already, unless its callers are ahead of all.
-    fn has_enough_for_permits(&self, lane: &Lane, last: &Claim, count: usize) -> bool {
-        let Some(queue) = lane.queue() else { return count >= FIRST_HEAD };
-        self.is_in_a_crowd(lane)
-            && count > lane.admitted.len()
-            && last.wait().is_some_and(|wait| wait.arrived > queue.first_rival)
-    }
-
-    pub(in crate::core) fn is_in_a_crowd(&self, lane: &Lane) -> bool {
-        lane.queue().is_some_and(|queue| queue.rivals > self.settings.crowd)
     }
 
     /// The head's tickets that do not hold.
@@ -58,14 +44,11 @@ impl Core {
     /// When the head should all have tickets.
     pub(super) fn head_due(&self, lane: &Lane) -> Time {
         let without_ticket = self.head(lane).find(|(_, claim)| claim.ticket().is_none());
-        let for_a_permit =
-            without_ticket.is_some_and(|(_, claim)| matches!(claim.mode(), Mode::Permits(_)));
         let Some(&Wait { arrived, .. }) = without_ticket.and_then(|(_, claim)| claim.wait()) else {
             return Time::NEVER;
         };
         // A renewal or a release will soon take it along.
-        if for_a_permit
-            && self.is_in_a_crowd(lane)
+        if without_ticket.is_some_and(|(_, claim)| self.is_in_a_crowd(claim))
             && lane.admitted.len() > 0
             && self.asking(lane).next().is_some()
         {
@@ -82,32 +65,5 @@ impl Core {
             Some((_, Some(wait))) if wait.last_key => Time::NEVER,
             Some(_) => arrived + LAZY_WRITE,
         }
-    }
-
-    /// A waiter for a permit has left its line. In a crowd, its ticket goes to a later caller with no
-    /// request. Otherwise a fleet would keep the store busy with callers that never get the key.
-    pub(super) fn pass_place_on(&mut self, id: ClaimId) -> bool {
-        let claim = &self.claims[id];
-        let (ClaimState::Waiting(wait, ticket), Mode::Permits(_)) = (claim.state(), claim.mode())
-        else {
-            return false;
-        };
-        let lane = &self.lanes[claim.lane()];
-        let asks_the_same = |heir: &Claim| {
-            let [theirs, ours] = [heir, claim].map(Claim::terms);
-            (heir.mode(), theirs.ttl, theirs.min_hold, &*theirs.desc)
-                == (claim.mode(), ours.ttl, ours.min_hold, &*ours.desc)
-                && heir.wait().is_some_and(|theirs| theirs.last_key == wait.last_key)
-        };
-        let heir = ticket
-            .filter(|ticket| self.is_in_a_crowd(lane) && self.tickets[*ticket].holding().is_none())
-            .and_then(|ticket| {
-                let (heir, claim) = self.head(lane).find(|(_, claim)| claim.ticket().is_none())?;
-                asks_the_same(claim).then_some((heir, ticket))
-            });
-        let Some((heir, ticket)) = heir else { return false };
-        self.tickets[ticket].pass_to(heir);
-        self.claims[heir].give_ticket(ticket);
-        true
     }
 }

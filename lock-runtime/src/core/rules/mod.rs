@@ -3,7 +3,7 @@
 //! | File | Decides |
 //! |---|---|
 //! | `arrival` | whether a new claim is refused at once |
-//! | `crowd` | what `max_waiters` means |
+//! | `max_waiters` | what that option means |
 //! | `waiting` | a claim's polls, until it starts or is refused |
 //! | `deadlines` | what a claim's timer does |
 //! | `admission` | who in a lane is offered the key |
@@ -15,6 +15,7 @@
 //! | `shutdown` | the end of the service, and of its leaders |
 //! | `reporting` | what an operator is told |
 //! | `head` | which waiters have tickets |
+//! | `crowd` | what a line for permits leaves out while a crowd waits |
 //! | `tickets` | a ticket's numbers and deadlines |
 //! | `querying` | a query, from its arrival to its answer |
 //! | `sending` | when a lane sends, and whether for its tickets or for a query |
@@ -27,6 +28,7 @@ mod crowd;
 mod deadlines;
 mod fail_open;
 mod head;
+mod max_waiters;
 mod querying;
 mod redeeming;
 mod release;
@@ -40,6 +42,6 @@ mod tickets;
 mod waiting;
 
 pub(super) use arrival::NewClaim;
-pub(super) use crowd::may_wait;
+pub(super) use max_waiters::may_wait;
 pub(crate) use querying::RECALL;
 pub(super) use waiting::Progress;

@@ -82,6 +82,7 @@ impl Core {
                 is_contended: blocked || waiters > 0,
                 rivals: waiters.saturating_sub(lane.line().map_or(0, Line::reported)),
                 first_rival: lane.last_sent() - rival_wait,
+                asked: lane.last_sent(),
             });
         }
         if let Some(snapshot) = snapshot.filter(|_| blocked) {
@@ -102,7 +103,7 @@ impl Core {
         }
         let first = self.lanes[lane].waiting().next();
         if first.is_some_and(|id| self.is_blocked(&self.claims[id], true)) {
-            self.shed_crowd(lane, now);
+            self.shed_surplus(lane, now);
         }
     }
 
@@ -293,7 +294,7 @@ impl Core {
             let (tries, waiters): (Vec<_>, Vec<_>) = (line.unasked().collect(), waiters.collect());
             tries.into_iter().for_each(|id| self.turn_away(id, now));
             waiters.into_iter().for_each(|id| self.refuse(id, fault.to_error(), now));
-            self.shed_crowd(lane, now);
+            self.shed_surplus(lane, now);
         }
         let due = self.lanes[lane].tickets().filter(|id| self.tickets[*id].due() <= now);
         for ticket in due.collect::<Vec<_>>() {
@@ -342,14 +343,19 @@ impl Core {
 
     fn take_offer(&mut self, id: TicketId, now: Time) {
         let ticket = &mut self.tickets[id];
-        let Some(((offer, sent), claim)) = ticket.take_offer().zip(ticket.claim()) else { return };
-        let claim = &self.claims[claim];
+        let Some(((offer, sent), claim_id)) = ticket.take_offer().zip(ticket.claim()) else {
+            return;
+        };
+        let claim = &self.claims[claim_id];
         if self.settings.confirm_offers {
             ticket.send_by(now);
         } else if let Some(wait) = claim.wait() {
             let cutoff = Some((wait.arrived + offer.head_start + SAME_INSTANT, true));
             self.lanes[claim.lane()].note_hand_over();
             self.accept(id, offer.token, &Grant { sent, length: claim.short_lease(), cutoff }, now);
+            if let Some(at) = self.first_renewal_in_a_crowd(&self.claims[claim_id], now) {
+                self.tickets[id].put_off_renewal(at);
+            }
         }
     }
 }

@@ -95,23 +95,30 @@ impl Core {
     /// of callers that it stands for: its own, and all those that have no ticket.
     fn list_head(&mut self, id: LaneId, now: Time) -> Option<(TicketId, usize)> {
         let lane = &self.lanes[id];
-        if self.head_due(lane) <= now || self.is_in_a_crowd(lane) && lane.is_grouped() {
+        let is_in_a_crowd = self.waits_in_a_crowd(lane);
+        if self.head_due(lane) <= now || is_in_a_crowd {
             for claim in Vec::from_iter(self.head(&self.lanes[id]).map(|(id, _)| id)) {
                 self.issue_ticket(claim);
             }
         }
         let asking = SmallVec::<[_; 4]>::from_iter(self.asking(&self.lanes[id]));
-        let (&last, lane) = (asking.last()?, &mut self.lanes[id]);
-        let last_count = 1 + lane.waiters() - asking.len();
+        let ((&last, others), lane) = (asking.split_last()?, &mut self.lanes[id]);
         // Heartbeats go together, and a release may let the first waiters in on the spot.
         let mut tickets = asking.iter().map(|id| &self.tickets[*id]);
         let heartbeat =
             tickets.any(|ticket| ticket.queued_callers().is_some() && ticket.due() <= now);
         let releases =
             lane.due().take(LONGEST_HEAD).filter(|id| self.tickets[*id].claim().is_none()).count();
-        for (place, id) in asking.into_iter().enumerate() {
+        // In a crowd, only a heartbeat is worth the writing of an entry that is there already.
+        let may_rewrite = heartbeat || !is_in_a_crowd;
+        let counted = |id: &TicketId| self.tickets[*id].queued_callers().filter(|_| !may_rewrite);
+        let in_others: usize = others.iter().map(|id| counted(id).unwrap_or(1)).sum();
+        let last_count = lane.waiters().saturating_sub(in_others).max(1);
+        for (place, &id) in asking.iter().enumerate() {
             let callers = if id == last { last_count } else { 1 };
-            if heartbeat || place < releases || self.tickets[id].queued_callers() != Some(callers) {
+            let queued = self.tickets[id].queued_callers();
+            let is_wanted = heartbeat || place < releases || queued != Some(callers);
+            if queued.is_none() || may_rewrite && is_wanted {
                 lane.mark_due(self.tickets[id].number(), id);
             }
         }

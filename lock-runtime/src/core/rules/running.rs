@@ -29,7 +29,8 @@ impl Core {
             }
         } else if let Backing::Held(ticket) = run.backing {
             if self.has_short_lease(&self.claims[id]) {
-                self.send_by(id, now + LAZY_WRITE);
+                let in_a_crowd = self.first_renewal_in_a_crowd(&self.claims[id], now);
+                self.send_by(id, in_a_crowd.unwrap_or(now + LAZY_WRITE));
             }
             self.tickets[ticket].end_reservation();
         } else {

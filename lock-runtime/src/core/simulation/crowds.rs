@@ -11,7 +11,7 @@ use crate::model::{Identity, LockError, Mode, Terms, Text, Time};
 use crate::store::memory::Table;
 use crate::store::{Fault, FaultKind};
 
-fn core_of(identity: &Identity) -> Core {
+pub fn core_of(identity: &Identity) -> Core {
     let settings = Settings {
         identity: identity.clone(),
         answer_timeout: ANSWER_TIMEOUT,
@@ -19,7 +19,7 @@ fn core_of(identity: &Identity) -> Core {
         confirm_offers: false,
         saves_round_trips: true,
         window: WindowSizes::default(),
-        crowd: usize::MAX,
+        crowd: 256,
     };
     Core::new(settings, Arc::<Connection>::default())
 }

@@ -12,6 +12,7 @@ mod invariants;
 mod network;
 mod queries;
 mod reservations;
+mod rush;
 mod values;
 mod world;
 

@@ -9,7 +9,7 @@ use crate::store::{Offer, QUEUE_LIFE, Snapshot};
 
 /// How often a queued ticket is kept alive. This is also the poll for what publishes nothing. With
 /// the life of an entry it stays within the 3 s that dead waiters may cost.
-const HEARTBEAT: Duration = Duration::from_millis(800);
+pub const HEARTBEAT: Duration = Duration::from_millis(800);
 
 /// The same behind a foreign holder, whose release is never published.
 const FOREIGN_HEARTBEAT: Duration = Duration::from_millis(500);

@@ -96,6 +96,11 @@ impl Ticket {
         }
     }
 
+    pub fn put_off_renewal(&mut self, until: Time) {
+        let Some(holding) = self.holding_mut() else { return wrong_state() };
+        holding.renew_at = holding.renew_at.max(until);
+    }
+
     /// Renews it at once, after a sign that the store may no longer have its lease.
     pub fn reconfirm(&mut self, now: Time) {
         let Some(holding) = self.holding_mut() else { return wrong_state() };
