@@ -154,6 +154,12 @@ impl Outbox {
         self.servers.get(server.0).map_or(Duration::ZERO, wait)
     }
 
+    /// About when a request that is sent now will be answered, if other acquires could use its place.
+    pub fn answer_in_backlog(&self, server: ServerId, now: Time) -> Option<Time> {
+        let Backlog { acquires, window, .. } = &self.servers[server.0];
+        (acquires.oldest_wait(now) > STANDING_QUEUE).then(|| now + window.reply_time())
+    }
+
     #[cfg(test)]
     pub fn lists(&self, lane: LaneId) -> bool {
         self.servers.iter().any(

@@ -73,6 +73,7 @@ pub struct Window {
     last_answer: Time,
     round_trip: Option<Duration>,
     recent: RecentRoundTrip,
+    latest: LatestRoundTrips,
     slow_replies: u32,
     /// Requests that were sent before this say nothing about the present size.
     shrunk: Time,
@@ -103,6 +104,22 @@ impl RecentRoundTrip {
     }
 }
 
+/// The last two round trips that came one after the other. One stall cannot lengthen both.
+#[derive(Default)]
+struct LatestRoundTrips {
+    earlier: Duration,
+    last: Duration,
+    last_ended: Time,
+}
+
+impl LatestRoundTrips {
+    fn note(&mut self, sent: Time, now: Time) {
+        if sent >= self.last_ended {
+            *self = Self { earlier: self.last, last: now - sent, last_ended: now };
+        }
+    }
+}
+
 impl Window {
     pub fn new(sizes: WindowSizes) -> Self {
         Self {
@@ -115,6 +132,7 @@ impl Window {
             last_answer: Time::ZERO,
             round_trip: None,
             recent: RecentRoundTrip::default(),
+            latest: LatestRoundTrips::default(),
             slow_replies: 0,
             shrunk: Time::ZERO,
         }
@@ -145,6 +163,11 @@ impl Window {
 
     pub fn last_answer(&self) -> Time {
         self.last_answer
+    }
+
+    /// About how long the next reply will take, under a load that goes on.
+    pub fn reply_time(&self) -> Duration {
+        self.latest.earlier.min(self.latest.last) * 3 / 2
     }
 
     pub fn pause_after(&self, took: Duration) -> Duration {
@@ -194,6 +217,7 @@ impl Window {
         let (took, in_flight) = (now - sent, self.in_flight);
         self.on_failure(load, now);
         self.recent.note(took, now);
+        self.latest.note(sent, now);
         let round_trip = self.round_trip.map_or(took, |quickest| quickest.min(took));
         (self.last_answer, self.round_trip) = (now, Some(round_trip));
         let (delay, WindowSizes { smallest, largest, .. }) = (took - round_trip, self.sizes);

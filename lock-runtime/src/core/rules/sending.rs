@@ -35,6 +35,7 @@ impl Core {
             }
             // The store may have gone away while the lane waited.
             self.admit(id, now);
+            self.shed_late_tries(id, server, now);
             if !self.claims.has_changed()
                 && let Some((request, flight)) = self.choose_request(id, server, now)
             {
@@ -43,6 +44,18 @@ impl Core {
                 self.review(now);
                 return Some((id, request));
             }
+        }
+    }
+
+    /// Refuses those that would give up before the answer, or the store would grant and release
+    /// their keys for nobody. A backlog is also how an outage begins, so `fail_open` goes on.
+    fn shed_late_tries(&mut self, id: LaneId, server: ServerId, now: Time) {
+        let Some(answered) = self.outbox.answer_in_backlog(server, now) else { return };
+        while let Some(first) = self.lanes[id].line().and_then(|line| line.unasked().next())
+            && self.claims[first].wait().is_some_and(|wait| wait.give_up < answered)
+            && !self.claims[first].terms().fail_open
+        {
+            self.refuse(first, overloaded().to_error(), now);
         }
     }
 

@@ -8,6 +8,7 @@ mod call_kind;
 mod callers;
 mod checks;
 mod crowds;
+mod flood;
 mod invariants;
 mod network;
 mod queries;

@@ -1,0 +1,70 @@
+//! One service with more calls for free keys than its window has room for.
+
+use std::collections::VecDeque;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use super::crowds::core_of;
+use crate::core::{Acquired, Acquisition, WantedKey};
+use crate::model::{Identity, LockError, Terms, Text, Time};
+use crate::store::Answer;
+use crate::store::memory::Table;
+
+const TICK: Duration = Duration::from_millis(10);
+
+#[derive(Debug, Default)]
+struct Counts {
+    store_grants: usize,
+    started: usize,
+    refused: usize,
+}
+
+/// Each tick has a number of new calls, and a number of requests that the store can serve.
+fn run(ticks: impl Iterator<Item = (usize, usize)>) -> Counts {
+    let identity = Identity { client: 1, host: "host".into(), pid: 1 };
+    let (mut core, mut store, mut counts) =
+        (core_of(&identity), Table::default(), Counts::default());
+    let (mut calls, mut in_flight) = (Vec::new(), VecDeque::new());
+    let (mut now, mut names) = (Time::ZERO + Duration::from_secs(1), 0..);
+    for (arrivals, served) in ticks {
+        for name in names.by_ref().take(arrivals) {
+            let wanted = [WantedKey { key: name.to_string().into(), outer: None }].into_iter();
+            let terms = Terms::new(Text::Static("TYPE"), Duration::from_secs(30));
+            calls.push(Acquisition::new(wanted, terms, Duration::ZERO, false));
+        }
+        calls.retain_mut(|call| {
+            match call.poll(&mut core, now, Waker::noop()) {
+                Poll::Pending => return true,
+                Poll::Ready(Ok(Acquired::Keys(keys, _))) => {
+                    core.close(keys[0].claim, now).into_iter().for_each(|it| core.discard(it));
+                    counts.started += 1;
+                }
+                Poll::Ready(Err(LockError::Unavailable { .. })) => counts.refused += 1,
+                Poll::Ready(other) => panic!("{:?}", other.err()),
+            }
+            false
+        });
+        while core.tick(now) {}
+        in_flight.extend(std::iter::from_fn(|| core.next_request(now)));
+        now = now + TICK;
+        for (lane, request) in in_flight.drain(..served.min(in_flight.len())) {
+            let reply = store.apply(now, &identity, &request, &mut Vec::new());
+            counts.store_grants += usize::from(matches!(reply.answers[0], Answer::Granted(_)));
+            core.on_reply(lane, &request, Ok(reply), now);
+        }
+    }
+    counts
+}
+
+#[test]
+fn a_slow_store_grants_hardly_any_key_to_a_caller_that_has_given_up() {
+    let counts = run(std::iter::repeat_n((12, 8), 1000));
+    assert!(counts.started > 3600 && counts.started * 50 > counts.store_grants * 49, "{counts:?}");
+}
+
+#[test]
+fn a_backlog_from_one_stall_is_served() {
+    let phases = [((10, 100), 10), ((10, 0), 30), ((10, 100), 70), ((0, 100), 10)];
+    let counts = run(phases.into_iter().flat_map(|(tick, count)| std::iter::repeat_n(tick, count)));
+    assert_eq!((counts.started, counts.refused), (1100, 0));
+}
