@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use lock_harness::Server;
 use nix::time::{ClockId, clock_gettime};
+use nix::unistd::Pid;
 
 fn read(clock: ClockId) -> Duration {
     clock_gettime(clock).unwrap().into()
@@ -17,6 +18,11 @@ pub fn clock() -> u64 {
 /// Seconds so far, of all this process's threads.
 pub fn own_cpu() -> f64 {
     read(ClockId::CLOCK_PROCESS_CPUTIME_ID).as_secs_f64()
+}
+
+/// So far, of a process that need not be able to answer.
+pub fn cpu_of(pid: u32) -> Duration {
+    read(ClockId::pid_cpu_clock_id(Pid::from_raw(pid.cast_signed())).unwrap())
 }
 
 /// Seconds so far.

@@ -10,6 +10,7 @@ use super::bystander::{Leases, beside};
 use super::figure::Figure;
 use super::stage::{MEGABYTE, RUNTIME, SECOND, meanwhile, memory_growth, ms, service, wait_up_to};
 use super::tally::{Answer, STEP, TIMEOUT, Tally};
+use crate::meter::cpu_of;
 
 const LEASES: usize = 100;
 
@@ -97,35 +98,45 @@ pub fn slowed() -> Vec<Figure> {
     const LENGTH: Duration = ms(5000);
 
     let server = Server::start();
-    let (locks, outsider) = (service(&server.url()), service(&server.url()));
-    let server = std::sync::Mutex::new(server);
+    let (url, server) = (server.url(), std::sync::Mutex::new(server));
     // Redis runs for a twentieth of the time, so that the callers have the CPU to swamp it.
     let throttle = || {
         let process = &mut server.lock().unwrap().process;
-        let began = Instant::now();
+        let (began, used_before) = (Instant::now(), cpu_of(process.id()));
+        process.thaw();
         sleep(ms(1));
         process.freeze();
-        // A sleep overruns by more when the machine is busy.
-        sleep(19 * began.elapsed().min(ms(5)));
-        process.thaw();
+        // The sleep overruns, by more or less. A turn that Redis spends idle is lost to it.
+        let used = (cpu_of(process.id()) - used_before).max(ms(1));
+        sleep((20 * used).saturating_sub(began.elapsed()));
     };
     meanwhile(1, throttle, || {
+        // On a shared core, a flood's callers would take a part of that. Later threads inherit this.
+        rustix::process::nice(19).unwrap();
+        let (locks, outsider) = (service(&url), service(&url));
         // The leases and the unrelated lock take their part of Redis in both measurements.
         let leases = Leases::hold(&locks, LEASES);
-        let best = || beside(&outsider, || capacity(&locks, 500).max(capacity(&locks, 2000))).0;
-        let capacity = best();
-        let tally = Tally::start(&locks);
-        let (rate, unrelated) = beside(&outsider, || tally.arrive_at(3.0 * capacity, LENGTH));
-        wait_up_to(5 * SECOND, || tally.live() == 0.0);
-        let served = tally.per_second(Answer::Granted, SECOND..LENGTH);
-        let lost = leases.lost();
-        // The machine's speed drifts.
-        let capacity = (capacity + best()) / 2.0;
+        let best = || capacity(&locks, 500).max(capacity(&locks, 2000));
+        let (tally, began, mut rate) = (Tally::start(&locks), Instant::now(), 0.0);
+        let (mut capacity, mut shares) = (0.0, [0.0; 3]);
+        // The machine's speed drifts, so each flood is set against the turns before and after it.
+        let ((), unrelated) = beside(&outsider, || {
+            capacity = best();
+            for share in &mut shares {
+                let (start, before) = (began.elapsed(), capacity);
+                rate = tally.arrive_at(3.0 * capacity, LENGTH);
+                wait_up_to(5 * SECOND, || tally.live() == 0.0);
+                let served = tally.per_second(Answer::Granted, start + SECOND..start + LENGTH);
+                capacity = best();
+                *share = served / f64::midpoint(before, capacity) * 100.0;
+            }
+        });
+        shares.sort_by(f64::total_cmp);
         let figures = [
             Figure::new("what Redis can serve, a second", capacity),
             Figure::new("arrivals a second", rate),
-            Figure::new("grants, % of what it can serve", served / capacity * 100.0).at_least(80.0),
-            lost,
+            Figure::new("grants, % of what it can serve", shares[1]).at_least(80.0),
+            leases.lost(),
         ];
         figures.into_iter().chain(answers(tally)).chain(unrelated).collect()
     })
