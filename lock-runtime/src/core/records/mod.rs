@@ -27,7 +27,6 @@ pub(crate) use effects::{Effects, Event, Notice};
 pub(crate) use ids::ClaimId;
 pub(super) use ids::TicketId;
 pub(super) use lane::{Flight, Lane, LaneKey, QueueView};
-pub(super) use line::Line;
 pub(super) use open_offers::OpenOffers;
 pub(super) use outbox::{Outbox, Priority};
 pub(crate) use query::QueryId;

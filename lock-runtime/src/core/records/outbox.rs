@@ -65,6 +65,7 @@ struct Backlog {
 #[derive(Default)]
 struct Arrivals {
     entries: VecDeque<Entry>,
+    last_came: Time,
     newest_next: bool,
     /// How long one has lately waited for each request that was ahead of it.
     pace: Duration,
@@ -154,10 +155,13 @@ impl Outbox {
         self.servers.get(server.0).map_or(Duration::ZERO, wait)
     }
 
-    /// About when a request that is sent now will be answered, if other acquires could use its place.
-    pub fn answer_in_backlog(&self, server: ServerId, now: Time) -> Option<Time> {
+    /// About how long a request will take, if acquires have to wait and new ones keep coming.
+    pub fn reply_time_in_flood(&self, server: ServerId, now: Time) -> Option<Duration> {
         let Backlog { acquires, window, .. } = &self.servers[server.0];
-        (acquires.oldest_wait(now) > STANDING_QUEUE).then(|| now + window.reply_time())
+        let is_flood = |reply_time: &Duration| now - acquires.last_came < *reply_time;
+        window
+            .reply_time(now)
+            .filter(|it| is_flood(it) && acquires.oldest_wait(now) > STANDING_QUEUE)
     }
 
     #[cfg(test)]
@@ -257,6 +261,7 @@ impl Backlog {
 impl Arrivals {
     fn push(&mut self, lane: LaneId, in_flight: usize, now: Time) {
         self.entries.push_back(Entry { lane, since: now, ahead: self.ahead(in_flight) });
+        self.last_came = now;
     }
 
     fn pop(&mut self, now: Time) -> Option<LaneId> {

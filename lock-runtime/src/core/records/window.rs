@@ -166,8 +166,9 @@ impl Window {
     }
 
     /// About how long the next reply will take, under a load that goes on.
-    pub fn reply_time(&self) -> Duration {
-        self.latest.earlier.min(self.latest.last) * 3 / 2
+    pub fn reply_time(&self, now: Time) -> Option<Duration> {
+        let LatestRoundTrips { earlier, last, last_ended } = self.latest;
+        (now - last_ended < last * 2).then(|| earlier.min(last) * 3 / 2)
     }
 
     pub fn pause_after(&self, took: Duration) -> Duration {
@@ -296,6 +297,18 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let (served, _) = saturate(|| millis(rng.u64(20..=200)), Duration::from_micros(10));
         assert!(served > 8000, "{served}");
+    }
+
+    #[test]
+    fn replies_are_expected_to_be_slow_only_after_two_slow_round_trips_and_not_for_long() {
+        let (mut window, mut now) = (Window::new(WindowSizes::default()), Time::ZERO);
+        for (took, expected) in [(2, 0), (400, 3), (400, 600), (2, 3), (400, 3), (400, 600)] {
+            (0..9).for_each(|_| window.on_send(SMALL, now));
+            (0..9).for_each(|_| window.on_answer(SMALL, now, now + millis(took)));
+            now = now + millis(took);
+            assert_eq!(window.reply_time(now), Some(millis(expected)));
+        }
+        assert_eq!(window.reply_time(now + millis(800)), None);
     }
 
     #[test]

@@ -28,13 +28,15 @@ impl Core {
         self.is_in_a_crowd(last) && (count > lane.admitted.len() || behind > Some(HEARTBEAT))
     }
 
-    /// Whether the store has shown a crowd since a waiter came. Its last try would be in vain, and
+    /// Whether the store has lately shown a crowd ahead of a waiter. Its last try would be in vain, and
     /// when a fleet's callers time out together, their tries would hold up every hand-over.
-    pub(super) fn has_met_a_crowd(&self, claim: &Claim) -> bool {
+    pub(super) fn has_met_a_crowd(&self, claim: &Claim, now: Time) -> bool {
         let lane = &self.lanes[claim.lane()];
+        let since = claim.wait().map(|wait| wait.arrived.max(now - HEARTBEAT));
         self.is_in_a_crowd(claim)
             && lane.last_failure().is_none()
-            && lane.queue().zip(claim.wait()).is_some_and(|(it, wait)| it.asked >= wait.arrived)
+            && !claim.terms().fail_open
+            && lane.queue().zip(since).is_some_and(|(queue, since)| queue.asked >= since)
     }
 
     /// When a short lease is first renewed, in a crowd. A brief body then costs no renewal.

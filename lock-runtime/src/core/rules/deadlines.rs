@@ -67,8 +67,8 @@ impl Core {
         let failing = self.lanes[lane]
             .last_failure()
             .is_some_and(|failure| failure.fault.kind != FaultKind::Transient);
+        let is_hopeless = self.is_blocked(claim, true) || self.has_met_a_crowd(claim, now);
         // `fail_open` needs to know whether the store is still failing.
-        let is_hopeless = self.is_blocked(claim, true) || self.has_met_a_crowd(claim);
         if failing && !claim.terms().fail_open || is_hopeless {
             return self.turn_away(id, now);
         }

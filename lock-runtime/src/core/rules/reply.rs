@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::tickets::LAZY_WRITE;
-use crate::core::records::{Grant, LaneKey, Line, Load, QueueView, TicketId};
+use crate::core::records::{Grant, LaneKey, Load, QueueView, TicketId};
 use crate::core::{ClaimId, Core, Event, ReleaseOutcome};
 use crate::model::{LockError, Mode, Owner, Purpose, Time};
 use crate::store::{
@@ -76,11 +76,13 @@ impl Core {
         });
         let blocked = reply.answers.contains(&Answer::Blocked);
         if !matches!(request.steps[..], [Step::Stay(_)]) {
+            let asking = self.asking(&self.lanes[lane]);
+            let ours = asking.filter_map(|id| self.tickets[id].queued_callers()).sum();
             let (waiters, lane) = (snapshot.map_or(0, |key| key.waiters), &mut self.lanes[lane]);
             let rival_wait = snapshot.and_then(|key| key.rival_wait).unwrap_or(Duration::MAX);
             lane.note_queue(QueueView {
                 is_contended: blocked || waiters > 0,
-                rivals: waiters.saturating_sub(lane.line().map_or(0, Line::reported)),
+                rivals: waiters.saturating_sub(ours),
                 first_rival: lane.last_sent() - rival_wait,
                 asked: lane.last_sent(),
             });

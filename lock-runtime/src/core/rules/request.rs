@@ -51,7 +51,8 @@ impl Core {
     fn only_stays(&self, lane: &Lane, now: Time) -> Option<TicketId> {
         let is_unchanged = lane.line()?.is_count_reported() && self.needs_only_upkeep(lane, now);
         let ticket = lane.due().next().filter(|_| is_unchanged && lane.due_count() == 1)?;
-        (self.tickets[ticket].need() == Need::Stay && self.asking(lane).eq([ticket]))
+        let counts_all = self.tickets[ticket].queued_callers() == Some(lane.waiters());
+        (self.tickets[ticket].need() == Need::Stay && counts_all && self.asking(lane).eq([ticket]))
             .then_some(ticket)
     }
 

@@ -50,7 +50,9 @@ impl Core {
     /// Refuses those that would give up before the answer, or the store would grant and release
     /// their keys for nobody. A backlog is also how an outage begins, so `fail_open` goes on.
     fn shed_late_tries(&mut self, id: LaneId, server: ServerId, now: Time) {
-        let Some(answered) = self.outbox.answer_in_backlog(server, now) else { return };
+        let Some(reply_time) = self.outbox.reply_time_in_flood(server, now) else { return };
+        // However slow the replies are, a call that has just come is sent.
+        let answered = now + reply_time.min(self.settings.answer_timeout * 3 / 4);
         while let Some(first) = self.lanes[id].line().and_then(|line| line.unasked().next())
             && self.claims[first].wait().is_some_and(|wait| wait.give_up < answered)
             && !self.claims[first].terms().fail_open

@@ -1,6 +1,7 @@
 //! One service with more calls for free keys than its window has room for.
 
 use std::collections::VecDeque;
+use std::iter::repeat_n;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -25,7 +26,7 @@ fn run(ticks: impl Iterator<Item = (usize, usize)>) -> Counts {
     let (mut core, mut store, mut counts) =
         (core_of(&identity), Table::default(), Counts::default());
     let (mut calls, mut in_flight) = (Vec::new(), VecDeque::new());
-    let (mut now, mut names) = (Time::ZERO + Duration::from_secs(1), 0..);
+    let (mut now, mut names) = (Time::ZERO + Duration::from_secs(60), 0..);
     for (arrivals, served) in ticks {
         for name in names.by_ref().take(arrivals) {
             let wanted = [WantedKey { key: name.to_string().into(), outer: None }].into_iter();
@@ -58,13 +59,26 @@ fn run(ticks: impl Iterator<Item = (usize, usize)>) -> Counts {
 
 #[test]
 fn a_slow_store_grants_hardly_any_key_to_a_caller_that_has_given_up() {
-    let counts = run(std::iter::repeat_n((12, 8), 1000));
+    let counts = run(repeat_n((12, 8), 1000));
     assert!(counts.started > 3600 && counts.started * 50 > counts.store_grants * 49, "{counts:?}");
+}
+
+/// Each phase has its new calls and served requests in a tick, and its number of ticks.
+fn refusals(phases: &[(usize, usize, usize)]) -> usize {
+    let ticks = phases.iter().flat_map(|&(calls, served, ticks)| repeat_n((calls, served), ticks));
+    let Counts { started, refused, .. } = run(ticks.clone().chain(repeat_n((0, 100), 50)));
+    assert_eq!(started + refused, ticks.map(|(calls, _)| calls).sum());
+    refused
 }
 
 #[test]
 fn a_backlog_from_one_stall_is_served() {
-    let phases = [((10, 100), 10), ((10, 0), 30), ((10, 100), 70), ((0, 100), 10)];
-    let counts = run(phases.into_iter().flat_map(|(tick, count)| std::iter::repeat_n(tick, count)));
-    assert_eq!((counts.started, counts.refused), (1100, 0));
+    assert_eq!(refusals(&[(10, 100, 10), (500, 0, 1), (1, 0, 27), (1, 1000, 50)]), 0);
+}
+
+#[test]
+fn a_burst_is_served_to_its_end_although_replies_are_slow() {
+    let round_trip = [(0, 0, 11), (0, 2000, 1)];
+    let lone = [&[(1, 0, 1)], &round_trip[..]].concat().repeat(2);
+    assert_eq!(refusals(&[lone, vec![(3000, 0, 1)], round_trip.repeat(9)].concat()), 0);
 }
