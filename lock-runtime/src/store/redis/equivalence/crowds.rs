@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use lock_harness::Server;
 
-use super::rig::{Rig, release, request, wait};
+use super::rig::{KEY, Rig, release, request, wait};
 use crate::model::{Mode, Text, TicketNumber};
 use crate::store::redis::call::{Script, ScriptKeys};
 use crate::store::{Answer, Request, Step};
@@ -133,4 +133,36 @@ fn a_ticket_is_passed_on_with_no_snapshot_only_while_nobody_waits() {
         rig.ask_with(Script::Settle.source(), 2, &waiter, script_keys);
         assert!(rig.ask(1, &pass_on).snapshot.is_some());
     }
+}
+
+/// Each owner has three members in a roster, so a second line for one would put the rest out of step.
+#[test]
+fn a_ticket_that_comes_again_has_one_line_among_the_holders() {
+    let (server, mode) = (Server::start(), Mode::Permits(1000));
+    let assert_whole = |rig: &mut Rig, holders: usize| {
+        assert_eq!(rig.page(None).holders.len(), holders);
+        assert_eq!(server.call::<usize>(&["ZCARD", KEY]) % 3, 1);
+    };
+
+    // A late acquire, and its release again.
+    let mut rig = Rig::fresh(&server);
+    send_all(&mut rig, 1, 0..20, |ticket| wait(ticket, mode));
+    for _ in 0..2 {
+        rig.millis += 1;
+        rig.ask(1, &request([wait(ONE, mode)]));
+        rig.ask(
+            1,
+            &request([Step::Release { ticket: ONE, min_hold_left: Duration::from_secs(9) }]),
+        );
+    }
+    assert_whole(&mut rig, 20);
+
+    // Its lease has ended, among more than one script prunes.
+    let mut rig = Rig::fresh(&server);
+    send_all(&mut rig, 1, 0..200, |ticket| wait(ticket, mode));
+    rig.millis += 599_000;
+    rig.ask(2, &request([wait(ONE, mode)]));
+    rig.millis += 1000;
+    send_all(&mut rig, 1, 0..200, |ticket| wait(ticket, mode));
+    assert_whole(&mut rig, 201);
 }
