@@ -155,6 +155,13 @@ impl Outbox {
         self.servers.get(server.0).map_or(Duration::ZERO, wait)
     }
 
+    /// A call has been refused as it came, so the flood goes on although nothing is added.
+    pub fn on_refusal(&mut self, server: ServerId, now: Time) {
+        if let Some(backlog) = self.servers.get_mut(server.0) {
+            backlog.acquires.last_came = now;
+        }
+    }
+
     /// About how long a request will take, if acquires have to wait and new ones keep coming.
     pub fn reply_time_in_flood(&self, server: ServerId, now: Time) -> Option<Duration> {
         let Backlog { acquires, window, .. } = &self.servers[server.0];

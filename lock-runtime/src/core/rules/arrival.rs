@@ -48,6 +48,7 @@ impl Core {
             && new.outer.is_none()
             && self.is_overloaded(lane, new.wait.give_up, new.terms.fail_open, now)
         {
+            self.outbox.on_refusal(self.server_of(lane), now);
             return Err(overloaded().to_error());
         }
 
