@@ -165,10 +165,10 @@ impl Outbox {
     /// About how long a request will take, if acquires have to wait and new ones keep coming.
     pub fn reply_time_in_flood(&self, server: ServerId, now: Time) -> Option<Duration> {
         let Backlog { acquires, window, .. } = &self.servers[server.0];
-        let is_flood = |reply_time: &Duration| now - acquires.last_came < *reply_time;
-        window
-            .reply_time(now)
-            .filter(|it| is_flood(it) && acquires.oldest_wait(now) > STANDING_QUEUE)
+        if acquires.oldest_wait(now) <= STANDING_QUEUE {
+            return None;
+        }
+        window.reply_time(now).filter(|reply_time| now - acquires.last_came < *reply_time)
     }
 
     #[cfg(test)]

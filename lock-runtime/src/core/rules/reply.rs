@@ -76,13 +76,16 @@ impl Core {
         });
         let blocked = reply.answers.contains(&Answer::Blocked);
         if !matches!(request.steps[..], [Step::Stay(_)]) {
-            let asking = self.asking(&self.lanes[lane]);
-            let ours = asking.filter_map(|id| self.tickets[id].queued_callers()).sum();
-            let (waiters, lane) = (snapshot.map_or(0, |key| key.waiters), &mut self.lanes[lane]);
+            let (waiters, rivals) = snapshot.map_or((0, 0), |key| {
+                let asking = self.asking(&self.lanes[lane]);
+                let ours = asking.filter_map(|id| self.tickets[id].queued_callers()).sum();
+                (key.waiters, key.waiters.saturating_sub(ours))
+            });
+            let lane = &mut self.lanes[lane];
             let rival_wait = snapshot.and_then(|key| key.rival_wait).unwrap_or(Duration::MAX);
             lane.note_queue(QueueView {
                 is_contended: blocked || waiters > 0,
-                rivals: waiters.saturating_sub(ours),
+                rivals,
                 first_rival: lane.last_sent() - rival_wait,
                 asked: lane.last_sent(),
             });
