@@ -67,7 +67,7 @@ fn a_slow_store_grants_hardly_any_key_to_a_caller_that_has_given_up() {
 fn refusals(phases: &[(usize, usize, usize)]) -> usize {
     let ticks = phases.iter().flat_map(|&(calls, served, ticks)| repeat_n((calls, served), ticks));
     let Counts { started, refused, .. } = run(ticks.clone().chain(repeat_n((0, 100), 50)));
-    assert_eq!(started + refused, ticks.map(|(calls, _)| calls).sum());
+    assert_eq!(started + refused, ticks.map(|(calls, _)| calls).sum::<usize>());
     refused
 }
 
