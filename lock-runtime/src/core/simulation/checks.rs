@@ -300,8 +300,19 @@ impl World {
         let margin = |other: &Call| {
             if other.kind == CallKind::Lock { SIMULTANEOUS } else { SIMULTANEOUS + HOP * 8 }
         };
+        // In a crowd, a caller for a permit may have the place of an earlier one that gave up.
+        let may_have_place_before = |other: &Call| {
+            let mut alike = self.calls.iter().filter(|it| {
+                (it.client, it.terms.mode, &it.keys) == (call.client, call.terms.mode, &call.keys)
+            });
+            matches!(call.terms.mode, Mode::Permits(_))
+                && self.tally.seen.contains(&Rarity::Crowd)
+                && other.client != call.client
+                && alike.any(|it| it.arrived < other.arrived)
+        };
         let overtaken = |other: &Call| {
             matches!(other.state, CallState::Acquiring(_))
+                && !may_have_place_before(other)
                 && ![call, other].iter().any(|call| call.kind.seat().is_some())
                 && matches!(self.clients[other.client].shutdown, Shutdown::Unasked)
                 && other.parent.is_none()
