@@ -306,7 +306,7 @@ impl World {
                 (it.client, it.terms.mode, &it.keys) == (call.client, call.terms.mode, &call.keys)
             });
             matches!(call.terms.mode, Mode::Permits(_))
-                && self.tally.seen.contains(&Rarity::Crowd)
+                && self.clients[call.client].core.settings.crowd < usize::MAX
                 && other.client != call.client
                 && alike.any(|it| it.arrived < other.arrived)
         };
