@@ -1,5 +1,5 @@
 //! Deadlines, at most one for each record. Nearly all are cancelled before they come, so that is
-//! free: the heap keeps the entry, and only the one that `current` names counts.
+//! cheap: the heap keeps the entry until it is on top, and only the one that `current` names counts.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -36,23 +36,22 @@ impl<K: Key> Timers<K> {
 
     pub fn cancel(&mut self, key: K) {
         self.current.remove(key);
+        // One that stayed on top would wake the service's thread for nothing.
+        while self.heap.peek().is_some_and(|&Reverse((at, key))| self.fires_at(key) != at) {
+            self.heap.pop();
+        }
     }
 
-    /// No timer fires before this.
+    /// When the earliest timer fires.
     pub fn next(&self) -> Time {
         self.heap.peek().map_or(Time::NEVER, |Reverse((at, _))| *at)
     }
 
     /// Takes the earliest timer that is due.
     pub fn pop_due(&mut self, now: Time) -> Option<K> {
-        while self.next() <= now {
-            let Reverse((at, key)) = self.heap.pop()?;
-            if self.fires_at(key) == at {
-                self.cancel(key);
-                return Some(key);
-            }
-        }
-        None
+        let &Reverse((_, key)) = self.heap.peek().filter(|Reverse((at, _))| *at <= now)?;
+        self.cancel(key);
+        Some(key)
     }
 }
 
@@ -74,6 +73,6 @@ mod tests {
         }
         assert!(timers.heap.len() < 2 * SLACK);
         assert_eq!((timers.next(), timers.pop_due(at(9))), (at(5), Some(kept)));
-        assert_eq!((timers.pop_due(at(9)), timers.next()), (None, Time::NEVER));
+        assert_eq!((timers.next(), timers.pop_due(at(9))), (Time::NEVER, None));
     }
 }
