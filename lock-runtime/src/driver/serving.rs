@@ -31,6 +31,7 @@ impl Driver {
 
     /// The main task of the service's thread.
     pub(super) async fn serve(self: Arc<Self>) {
+        self.wakers.learn_task_vtable().await;
         if AssertUnwindSafe(self.drive()).catch_unwind().await.is_err() {
             self.on_panic();
         }

@@ -1,12 +1,14 @@
 //! The user's wakers that the service's tasks have to wake or drop. Either may block, so the
 //! tasks only post them here, and the thread sees to them outside its runtime.
+//!
+//! A tokio task's waker is the exception, since all it does is put the task in a queue.
 
 use std::collections::VecDeque;
 use std::panic::catch_unwind;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Wake, Waker};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, RawWakerVTable, Wake, Waker};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -16,6 +18,8 @@ pub(super) struct Wakers {
     actions: Mutex<VecDeque<WakerAction>>,
     posted: Notify,
     closed: AtomicBool,
+    /// What the wakers of all tokio tasks share.
+    task_vtable: OnceLock<&'static RawWakerVTable>,
 }
 
 enum WakerAction {
@@ -23,18 +27,36 @@ enum WakerAction {
     Drop(Waker),
 }
 
+impl WakerAction {
+    fn run(self) {
+        drop(catch_unwind(|| match self {
+            Self::Wake(waker) => waker.wake(),
+            Self::Drop(waker) => drop(waker),
+        }));
+    }
+}
+
 impl Wakers {
+    /// To be awaited by a spawned tokio task.
+    pub async fn learn_task_vtable(&self) {
+        let vtable = std::future::poll_fn(|cx| Poll::Ready(cx.waker().vtable())).await;
+        self.task_vtable.get_or_init(|| vtable);
+    }
+
     pub fn post(
         &self,
         wake: impl IntoIterator<Item = Waker>,
         drop: impl IntoIterator<Item = Waker>,
     ) {
-        let mut actions = self.actions.lock();
-        actions.extend(
-            wake.into_iter().map(WakerAction::Wake).chain(drop.into_iter().map(WakerAction::Drop)),
-        );
-        if !actions.is_empty() {
-            self.posted.notify_one();
+        let wake = wake.into_iter().map(WakerAction::Wake);
+        for action in wake.chain(drop.into_iter().map(WakerAction::Drop)) {
+            let (WakerAction::Wake(waker) | WakerAction::Drop(waker)) = &action;
+            if self.task_vtable.get().is_some_and(|it| std::ptr::eq(*it, waker.vtable())) {
+                action.run();
+            } else {
+                self.actions.lock().push_back(action);
+                self.posted.notify_one();
+            }
         }
     }
 
@@ -57,12 +79,7 @@ impl Wakers {
 
     /// Takes one at a time, so that another thread can do the rest if one blocks.
     pub fn run(&self) {
-        for action in std::iter::from_fn(|| self.actions.lock().pop_front()) {
-            drop(catch_unwind(|| match action {
-                WakerAction::Wake(waker) => waker.wake(),
-                WakerAction::Drop(waker) => drop(waker),
-            }));
-        }
+        std::iter::from_fn(|| self.actions.lock().pop_front()).for_each(WakerAction::run);
     }
 
     /// Awaits a future that the service's tasks wake, without giving them the caller's waker.
@@ -95,5 +112,25 @@ impl Drop for Relay {
         if let Some(caller) = self.caller.get_mut().take() {
             self.wakers.post(None, [caller]);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_tokio_task_is_woken_on_the_spot() {
+        let wakers = Arc::<Wakers>::default();
+        let learning = wakers.clone();
+        tokio::spawn(async move { learning.learn_task_vtable().await }).await.unwrap();
+
+        let (posting, mut was_polled) = (wakers.clone(), false);
+        let task = tokio::spawn(std::future::poll_fn(move |cx| {
+            posting.post([cx.waker().clone(), Waker::noop().clone()], None);
+            if std::mem::replace(&mut was_polled, true) { Poll::Ready(()) } else { Poll::Pending }
+        }));
+        tokio::time::timeout(std::time::Duration::from_secs(30), task).await.unwrap().unwrap();
+        assert_eq!(wakers.actions.lock().len(), 2);
     }
 }
