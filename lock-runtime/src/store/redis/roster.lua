@@ -11,13 +11,13 @@ local function open_roster(key, now)
   local MARKER, FIRST_PLACE, PRUNED = '~bl2', '1e14', 128
   local roster, minus_now = {}, format('%.0f', -now)
   local function at_rank(rank)
-    rank = format('%.0f', rank)
+    rank = format('%d', rank)
     return unpack(call('ZRANGE', key, rank, rank, 'WITHSCORES'))
   end
 
   -- ZRANGE takes scores only from Redis 6.2 on, so ZCOUNT turns them into ranks.
   local function from_rank(rank, count)
-    return call('ZRANGE', key, format('%.0f', rank), format('%.0f', rank + count - 1))
+    return call('ZRANGE', key, format('%d', rank), format('%d', rank + count - 1))
   end
 
   -- Nil if the key holds no roster.
@@ -52,6 +52,13 @@ local function open_roster(key, now)
     call('ZREM', key, '@' .. owner, owner, owner .. ' ' .. line)
   end
 
+  -- Removes an owner's line, if it has one, and returns it.
+  function roster.take(owner)
+    local line = roster.find(owner)
+    if line then roster.remove(owner, line) end
+    return line
+  end
+
   -- Up to `count` lines, dead or alive, and the owner of the last. `after` is a place.
   function roster.lines(count, after)
     local members = from_rank(call('ZCOUNT', key, '-inf', after or FIRST_PLACE), 2 * count)
@@ -74,11 +81,7 @@ local function open_roster(key, now)
   function roster.prune()
     local count = math.min(call('ZCOUNT', key, minus_now, '(0'), PRUNED)
     local dead = count > 0 and from_rank(roster.count_living(), count) or {}
-    for n = 1, #dead do
-      local owner = string.sub(dead[n], 2)
-      dead[n] = roster.find(owner)
-      roster.remove(owner, dead[n])
-    end
+    for n = 1, #dead do dead[n] = roster.take(string.sub(dead[n], 2)) end
     return dead, count == PRUNED
   end
 

@@ -166,3 +166,17 @@ fn a_ticket_that_comes_again_has_one_line_among_the_holders() {
     send_all(&mut rig, 1, 0..200, |ticket| wait(ticket, mode));
     assert_whole(&mut rig, 201);
 }
+
+#[test]
+fn behind_a_large_group_the_front_has_one_line_and_the_order_holds() {
+    let (server, mode) = (Server::start(), Mode::Permits(20));
+    let mut rig = Rig::fresh(&server);
+    send_all(&mut rig, 1, 0..20, |ticket| wait(ticket, mode));
+    send_all(&mut rig, 2, 0..12, |ticket| wait(ticket, mode));
+    let front = server.call::<Vec<String>>(&["KEYS", "*queue*"]).remove(0);
+    assert_eq!(server.call::<String>(&["GET", &front]).lines().count(), 1);
+
+    send_all(&mut rig, 1, 0..12, release);
+    let offered = rig.pushes().into_iter().map(|(_, push)| push.ticket.0);
+    assert_eq!(Vec::from_iter(offered), Vec::from_iter(0..12));
+}

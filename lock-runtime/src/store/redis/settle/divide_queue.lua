@@ -1,14 +1,14 @@
 -- Divides those who still wait, from `head` on. The front has every entry of format 1, whose
--- scripts know no back, and the first few of the others. Returns them:
+-- scripts know no back, and the first `room` of the others. Returns them:
 --
 --   front, overflow  the front as it is stored, and the entries for the back, if any
 --   in_front, any    how many callers the front stands for, and whether anyone waits at all
 --   first, second    the first rival of a client is `first`, or else `second`
 --   only_in_back     whether the caller asks, and none of its entries is in the front
-local function divide_queue(queue, head, unfinished, outcome)
+local function divide_queue(queue, room, head, unfinished, outcome)
   local entries, back, reply = queue.entries, queue.back, outcome.reply
   local front, overflow, in_front, first, second = { nil, nil, nil, nil }, nil, 0, nil, nil
-  local room, asks_in_front, asks_in_back = FRONT, false, false
+  local asks_in_front, asks_in_back = false, false
   while true do
     if back and room > 0 then back.pull(head) end
     local entry = entries[head]

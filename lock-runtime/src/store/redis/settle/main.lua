@@ -14,6 +14,7 @@ local outcome = {
 
 apply_steps(lock, queue, outcome)
 local head, unfinished = grant(lock, queue, outcome)
-local waiting = divide_queue(queue, head, unfinished, outcome)
+-- Every call reads the whole front. That pays only for a short queue, which a large group seldom has.
+local waiting = divide_queue(queue, lock.group and 1 or FRONT, head, unfinished, outcome)
 local lines, first_end, last_end = write(lock, queue, waiting, stored.floor, outcome.token)
 return answer(lock, queue.back, waiting, outcome, unfinished, lines, first_end, last_end)

@@ -22,8 +22,9 @@ local function open_back(entries)
   -- A heartbeat moves an entry's score, and leaves its line as it was.
   local function read(line)
     local entry = new_entry(match(line, ENTRY))
-    entry.stored, entry.ends = line, roster.end_of(entry.whose .. '.' .. entry.ticket)
-    entry.line = string.gsub(line, ' %d+', format(' %.0f', entry.ends), 1)
+    local ends = roster.end_of(entry.whose .. '.' .. entry.ticket)
+    if ends ~= entry.ends then entry.line = string.gsub(line, ' %d+', format(' %.0f', ends), 1) end
+    entry.stored, entry.ends = line, ends
     return entry
   end
 

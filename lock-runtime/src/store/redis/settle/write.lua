@@ -39,8 +39,7 @@ local function write(lock, queue, waiting, floor, token)
       for owner, line in pairs(group.taken) do group.remove(owner, line) end
       for n, holder in ipairs(holders) do
         -- A ticket that came again may have left a dead line, or one for its min_hold.
-        local earlier = group.find(holder.owner)
-        if earlier then group.remove(holder.owner, earlier) end
+        if not group.taken[holder.owner] then group.take(holder.owner) end
         group.add(holder.owner, lines[n], holder.place or floor - count + n, holder.ends)
       end
     end
