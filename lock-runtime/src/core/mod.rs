@@ -28,6 +28,7 @@ pub(crate) use records::{
     ClaimId, Effects, Event, Loss, Notice, QueryId, ReceiptId, ReleaseOutcome, Standing, WatchId,
     WindowSizes,
 };
+pub(crate) use rules::CROWD;
 #[cfg(feature = "cli")]
 pub(crate) use rules::RECALL;
 

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use super::reporter::Reporter;
 use super::state::{Broken, DriverState};
 use super::wakers::Wakers;
-use crate::core::{Core, Effects, Settings, WindowSizes};
+use crate::core::{CROWD, Core, Effects, Settings, WindowSizes};
 use crate::model::{Identity, Time};
 use crate::store::{Inbox, Message, Store};
 use crate::telemetry;
@@ -52,7 +52,7 @@ impl Driver {
         let abilities = store.abilities();
         let settings = Settings {
             window: WindowSizes::default(),
-            crowd: 256,
+            crowd: CROWD,
             lead_grace,
             identity,
             // Timers fire a little late, and a call must still end within `io_timeout`.

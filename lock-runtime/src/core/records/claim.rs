@@ -21,6 +21,9 @@ const NUDGE_GRID: Duration = Duration::from_millis(100);
 /// any number of such claims cost this much once.
 const IGNORED_AFTER: Duration = Duration::from_secs(2);
 
+/// The least time that a waiter has after its deadline, to answer a nudge.
+const LAST_CHANCE: Duration = Duration::from_millis(700);
+
 /// Numbers claims in order of arrival.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Serial(pub u64);
@@ -63,6 +66,7 @@ pub enum ClaimState {
 
 #[derive(Clone, Copy)]
 pub struct Wait {
+    /// Its place in the queue. Only [`Claim::backdate`] makes that differ from when it came.
     pub arrived: Time,
     pub deadline: Time,
     /// When to stop waiting for the store's answer.
@@ -298,14 +302,29 @@ impl Claim {
         matches!(attention, Some(Attention::Polled(at)) if now - at > NUDGE_GRID)
     }
 
+    /// When it is due a nudge that it does not get, since it would time out well before it could be
+    /// found to ignore that. Any later nudge counts from then.
+    pub fn spared_nudge(&self) -> Option<Time> {
+        let ClaimState::Waiting(wait, _) = self.state else { return None };
+        let is_needless = |at: &Time| wait.deadline + LAST_CHANCE <= *at + IGNORED_AFTER;
+        Some(wait.nudge_at()).filter(|at| *at != Time::NEVER).filter(is_needless)
+    }
+
     /// Returns the waker to wake.
     pub fn nudge(&mut self, now: Time) -> Option<Waker> {
+        let at = self.spared_nudge().map_or(now, |at| at.min(now));
         match self.wait_mut().map(|wait| &mut wait.attention) {
-            Some(attention @ Attention::Polled(_)) => *attention = Attention::Nudged(now),
+            Some(attention @ Attention::Polled(_)) => *attention = Attention::Nudged(at),
             Some(Attention::Nudged(_)) => {}
             None => wrong_state(),
         }
         self.waker.take()
+    }
+
+    /// It is to queue as if it had come with an earlier waiter.
+    pub fn backdate(&mut self, arrived: Time) {
+        let Some(wait) = self.wait_mut() else { return wrong_state() };
+        wait.arrived = arrived.min(wait.arrived);
     }
 
     pub fn become_last_key(&mut self, give_up: Time) {

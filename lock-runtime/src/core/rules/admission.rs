@@ -61,9 +61,9 @@ impl Core {
             lane.admitted.add(claim.serial(), id, claim.mode());
         }
         self.open_offers.forget(claim);
+        self.effects.wake(self.claims[id].nudge(now));
         self.claims[id].offer(basis, fence.unwrap_or(0), now);
         self.open_offers.expect(&self.claims[id]);
-        self.effects.wake(self.claims[id].nudge(now));
         if self.awaits_full_lease(&self.claims[id]) {
             self.send_by(id, now);
         }

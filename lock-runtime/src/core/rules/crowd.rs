@@ -3,29 +3,73 @@
 
 use std::time::Duration;
 
-use crate::core::records::{Claim, ClaimState, HEARTBEAT, Lane, TicketId};
+use crate::core::records::{Claim, ClaimState, HEARTBEAT, Lane, TicketId, Wait};
 use crate::core::{ClaimId, Core};
 use crate::model::{Mode, Time};
 
+/// More waiting callers of other services than this are a crowd.
+pub const CROWD: usize = 256;
+
 /// How long a step may wait for a request that goes anyway.
-pub(super) const CROWD_DELAY: Duration = Duration::from_millis(200);
+const CROWD_DELAY: Duration = Duration::from_millis(200);
+
+/// A turn is one such part of the permits, so that it takes a small part of a body's time.
+const TURNS_AT_ONCE: usize = 8;
+
+/// The most by which a turn moves a waiter up.
+const SAME_TURN: Duration = Duration::from_millis(100);
 
 impl Core {
-    pub(super) fn is_in_a_crowd(&self, claim: &Claim) -> bool {
-        matches!(claim.mode(), Mode::Permits(_))
-            && self.lanes[claim.lane()].queue().is_some_and(|it| it.rivals > self.settings.crowd)
+    pub(in crate::core) fn is_crowded(&self, lane: &Lane) -> bool {
+        lane.queue().is_some_and(|it| it.rivals > self.settings.crowd)
     }
 
-    pub(in crate::core) fn waits_in_a_crowd(&self, lane: &Lane) -> bool {
+    pub(super) fn is_in_a_crowd(&self, claim: &Claim) -> bool {
+        matches!(claim.mode(), Mode::Permits(_)) && self.is_crowded(&self.lanes[claim.lane()])
+    }
+
+    pub(super) fn waits_in_a_crowd(&self, lane: &Lane) -> bool {
         lane.waiting().next().is_some_and(|first| self.is_in_a_crowd(&self.claims[first]))
     }
 
-    /// Whether `count` tickets will do, of which `last` has the last. A service may double the permits
-    /// that it holds in each round trip. One ticket keeps the place of callers that are far behind.
-    pub(super) fn has_enough_in_a_crowd(&self, last: &Claim, count: usize) -> bool {
-        let lane = &self.lanes[last.lane()];
-        let behind = lane.queue().zip(last.wait()).map(|(it, wait)| wait.arrived - it.first_rival);
-        self.is_in_a_crowd(last) && (count > lane.admitted.len() || behind > Some(HEARTBEAT))
+    fn is_far_behind(&self, claim: &Claim) -> bool {
+        let queue = self.lanes[claim.lane()].queue();
+        queue.zip(claim.wait()).is_some_and(|(it, wait)| wait.arrived - it.first_rival > HEARTBEAT)
+    }
+
+    /// Whether `next` goes without a ticket, after `count` waiters of which `last` is the last.
+    /// One ticket keeps a line's place. Once that has brought it a permit, it takes a turn: tickets
+    /// for several waiters at once, and no more until those are used.
+    pub(super) fn misses_the_turn(&self, last: &Claim, next: ClaimId, count: usize) -> bool {
+        self.is_in_a_crowd(last)
+            // A ticket that has been given stays in the head, so that all share a heartbeat.
+            && self.claims[next].ticket().is_none()
+            && (last.ticket().is_some()
+                || self.lanes[last.lane()].admitted.len() == 0
+                || count > last.mode().capacity().div_ceil(TURNS_AT_ONCE)
+                || self.is_far_behind(&self.claims[next]))
+    }
+
+    /// The waiters of a turn that came at about the same time queue side by side. So permits that
+    /// are released together go to one service, and come back in one request.
+    pub(super) fn join_turn(&mut self, id: ClaimId) {
+        let claim = &self.claims[id];
+        let first = self.lanes[claim.lane()].waiting().next().map(|first| &self.claims[first]);
+        if claim.ticket().is_none()
+            && self.is_in_a_crowd(claim)
+            && let Some(&Wait { arrived, .. }) = first.and_then(Claim::wait)
+            && claim.wait().is_some_and(|wait| wait.arrived <= arrived + SAME_TURN)
+        {
+            self.claims[id].backdate(arrived);
+        }
+    }
+
+    /// Until when a waiter's ticket can wait for a holder's renewal or release to take it along.
+    pub(super) fn ticket_due_in_a_crowd(&self, claim: &Claim) -> Option<Time> {
+        let lane = &self.lanes[claim.lane()];
+        let can_wait = self.is_in_a_crowd(claim) && self.is_far_behind(claim);
+        let holder = &self.claims[lane.admitted.live().next().filter(|_| can_wait)?];
+        Some(self.holding(holder)?.confirmed()?.max(lane.last_sent()) + CROWD_DELAY)
     }
 
     /// Whether the store has lately shown a crowd ahead of a waiter. Its last try would be in vain, and

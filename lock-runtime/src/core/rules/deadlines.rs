@@ -12,6 +12,7 @@ impl Core {
         match claim.state() {
             // The answers to its heartbeats nudge it, and they slow down under load.
             ClaimState::Waiting(wait, Some(_)) => wait.deadline,
+            ClaimState::Waiting(wait, None) if claim.spared_nudge().is_some() => wait.deadline,
             ClaimState::Waiting(wait, None) => wait.deadline.min(wait.nudge_at()),
             ClaimState::Trying(wait, _) => wait.give_up,
             ClaimState::Offered { wait, .. } => {
@@ -72,8 +73,11 @@ impl Core {
         if failing && !claim.terms().fail_open || is_hopeless {
             return self.turn_away(id, now);
         }
+        if claim.spared_nudge().is_some_and(|at| at < now) {
+            self.effects.wake(self.claims[id].nudge(now));
+        }
         // The key may be free, and a short timeout must not turn that into `Busy`.
-        self.lanes[lane].stop_waiting(claim.serial());
+        self.lanes[lane].stop_waiting(self.claims[id].serial());
         self.claims[id].stop_waiting();
     }
 

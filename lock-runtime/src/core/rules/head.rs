@@ -4,7 +4,6 @@ use crate::core::records::{Claim, Lane, TicketId, Wait};
 use crate::core::{ClaimId, Core};
 use crate::model::{Mode, Time};
 
-use super::crowd::CROWD_DELAY;
 use super::tickets::LAZY_WRITE;
 
 /// The most waiters of one lane that have tickets. The rest get theirs as the line moves up,
@@ -28,9 +27,7 @@ impl Core {
                 || count > mode.capacity()
                 || count == LONGEST_HEAD
                 || mode != Mode::Shared && lane.queue().is_none() && count >= FIRST_HEAD
-                // A ticket that has been given stays in the head, so that all share a heartbeat.
-                || self.has_enough_in_a_crowd(claim, count)
-                    && waiting.peek().is_none_or(|next| self.claims[*next].ticket().is_none());
+                || waiting.peek().is_some_and(|next| self.misses_the_turn(claim, *next, count));
             Some((id, claim))
         })
     }
@@ -47,12 +44,8 @@ impl Core {
         let Some(&Wait { arrived, .. }) = without_ticket.and_then(|(_, claim)| claim.wait()) else {
             return Time::NEVER;
         };
-        // A renewal or a release will soon take it along.
-        if without_ticket.is_some_and(|(_, claim)| self.is_in_a_crowd(claim))
-            && lane.admitted.len() > 0
-            && self.asking(lane).next().is_some()
-        {
-            return lane.last_sent() + CROWD_DELAY;
+        if let Some(at) = without_ticket.and_then(|(_, claim)| self.ticket_due_in_a_crowd(claim)) {
+            return at;
         }
         // Nobody can overtake while this service holds the key alone, and a quick holder will
         // pass its ticket on or send the waiter's along with its release.

@@ -42,6 +42,7 @@ mod tickets;
 mod waiting;
 
 pub(super) use arrival::NewClaim;
+pub(crate) use crowd::CROWD;
 pub(super) use max_waiters::may_wait;
 pub(crate) use querying::RECALL;
 pub(super) use waiting::Progress;

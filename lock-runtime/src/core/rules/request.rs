@@ -99,6 +99,7 @@ impl Core {
         let is_in_a_crowd = self.waits_in_a_crowd(lane);
         if self.head_due(lane) <= now || is_in_a_crowd {
             for claim in Vec::from_iter(self.head(&self.lanes[id]).map(|(id, _)| id)) {
+                self.join_turn(claim);
                 self.issue_ticket(claim);
             }
         }

@@ -42,6 +42,8 @@ pub struct Call {
     pub guards: u32,
     /// Something outside the lock's control has delayed it.
     pub hindered: bool,
+    /// It has waited for a permit while its service saw a crowd.
+    pub was_in_a_crowd: bool,
     /// What the checks remember of each of its keys.
     pub notes: HashMap<Arc<str>, KeyNotes>,
 }
@@ -191,6 +193,7 @@ impl Call {
             outlives_loss: rarely(),
             guards: 1,
             hindered: false,
+            was_in_a_crowd: false,
             notes: HashMap::new(),
         }
     }

@@ -128,9 +128,6 @@ impl World {
     /// No key is renewed for nobody.
     pub fn check_request(&mut self, client: usize, request: &Request) {
         assert!(!request.steps.is_empty(), "a request has no step");
-        if self.clients[client].core.has_a_crowd(&request.key) {
-            self.saw(Rarity::Crowd);
-        }
         let wants = |call: &Call| {
             let alive = call.polled_inside.is_none_or(|at| self.now - at <= UNPOLLED);
             // A value is stored, and a question asked, whatever becomes of its caller.
@@ -155,6 +152,19 @@ impl World {
         });
         let readers = key.blocker.iter().all(|holder| holder.0.mode == Mode::Shared);
         assert!(!(refused && readers), "a try kept a reader out");
+    }
+
+    pub fn note_crowds(&mut self) {
+        for index in 0..self.calls.len() {
+            let call = &mut self.calls[index];
+            let core = &self.clients[call.client].core;
+            if matches!(call.terms.mode, Mode::Permits(_))
+                && call.keys.iter().any(|key| call.is_acquiring(key) && core.has_a_crowd(key))
+            {
+                call.was_in_a_crowd = true;
+                self.saw(Rarity::Crowd);
+            }
+        }
     }
 
     /// Remembers the holder that a call waits behind. Only a ticket's second reply shows that
@@ -255,8 +265,7 @@ impl World {
             }
             Weather::Overloaded | Weather::Stormy => false,
         };
-        // A caller for a permit may have the place of one that gave up.
-        if is_ordered && !self.tally.seen.contains(&Rarity::Crowd) {
+        if is_ordered {
             self.check_order(index);
         }
         if passed_on {
@@ -300,19 +309,10 @@ impl World {
         let margin = |other: &Call| {
             if other.kind == CallKind::Lock { SIMULTANEOUS } else { SIMULTANEOUS + HOP * 8 }
         };
-        // In a crowd, a caller for a permit may have the place of an earlier one that gave up.
-        let may_have_place_before = |other: &Call| {
-            let mut alike = self.calls.iter().filter(|it| {
-                (it.client, it.terms.mode, &it.keys) == (call.client, call.terms.mode, &call.keys)
-            });
-            matches!(call.terms.mode, Mode::Permits(_))
-                && self.clients[call.client].core.settings.crowd < usize::MAX
-                && other.client != call.client
-                && alike.any(|it| it.arrived < other.arrived)
-        };
         let overtaken = |other: &Call| {
             matches!(other.state, CallState::Acquiring(_))
-                && !may_have_place_before(other)
+                // In a crowd, a caller for a permit may get another's place, or its own late.
+                && ![call, other].iter().any(|call| call.was_in_a_crowd)
                 && ![call, other].iter().any(|call| call.kind.seat().is_some())
                 && matches!(self.clients[other.client].shutdown, Shutdown::Unasked)
                 && other.parent.is_none()

@@ -5,9 +5,9 @@ use std::iter::repeat_n;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::crowds::core_of;
-use crate::core::{Acquired, Acquisition, WantedKey};
-use crate::model::{Identity, LockError, Terms, Text, Time};
+use super::parts::{call, client, release, terms};
+use crate::core::Acquired;
+use crate::model::{LockError, Mode, Time};
 use crate::store::Answer;
 use crate::store::memory::Table;
 
@@ -22,22 +22,19 @@ struct Counts {
 
 /// Each tick has a number of new calls, and a number of requests that the store can serve.
 fn run(ticks: impl Iterator<Item = (usize, usize)>) -> Counts {
-    let identity = Identity { client: 1, host: "host".into(), pid: 1 };
-    let (mut core, mut store, mut counts) =
-        (core_of(&identity), Table::default(), Counts::default());
+    let (identity, mut core) = client(1);
+    let (mut store, mut counts) = (Table::default(), Counts::default());
     let (mut calls, mut in_flight) = (Vec::new(), VecDeque::new());
     let (mut now, mut names) = (Time::ZERO + Duration::from_secs(60), 0..);
     for (arrivals, served) in ticks {
         for name in names.by_ref().take(arrivals) {
-            let wanted = [WantedKey { key: name.to_string().into(), outer: None }].into_iter();
-            let terms = Terms::new(Text::Static("TYPE"), Duration::from_secs(30));
-            calls.push(Acquisition::new(wanted, terms, Duration::ZERO, false));
+            calls.push(call(&name.to_string(), terms(Mode::Exclusive), Duration::ZERO));
         }
         calls.retain_mut(|call| {
             match call.poll(&mut core, now, Waker::noop()) {
                 Poll::Pending => return true,
                 Poll::Ready(Ok(Acquired::Keys(keys, _))) => {
-                    core.close(keys[0].claim, now).into_iter().for_each(|it| core.discard(it));
+                    release(&mut core, keys[0].claim, now);
                     counts.started += 1;
                 }
                 Poll::Ready(Err(LockError::Unavailable { .. })) => counts.refused += 1,

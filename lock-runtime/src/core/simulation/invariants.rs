@@ -110,7 +110,7 @@ impl Core {
 
     pub(super) fn has_a_crowd(&self, key: &Arc<str>) -> bool {
         let lane = self.lane_of.get(&LaneKey { name: key.clone(), within: None });
-        lane.is_some_and(|lane| self.waits_in_a_crowd(&self.lanes[*lane]))
+        lane.is_some_and(|lane| self.is_crowded(&self.lanes[*lane]))
     }
 
     pub(super) fn check_is_empty(&mut self) {

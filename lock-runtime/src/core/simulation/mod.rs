@@ -11,9 +11,11 @@ mod crowds;
 mod flood;
 mod invariants;
 mod network;
+mod parts;
 mod queries;
 mod reservations;
 mod rush;
+mod unpolled;
 mod values;
 mod world;
 

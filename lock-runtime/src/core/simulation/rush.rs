@@ -1,18 +1,15 @@
 //! A fleet that has far more callers for one key's permits than it can serve in time.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
-use super::crowds::core_of;
-use crate::core::{Acquired, Acquisition, ClaimId, Core, WantedKey};
-use crate::model::{Identity, LockError, Mode, Terms, Text, Time};
+use super::parts::{TTL, Woken, call, client, release, terms};
+use crate::core::{Acquired, Acquisition, ClaimId, Core};
+use crate::model::{Identity, LockError, Mode, Time};
 use crate::store::memory::Table;
 use crate::store::{Answer, LaneId, Push, Reply, Request, Step};
 
-const TTL: Duration = Duration::from_secs(30);
 const HOP: Duration = Duration::from_millis(1);
 const WARM_UP: Duration = Duration::from_secs(1);
 const LENGTH: Duration = Duration::from_secs(4);
@@ -24,6 +21,8 @@ struct Rush {
     permits: u32,
     body: Duration,
     timeout: Duration,
+    /// Between the first calls of a service's callers.
+    stagger: Duration,
 }
 
 struct Service {
@@ -35,24 +34,17 @@ struct Service {
 
 enum Caller {
     Resting { until: Time },
-    Waiting(Box<Acquisition>),
+    Waiting { call: Box<Acquisition>, since: Time },
     Running { claim: ClaimId, until: Time },
-}
-
-#[derive(Default)]
-struct Woken(AtomicBool);
-
-impl Wake for Woken {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Relaxed);
-    }
 }
 
 /// What came after the warm-up.
 #[derive(Debug, Default)]
 struct Counts {
     grants: usize,
-    served_services: BTreeSet<u64>,
+    /// By how much a caller that was served came after the one that had waited longest.
+    most_ahead: Duration,
+    requests: usize,
     steps: usize,
     full_leases: usize,
     tries: usize,
@@ -66,8 +58,10 @@ impl Rush {
         let mut now = began;
         while now < began + WARM_UP + LENGTH {
             let mut pushes = Vec::new();
+            let callers = fleet.iter().flat_map(|service| &service.callers);
+            let oldest = callers.filter_map(|(caller, _)| caller.waits_since()).min();
             for service in &mut fleet {
-                self.run_callers(service, &mut counts, now);
+                self.run_callers(service, oldest.unwrap_or(now), &mut counts, now);
                 service.talk_to(&mut store, &mut pushes, &mut counts, now);
             }
             let callers = fleet.iter().flat_map(|service| &service.callers);
@@ -84,38 +78,39 @@ impl Rush {
         counts
     }
 
-    fn service(self, client: u64, began: Time) -> Service {
-        let identity = Identity { client, host: "host".into(), pid: 1 };
-        let until = began + HOP * client as u32;
-        let callers = (0..self.callers).map(|_| (Caller::Resting { until }, Arc::default()));
-        let core = core_of(&identity);
+    fn service(self, number: u64, began: Time) -> Service {
+        let (identity, core) = client(number);
+        let until = |caller| began + HOP * number as u32 + self.stagger * caller as u32;
+        let callers =
+            (0..self.callers).map(|it| (Caller::Resting { until: until(it) }, Arc::default()));
         Service { identity, core, callers: callers.collect(), answered: Vec::new() }
     }
 
-    fn run_callers(self, service: &mut Service, counts: &mut Counts, now: Time) {
+    fn run_callers(self, service: &mut Service, oldest: Time, counts: &mut Counts, now: Time) {
         let core = &mut service.core;
         while core.tick(now) {}
         core.effects.wakers.drain(..).for_each(Waker::wake);
         for (caller, woken) in &mut service.callers {
             match *caller {
                 Caller::Running { claim, until } if until <= now => {
-                    core.close(claim, now).into_iter().for_each(|receipt| core.discard(receipt));
+                    release(core, claim, now);
                     *caller = Caller::Resting { until: now + HOP };
                 }
                 Caller::Resting { until } if until <= now => {
-                    *caller = Caller::Waiting(Box::new(self.call()));
-                    woken.0.store(true, Relaxed);
+                    let call = call("key", terms(Mode::Permits(self.permits)), self.timeout);
+                    *caller = Caller::Waiting { call: Box::new(call), since: now };
+                    woken.wake_by_ref();
                 }
                 _ => {}
             }
-            if let Caller::Waiting(call) = caller
-                && woken.0.swap(false, Relaxed)
+            if let Caller::Waiting { call, since } = caller
+                && woken.take()
                 && let Poll::Ready(outcome) = call.poll(core, now, &woken.clone().into())
             {
                 *caller = match outcome {
                     Ok(Acquired::Keys(keys, _)) => {
                         counts.grants += 1;
-                        counts.served_services.insert(service.identity.client);
+                        counts.most_ahead = counts.most_ahead.max(*since - oldest);
                         Caller::Running { claim: keys[0].claim, until: now + self.body }
                     }
                     Err(LockError::Busy { .. }) => Caller::Resting { until: now + HOP },
@@ -125,12 +120,11 @@ impl Rush {
             core.review(now);
         }
     }
+}
 
-    fn call(self) -> Acquisition {
-        let terms = Terms::new(Text::Static("TYPE"), TTL);
-        let terms = Terms { mode: Mode::Permits(self.permits), ..terms };
-        let wanted = WantedKey { key: "key".into(), outer: None };
-        Acquisition::new([wanted].into_iter(), terms, self.timeout, false)
+impl Caller {
+    fn waits_since(&self) -> Option<Time> {
+        if let Self::Waiting { since, .. } = self { Some(*since) } else { None }
     }
 }
 
@@ -147,6 +141,7 @@ impl Service {
         }
         while let Some((lane, request)) = self.core.next_request(now) {
             let reply = store.apply(now, &self.identity, &request, pushes);
+            counts.requests += 1;
             for pair in request.steps.iter().zip(&reply.answers) {
                 counts.steps += 1;
                 match pair {
@@ -167,6 +162,7 @@ const USUAL: Rush = Rush {
     permits: 40,
     body: Duration::from_millis(100),
     timeout: Duration::from_secs(2),
+    stagger: Duration::ZERO,
 };
 
 #[test]
@@ -181,7 +177,24 @@ fn its_permits_stay_busy_for_little_more_than_an_acquire_and_a_release_each() {
         let ideal = f64::from(rush.permits) * LENGTH.div_duration_f64(rush.body);
         assert!(counts.grants as f64 > 0.95 * ideal, "{rush:?} {counts:?}");
         assert!(counts.steps * 4 < counts.grants * 11 && counts.tries == 0, "{rush:?} {counts:?}");
-        assert!(counts.served_services.len() as u64 * 2 > rush.services, "{rush:?} {counts:?}");
+    }
+}
+
+/// The callers of all services come in between each other.
+const MINGLED: Rush = Rush { permits: 200, timeout: Duration::MAX, stagger: HOP, ..USUAL };
+
+#[test]
+fn a_request_serves_several_grants() {
+    let counts = MINGLED.run();
+    assert!(counts.requests * 2 < counts.grants, "{counts:?}");
+}
+
+#[test]
+fn a_turn_takes_no_caller_much_over_100_ms_ahead() {
+    for (permits, stagger) in [(200, 1), (200, 10), (40, 40), (10, 100)] {
+        let rush = Rush { permits, stagger: Duration::from_millis(stagger), ..MINGLED };
+        let counts = rush.run();
+        assert!(counts.most_ahead < Duration::from_millis(120), "{rush:?} {counts:?}");
     }
 }
 

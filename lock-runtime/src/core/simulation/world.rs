@@ -345,6 +345,7 @@ impl World {
                 break;
             };
             assert!(self.now < limit, "the history never ends");
+            self.note_crowds();
             self.check_holders();
             self.check_seats();
             self.flush();

@@ -1,0 +1,58 @@
+//! What the tests that drive a core by hand are made of.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Wake;
+use std::time::Duration;
+
+use super::network::Connection;
+use super::world::ANSWER_TIMEOUT;
+use crate::core::{Acquisition, CROWD, ClaimId, Core, Settings, WantedKey, WindowSizes};
+use crate::model::{Identity, Mode, Terms, Text, Time};
+
+pub const TTL: Duration = Duration::from_secs(30);
+
+/// A waker that only notes that it was woken.
+#[derive(Default)]
+pub struct Woken(AtomicBool);
+
+impl Woken {
+    pub fn take(&self) -> bool {
+        self.0.swap(false, Relaxed)
+    }
+}
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+pub fn client(client: u64) -> (Identity, Core) {
+    let identity = Identity { client, host: "host".into(), pid: 1 };
+    let settings = Settings {
+        identity: identity.clone(),
+        answer_timeout: ANSWER_TIMEOUT,
+        lead_grace: ANSWER_TIMEOUT,
+        confirm_offers: false,
+        saves_round_trips: true,
+        window: WindowSizes::default(),
+        crowd: CROWD,
+    };
+    (identity, Core::new(settings, Arc::<Connection>::default()))
+}
+
+pub fn terms(mode: Mode) -> Terms {
+    Terms { mode, ..Terms::new(Text::Static("TYPE"), TTL) }
+}
+
+pub fn call(key: &str, terms: Terms, timeout: Duration) -> Acquisition {
+    let wanted = WantedKey { key: key.into(), outer: None };
+    Acquisition::new([wanted].into_iter(), terms, timeout, false)
+}
+
+pub fn release(core: &mut Core, claim: ClaimId, now: Time) {
+    if let Some(receipt) = core.close(claim, now) {
+        core.discard(receipt);
+    }
+}
