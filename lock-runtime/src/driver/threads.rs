@@ -1,7 +1,7 @@
 //! The service's own thread, and the watchdog that replaces it if the user's code blocks it.
 //!
-//! The thread leaves its runtime to call wakers. Handing them to another thread would be simpler,
-//! but would add a thread switch to every reply.
+//! The thread leaves its runtime to call the wakers that may block. Handing them to another thread
+//! would be simpler, but would add a thread switch to each of their callers' replies.
 
 use std::io;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! The user's wakers that the service's tasks have to wake or drop. Either may block, so the
 //! tasks only post them here, and the thread sees to them outside its runtime.
 //!
-//! A tokio task's waker is the exception, since all it does is put the task in a queue.
+//! A tokio task's waker is the exception. It only queues the task, and wakes its runtime or `LocalSet`.
 
 use std::collections::VecDeque;
 use std::panic::catch_unwind;

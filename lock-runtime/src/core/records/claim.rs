@@ -21,7 +21,7 @@ const NUDGE_GRID: Duration = Duration::from_millis(100);
 /// any number of such claims cost this much once.
 const IGNORED_AFTER: Duration = Duration::from_secs(2);
 
-/// The least time that a waiter has after its deadline, to answer a nudge.
+/// The least of that time that is left when a waiter is woken, if it has been spared a nudge.
 const LAST_CHANCE: Duration = Duration::from_millis(700);
 
 /// Numbers claims in order of arrival.
@@ -312,7 +312,8 @@ impl Claim {
 
     /// Returns the waker to wake.
     pub fn nudge(&mut self, now: Time) -> Option<Waker> {
-        let at = self.spared_nudge().map_or(now, |at| at.min(now));
+        let earliest = now - (IGNORED_AFTER - LAST_CHANCE);
+        let at = self.spared_nudge().map_or(now, |at| at.clamp(earliest, now));
         match self.wait_mut().map(|wait| &mut wait.attention) {
             Some(attention @ Attention::Polled(_)) => *attention = Attention::Nudged(at),
             Some(Attention::Nudged(_)) => {}
@@ -464,6 +465,17 @@ mod tests {
         claim.on_poll(at(1100));
         let wait = claim.wait().unwrap();
         assert_eq!((wait.nudge_at(), wait.ignored_at()), (at(1800), Time::NEVER));
+    }
+
+    #[test]
+    fn a_spared_nudge_counts_from_when_it_was_due_and_leaves_time_to_answer() {
+        let ignored_at = |now| {
+            let mut claim = claim();
+            claim.wait_mut().unwrap().deadline = at(2000);
+            claim.nudge(at(now));
+            claim.wait().unwrap().ignored_at()
+        };
+        assert_eq!([300, 1900, 5000].map(ignored_at), [2300, 2700, 5700].map(at));
     }
 
     #[test]

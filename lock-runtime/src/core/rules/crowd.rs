@@ -10,8 +10,8 @@ use crate::model::{Mode, Time};
 /// More waiting callers of other services than this are a crowd.
 pub const CROWD: usize = 256;
 
-/// How long a step may wait for a request that goes anyway.
-const CROWD_DELAY: Duration = Duration::from_millis(200);
+/// How long the first renewal waits, in case a release makes it needless.
+const RENEWAL_DELAY: Duration = Duration::from_millis(200);
 
 /// A turn is one such part of the permits, so that it takes a small part of a body's time.
 const TURNS_AT_ONCE: usize = 8;
@@ -20,12 +20,9 @@ const TURNS_AT_ONCE: usize = 8;
 const SAME_TURN: Duration = Duration::from_millis(100);
 
 impl Core {
-    pub(in crate::core) fn is_crowded(&self, lane: &Lane) -> bool {
-        lane.queue().is_some_and(|it| it.rivals > self.settings.crowd)
-    }
-
-    pub(super) fn is_in_a_crowd(&self, claim: &Claim) -> bool {
-        matches!(claim.mode(), Mode::Permits(_)) && self.is_crowded(&self.lanes[claim.lane()])
+    pub(in crate::core) fn is_in_a_crowd(&self, claim: &Claim) -> bool {
+        matches!(claim.mode(), Mode::Permits(_))
+            && self.lanes[claim.lane()].queue().is_some_and(|it| it.rivals > self.settings.crowd)
     }
 
     pub(super) fn waits_in_a_crowd(&self, lane: &Lane) -> bool {
@@ -38,8 +35,8 @@ impl Core {
     }
 
     /// Whether `next` goes without a ticket, after `count` waiters of which `last` is the last.
-    /// One ticket keeps a line's place. Once that has brought it a permit, it takes a turn: tickets
-    /// for several waiters at once, and no more until those are used.
+    /// One ticket keeps a line's place. While its service holds a permit, it takes a turn instead:
+    /// tickets for several waiters at once, and no more until those are used.
     pub(super) fn misses_the_turn(&self, last: &Claim, next: ClaimId, count: usize) -> bool {
         self.is_in_a_crowd(last)
             // A ticket that has been given stays in the head, so that all share a heartbeat.
@@ -64,14 +61,6 @@ impl Core {
         }
     }
 
-    /// Until when a waiter's ticket can wait for a holder's renewal or release to take it along.
-    pub(super) fn ticket_due_in_a_crowd(&self, claim: &Claim) -> Option<Time> {
-        let lane = &self.lanes[claim.lane()];
-        let can_wait = self.is_in_a_crowd(claim) && self.is_far_behind(claim);
-        let holder = &self.claims[lane.admitted.live().next().filter(|_| can_wait)?];
-        Some(self.holding(holder)?.confirmed()?.max(lane.last_sent()) + CROWD_DELAY)
-    }
-
     /// Whether the store has lately shown a crowd ahead of a waiter. Its last try would be in vain, and
     /// when a fleet's callers time out together, their tries would hold up every hand-over.
     pub(super) fn has_met_a_crowd(&self, claim: &Claim, now: Time) -> bool {
@@ -86,7 +75,7 @@ impl Core {
     /// When a short lease is first renewed, in a crowd. A brief body then costs no renewal.
     pub(super) fn first_renewal_in_a_crowd(&self, claim: &Claim, now: Time) -> Option<Time> {
         let left = self.holding(claim).filter(|_| self.is_in_a_crowd(claim))?.valid_until() - now;
-        Some(now + CROWD_DELAY.min(left / 6))
+        Some(now + RENEWAL_DELAY.min(left / 6))
     }
 
     /// A waiter has left its line. In a crowd, its ticket goes to a later caller with no request.

@@ -44,9 +44,6 @@ impl Core {
         let Some(&Wait { arrived, .. }) = without_ticket.and_then(|(_, claim)| claim.wait()) else {
             return Time::NEVER;
         };
-        if let Some(at) = without_ticket.and_then(|(_, claim)| self.ticket_due_in_a_crowd(claim)) {
-            return at;
-        }
         // Nobody can overtake while this service holds the key alone, and a quick holder will
         // pass its ticket on or send the waiter's along with its release.
         let holder = lane.admitted.live().next().map(|id| &self.claims[id]);

@@ -42,7 +42,7 @@ pub struct Call {
     pub guards: u32,
     /// Something outside the lock's control has delayed it.
     pub hindered: bool,
-    /// It has waited for a permit while its service saw a crowd.
+    /// Its line has had a caller that waited for a permit in a crowd.
     pub was_in_a_crowd: bool,
     /// What the checks remember of each of its keys.
     pub notes: HashMap<Arc<str>, KeyNotes>,

@@ -158,9 +158,7 @@ impl World {
         for index in 0..self.calls.len() {
             let call = &mut self.calls[index];
             let core = &self.clients[call.client].core;
-            if matches!(call.terms.mode, Mode::Permits(_))
-                && call.keys.iter().any(|key| call.is_acquiring(key) && core.has_a_crowd(key))
-            {
+            if call.keys.iter().any(|key| call.is_acquiring(key) && core.has_a_crowd(key)) {
                 call.was_in_a_crowd = true;
                 self.saw(Rarity::Crowd);
             }
@@ -311,7 +309,7 @@ impl World {
         };
         let overtaken = |other: &Call| {
             matches!(other.state, CallState::Acquiring(_))
-                // In a crowd, a caller for a permit may get another's place, or its own late.
+                // In a crowd, a caller may get another's place, or its own late.
                 && ![call, other].iter().any(|call| call.was_in_a_crowd)
                 && ![call, other].iter().any(|call| call.kind.seat().is_some())
                 && matches!(self.clients[other.client].shutdown, Shutdown::Unasked)

@@ -110,7 +110,8 @@ impl Core {
 
     pub(super) fn has_a_crowd(&self, key: &Arc<str>) -> bool {
         let lane = self.lane_of.get(&LaneKey { name: key.clone(), within: None });
-        lane.is_some_and(|lane| self.is_crowded(&self.lanes[*lane]))
+        let mut waiting = lane.into_iter().flat_map(|lane| self.lanes[*lane].waiting());
+        waiting.any(|id| self.is_in_a_crowd(&self.claims[id]))
     }
 
     pub(super) fn check_is_empty(&mut self) {
