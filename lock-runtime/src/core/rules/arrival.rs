@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::max_waiters;
-use crate::core::records::{Claim, ClaimState, Wait};
+use crate::core::records::{Claim, ClaimState, LaneKey, Wait};
 use crate::core::{ClaimId, Core, Event, Standing};
 use crate::model::{BusyReason, LockError, Mode, Terms, Time};
-use crate::store::{Contact, Fault, FaultKind, LaneId};
+use crate::store::{Contact, Fault, FaultKind, ServerId};
 
 pub struct NewClaim<'a> {
     pub key: &'a Arc<str>,
@@ -29,6 +29,15 @@ impl Core {
             Some(outer) => self.reentry_mode(outer, new.key, new.terms, now)?,
             None => new.terms.mode,
         };
+        let server = self.servers.server_of(new.key);
+        let is_overloaded = new.outer.is_none()
+            && self.is_overloaded(server, new.wait.give_up, new.terms.fail_open, now);
+        // In a flood most calls end here, so no lane is made for them.
+        if is_overloaded
+            && !self.lane_of.contains_key(&LaneKey { name: new.key.clone(), within: None })
+        {
+            return Err(self.refuse_newcomer(server, now));
+        }
         let (lane, mut wait) = (self.lane_for(new.key, new.outer), new.wait);
         let state = if wait.deadline > now && max_waiters::may_wait(new.terms) {
             ClaimState::Waiting(wait, None)
@@ -44,12 +53,8 @@ impl Core {
             return Err(self.busy(lane, BusyReason::TooManyWaiters, now));
         } else if blocked && !waits {
             return Err(self.busy(lane, BusyReason::Held, now));
-        } else if !blocked
-            && new.outer.is_none()
-            && self.is_overloaded(lane, new.wait.give_up, new.terms.fail_open, now)
-        {
-            self.outbox.on_refusal(self.server_of(lane), now);
-            return Err(overloaded().to_error());
+        } else if !blocked && is_overloaded {
+            return Err(self.refuse_newcomer(server, now));
         }
 
         self.check_for_surplus(&claim);
@@ -69,15 +74,20 @@ impl Core {
         Ok(id)
     }
 
+    fn refuse_newcomer(&mut self, server: ServerId, now: Time) -> LockError {
+        self.outbox.on_refusal(server, now);
+        overloaded().to_error()
+    }
+
     /// Whether a newcomer's request could not be sent, and its caller be woken, by `give_up`.
     pub(super) fn is_overloaded(
         &self,
-        lane: LaneId,
+        server: ServerId,
         give_up: Time,
         fail_open: bool,
         now: Time,
     ) -> bool {
-        let (server, answer_timeout) = (self.server_of(lane), self.settings.answer_timeout);
+        let answer_timeout = self.settings.answer_timeout;
         let delay = self.outbox.wait(server, now) + self.open_offers.lag(now);
         delay + answer_timeout / 3 > answer_timeout.max(give_up - now)
             // A backlog is also how an outage begins.

@@ -66,7 +66,7 @@ impl Core {
         self.lanes[lane].queries_mut().add(id, &self.queries[id], now);
         if let Retry::ForCaller { fail_open, .. } = retry
             && !self.serves_a_hold(id)
-            && self.is_overloaded(lane, give_up, fail_open, now)
+            && self.is_overloaded(self.server_of(lane), give_up, fail_open, now)
         {
             self.end_query(id, Err(overloaded()), now);
         }
