@@ -97,13 +97,13 @@ async fn what_a_crowd_writes() {
         assert_ne!(rig.server.call::<String>(&["TYPE", "T:a"]), "zset");
         readers.push(rig.locks.lock(&key("a").shared().desc("reader"), NOW).await.unwrap());
     }
-    for _ in 0..9 {
+    for _ in 0..2 {
         waiters.push(enqueue(&crate::connect(&rig.server.url()).await, &key("a").desc("w")).await);
     }
     let mut names = rig.server.call::<Vec<String>>(&["KEYS", "*"]);
     names.sort();
     assert_eq!(names, ["T:a", "~bl:back:T:a", "~bl:fence", "~bl:queue:T:a"]);
-    assert_eq!(rig.server.call::<String>(&["GET", "~bl:queue:T:a"]).lines().count(), 8);
+    assert_eq!(rig.server.call::<String>(&["GET", "~bl:queue:T:a"]).lines().count(), 1);
     assert!((1..=2000).contains(&rig.server.call::<i64>(&["PTTL", "~bl:back:T:a"])));
 
     let group = members(&rig, "T:a");
@@ -128,6 +128,17 @@ async fn what_a_crowd_writes() {
         line.strip_prefix(&format!("{owner} {place} ")).unwrap().split_once(' ').unwrap();
     assert!(ends.len() == 13 && ends.parse::<f64>().unwrap() <= -minus_ends, "{line}");
     assert!(rest.starts_with(&format!("x 30000 1 {owner} ")) && line.ends_with(" w"), "{line}");
+}
+
+#[tokio::test]
+async fn behind_one_holder_the_front_has_eight_lines() {
+    let rig = Rig::start().await;
+    let (_holder, mut waiters) = (rig.locks.lock(&key("a"), NOW).await.unwrap(), Vec::new());
+    for _ in 0..9 {
+        waiters.push(enqueue(&crate::connect(&rig.server.url()).await, &key("a")).await);
+    }
+    assert_eq!(rig.server.call::<String>(&["GET", "~bl:queue:T:a"]).lines().count(), 8);
+    assert_eq!(members(&rig, "~bl:back:T:a").len(), 3 + 1);
 }
 
 #[tokio::test]
