@@ -325,7 +325,7 @@ impl Claim {
     /// It is to queue as if it had come with an earlier waiter.
     pub fn backdate(&mut self, arrived: Time) {
         let Some(wait) = self.wait_mut() else { return wrong_state() };
-        wait.arrived = arrived.min(wait.arrived);
+        wait.arrived = arrived;
     }
 
     pub fn become_last_key(&mut self, give_up: Time) {

@@ -8,7 +8,7 @@ use super::small_map::SmallMap;
 use crate::model::Time;
 
 /// Fewer than this many may be one large `join`, or futures that nobody polls.
-const CROWD: usize = 16_384;
+const FEWEST_FOR_LAG: usize = 16_384;
 
 #[derive(Default)]
 pub struct OpenOffers(SmallMap<(Time, Serial), ()>);
@@ -29,7 +29,7 @@ impl OpenOffers {
     /// About how long a caller that is woken now will take to come. A runtime that has
     /// fallen this far behind is still falling, so it is twice what has been seen.
     pub fn lag(&self, now: Time) -> Duration {
-        let oldest = self.0.first().filter(|_| self.0.len() >= CROWD);
+        let oldest = self.0.first().filter(|_| self.0.len() >= FEWEST_FOR_LAG);
         oldest.map_or(Duration::ZERO, |((offered, _), ())| (now - offered) * 2)
     }
 

@@ -29,7 +29,7 @@ impl Core {
         kept_outer.map_or(receipt, |outer| self.close(outer, now))
     }
 
-    pub(super) fn close_unawaited(&mut self, id: ClaimId, now: Time) {
+    pub(in crate::core) fn close_unawaited(&mut self, id: ClaimId, now: Time) {
         if let Some(receipt) = self.close(id, now) {
             self.discard(receipt);
         }

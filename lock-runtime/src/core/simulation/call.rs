@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::Wake;
 use std::time::Duration;
 
 use fastrand::Rng;
 use smallvec::SmallVec;
 
 use super::call_kind::{CallKind, CallKinds};
+use super::parts::Woken;
 use crate::core::{Acquisition, ClaimId, Detachment, GrantedKey, QueryId, ReceiptId, WatchId};
 use crate::model::{Mode, Stamp, Terms, Text, TicketNumber, Time};
 
@@ -32,7 +31,7 @@ pub struct Call {
     pub stamp: Stamp,
     pub state: CallState,
     /// It is polled only when woken, so a lost wake-up shows as a hang.
-    pub woken: Arc<Flag>,
+    pub woken: Arc<Woken>,
     pub poll_due: bool,
     /// When it was last polled inside its parent's body. Outside that it is an ordinary call.
     pub polled_inside: Option<Time>,
@@ -89,21 +88,6 @@ pub enum CallState {
         since: Time,
     },
     Finished,
-}
-
-#[derive(Default)]
-pub struct Flag(AtomicBool);
-
-impl Flag {
-    pub fn take(&self) -> bool {
-        self.0.swap(false, Ordering::Relaxed)
-    }
-}
-
-impl Wake for Flag {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Ordering::Relaxed);
-    }
 }
 
 /// Sets the mix for a whole history, since some paths need many callers of one kind.

@@ -5,7 +5,7 @@ use std::iter::repeat_n;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::parts::{call, client, release, terms};
+use super::parts::{call, client, terms};
 use crate::core::Acquired;
 use crate::model::{LockError, Mode, Time};
 use crate::store::Answer;
@@ -34,7 +34,7 @@ fn run(ticks: impl Iterator<Item = (usize, usize)>) -> Counts {
             match call.poll(&mut core, now, Waker::noop()) {
                 Poll::Pending => return true,
                 Poll::Ready(Ok(Acquired::Keys(keys, _))) => {
-                    release(&mut core, keys[0].claim, now);
+                    core.close_unawaited(keys[0].claim, now);
                     counts.started += 1;
                 }
                 Poll::Ready(Err(LockError::Unavailable { .. })) => counts.refused += 1,

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::network::Connection;
 use super::world::ANSWER_TIMEOUT;
-use crate::core::{Acquisition, CROWD, ClaimId, Core, Settings, WantedKey, WindowSizes};
-use crate::model::{Identity, Mode, Terms, Text, Time};
+use crate::core::{Acquisition, CROWD, Core, Settings, WantedKey, WindowSizes};
+use crate::model::{Identity, Mode, Terms, Text};
 
 pub const TTL: Duration = Duration::from_secs(30);
 
@@ -49,10 +49,4 @@ pub fn terms(mode: Mode) -> Terms {
 pub fn call(key: &str, terms: Terms, timeout: Duration) -> Acquisition {
     let wanted = WantedKey { key: key.into(), outer: None };
     Acquisition::new([wanted].into_iter(), terms, timeout, false)
-}
-
-pub fn release(core: &mut Core, claim: ClaimId, now: Time) {
-    if let Some(receipt) = core.close(claim, now) {
-        core.discard(receipt);
-    }
 }

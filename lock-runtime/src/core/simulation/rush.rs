@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
-use super::parts::{TTL, Woken, call, client, release, terms};
+use super::parts::{TTL, Woken, call, client, terms};
 use crate::core::{Acquired, Acquisition, ClaimId, Core};
 use crate::model::{Identity, LockError, Mode, Time};
 use crate::store::memory::Table;
@@ -93,7 +93,7 @@ impl Rush {
         for (caller, woken) in &mut service.callers {
             match *caller {
                 Caller::Running { claim, until } if until <= now => {
-                    release(core, claim, now);
+                    core.close_unawaited(claim, now);
                     *caller = Caller::Resting { until: now + HOP };
                 }
                 Caller::Resting { until } if until <= now => {
