@@ -49,6 +49,8 @@ pub(crate) struct Settings {
     pub window: WindowSizes,
     /// With more callers of other services waiting for a key, its permits go in rough order.
     pub crowd: usize,
+    /// How many tasks wait to be run by the runtime of the thread that asks.
+    pub queued_tasks: fn() -> usize,
 }
 
 pub(crate) struct Core {
@@ -65,6 +67,8 @@ pub(crate) struct Core {
     lane_timers: Timers<LaneId>,
     outbox: Outbox,
     open_offers: OpenOffers,
+    /// Until when a refusal for overload shows a flood.
+    flooded_until: Time,
     receipts: Receipts,
     watchers: Watchers,
     last_serial: Serial,
@@ -92,6 +96,7 @@ impl Core {
             query_timers: Timers::default(),
             lane_timers: Timers::default(),
             open_offers: OpenOffers::default(),
+            flooded_until: Time::ZERO,
             receipts: Receipts::default(),
             watchers: Watchers::default(),
             last_serial: Serial::default(),

@@ -7,6 +7,7 @@ use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::runtime;
 use tokio::sync::{Notify, watch};
 
 use super::reporter::Reporter;
@@ -42,6 +43,11 @@ pub(super) enum Thread {
     Services,
 }
 
+/// A task that the service's thread wakes has to wait for all of these.
+fn queued_tasks() -> usize {
+    runtime::Handle::try_current().map_or(0, |runtime| runtime.metrics().global_queue_depth())
+}
+
 impl Driver {
     pub(super) fn new(
         identity: Identity,
@@ -53,6 +59,7 @@ impl Driver {
         let settings = Settings {
             window: WindowSizes::default(),
             crowd: CROWD,
+            queued_tasks,
             lead_grace,
             identity,
             // Timers fire a little late, and a call must still end within `io_timeout`.

@@ -6,7 +6,6 @@ use super::max_waiters;
 use crate::core::records::{Claim, ClaimState, LaneKey, Wait};
 use crate::core::{ClaimId, Core, Event, Standing};
 use crate::model::{BusyReason, LockError, Mode, Terms, Time};
-use crate::store::{Contact, Fault, FaultKind, ServerId};
 
 pub struct NewClaim<'a> {
     pub key: &'a Arc<str>,
@@ -36,7 +35,7 @@ impl Core {
         if is_overloaded
             && !self.lane_of.contains_key(&LaneKey { name: new.key.clone(), within: None })
         {
-            return Err(self.refuse_newcomer(server, now));
+            return Err(self.refuse_newcomer(server, now).to_error());
         }
         let (lane, mut wait) = (self.lane_for(new.key, new.outer), new.wait);
         let state = if wait.deadline > now && max_waiters::may_wait(new.terms) {
@@ -54,7 +53,7 @@ impl Core {
         } else if blocked && !waits {
             return Err(self.busy(lane, BusyReason::Held, now));
         } else if !blocked && is_overloaded {
-            return Err(self.refuse_newcomer(server, now));
+            return Err(self.refuse_newcomer(server, now).to_error());
         }
 
         self.check_for_surplus(&claim);
@@ -72,26 +71,6 @@ impl Core {
         }
         self.admit(lane, now);
         Ok(id)
-    }
-
-    fn refuse_newcomer(&mut self, server: ServerId, now: Time) -> LockError {
-        self.outbox.on_refusal(server, now);
-        overloaded().to_error()
-    }
-
-    /// Whether a newcomer's request could not be sent, and its caller be woken, by `give_up`.
-    pub(super) fn is_overloaded(
-        &self,
-        server: ServerId,
-        give_up: Time,
-        fail_open: bool,
-        now: Time,
-    ) -> bool {
-        let answer_timeout = self.settings.answer_timeout;
-        let delay = self.outbox.wait(server, now) + self.open_offers.lag(now);
-        delay + answer_timeout / 3 > answer_timeout.max(give_up - now)
-            // A backlog is also how an outage begins.
-            && !(fail_open && self.servers.contact(server) != Contact::Answering)
     }
 
     /// The mode in which a claim inside `outer` takes turns with its siblings.
@@ -120,8 +99,4 @@ impl Core {
             _ => Ok(terms.mode),
         }
     }
-}
-
-pub(super) fn overloaded() -> Fault {
-    Fault::new(FaultKind::Transient, "overloaded: calls are coming faster than they can be served")
 }

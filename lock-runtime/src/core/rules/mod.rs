@@ -3,6 +3,7 @@
 //! | File | Decides |
 //! |---|---|
 //! | `arrival` | whether a new claim is refused at once |
+//! | `overload` | whether a new call could be answered in time |
 //! | `max_waiters` | what that option means |
 //! | `waiting` | a claim's polls, until it starts or is refused |
 //! | `deadlines` | what a claim's timer does |
@@ -29,6 +30,7 @@ mod deadlines;
 mod fail_open;
 mod head;
 mod max_waiters;
+mod overload;
 mod querying;
 mod redeeming;
 mod release;

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::arrival::overloaded;
 use super::request::STEPS;
 use crate::core::records::{Priority, Query, Retry, SMALL_BYTES};
 use crate::core::{ClaimId, Core, QueryId, Standing};
@@ -68,7 +67,8 @@ impl Core {
             && !self.serves_a_hold(id)
             && self.is_overloaded(self.server_of(lane), give_up, fail_open, now)
         {
-            self.end_query(id, Err(overloaded()), now);
+            let fault = self.refuse_newcomer(self.server_of(lane), now);
+            self.end_query(id, Err(fault), now);
         }
         id
     }

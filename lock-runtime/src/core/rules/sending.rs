@@ -1,6 +1,6 @@
 //! When a lane sends a request, and whether that is for its tickets or for a query.
 
-use super::arrival::overloaded;
+use super::overload::overloaded;
 use crate::core::Core;
 use crate::core::records::{Flight, LastFailure, Load, Priority, SETTLE_COST};
 use crate::model::Time;

@@ -1,4 +1,4 @@
-//! One service with more calls for free keys than its window has room for.
+//! One service with more calls for free keys than its window or its runtime has room for.
 
 use std::collections::VecDeque;
 use std::iter::repeat_n;
@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::parts::{call, client, terms};
-use crate::core::Acquired;
+use crate::core::{Acquired, Acquisition, Core};
 use crate::model::{LockError, Mode, Time};
 use crate::store::Answer;
 use crate::store::memory::Table;
@@ -78,4 +78,59 @@ fn a_burst_is_served_to_its_end_although_replies_are_slow() {
     let round_trip = [(0, 0, 11), (0, 2000, 1)];
     let lone = [&[(1, 0, 1)], &round_trip[..]].concat().repeat(2);
     assert_eq!(refusals(&[lone, vec![(3000, 0, 1)], round_trip.repeat(9)].concat()), 0);
+}
+
+/// A service whose runtime has a million other tasks to run, and the calls that it has taken on.
+struct BehindTasks {
+    core: Core,
+    calls: Vec<Acquisition>,
+    now: Time,
+}
+
+impl BehindTasks {
+    fn new() -> Self {
+        let (_, mut core) = client(1);
+        core.settings.queued_tasks = || 1_000_000;
+        Self { core, calls: Vec::new(), now: Time::ZERO }
+    }
+
+    fn takes_on(&mut self, timeout: Duration) -> bool {
+        let mut call = call(&self.calls.len().to_string(), terms(Mode::Exclusive), timeout);
+        match call.poll(&mut self.core, self.now, Waker::noop()) {
+            Poll::Pending => self.calls.push(call),
+            Poll::Ready(Err(LockError::Unavailable { .. })) => return false,
+            Poll::Ready(other) => panic!("{:?}", other.err()),
+        }
+        true
+    }
+
+    /// Makes calls until one is refused.
+    fn flood(&mut self) -> Option<usize> {
+        (0..10_000).find(|_| !self.takes_on(Duration::ZERO))
+    }
+}
+
+#[test]
+fn queued_tasks_refuse_only_the_calls_of_a_flood_that_cannot_outwait_them() {
+    let mut service = BehindTasks::new();
+    assert_eq!(service.flood(), Some(1024));
+    assert!(!service.takes_on(Duration::from_secs(5)));
+    assert!(service.takes_on(Duration::from_secs(15)));
+    service.core.settings.queued_tasks = || 1000;
+    assert!(service.takes_on(Duration::ZERO));
+}
+
+#[test]
+fn a_flood_lasts_for_as_long_as_its_calls_keep_coming() {
+    let mut service = BehindTasks::new();
+    service.flood();
+    for mut call in service.calls.drain(..) {
+        call.retreat(&mut service.core, 0, service.now);
+    }
+    for _ in 0..50 {
+        service.now = service.now + TICK;
+        assert!(!service.takes_on(Duration::ZERO));
+    }
+    service.now = service.now + TICK * 11;
+    assert!(service.takes_on(Duration::ZERO));
 }

@@ -38,6 +38,7 @@ pub fn client(client: u64) -> (Identity, Core) {
         saves_round_trips: true,
         window: WindowSizes::default(),
         crowd: CROWD,
+        queued_tasks: || 0,
     };
     (identity, Core::new(settings, Arc::<Connection>::default()))
 }

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::call::{Call, CallState, Flag, Habits, millis};
+use super::call::{Call, CallState, Habits, millis};
 use super::call_kind::CallKinds;
 use super::checks::KeyHistory;
 use super::network::Connection;
+use super::parts::Woken;
 use super::reservations::Seat;
 use super::values::Value;
 use crate::core::{Core, Settings, WindowSizes};
@@ -139,7 +140,7 @@ pub fn id_of(client: usize) -> u64 {
 
 pub enum Shutdown {
     Unasked,
-    Pending(Arc<Flag>),
+    Pending(Arc<Woken>),
     Done,
 }
 
@@ -183,6 +184,7 @@ impl World {
                 confirm_offers,
                 saves_round_trips,
                 crowd: if has_rush { 3 } else { usize::MAX },
+                queued_tasks: || 0,
                 window: if weather == Weather::Overloaded {
                     NARROW
                 } else {
@@ -406,7 +408,7 @@ impl World {
                 calls.for_each(|call| call.hindered = true);
             }
             ClientEvent::PollShutdown => {
-                let woken = Arc::<Flag>::default();
+                let woken = Arc::<Woken>::default();
                 client.shutdown_began = client.shutdown_began.min(now);
                 if client.core.poll_shutdown(now, &Waker::from(woken.clone())).is_ready() {
                     client.shutdown = Shutdown::Done;
