@@ -66,8 +66,9 @@ pub enum ClaimState {
 
 #[derive(Clone, Copy)]
 pub struct Wait {
-    /// Its place in the queue. Only [`Claim::backdate`] makes that differ from when it came.
     pub arrived: Time,
+    /// It queues as if it had come then. Only [`Claim::move_up`] makes that differ from `arrived`.
+    pub place: Time,
     pub deadline: Time,
     /// When to stop waiting for the store's answer.
     pub give_up: Time,
@@ -145,7 +146,7 @@ impl Wait {
         now: Time,
     ) -> Self {
         let attention = Attention::Polled(now);
-        Self { arrived: now, deadline, give_up, last_key, inside_body, attention }
+        Self { arrived: now, place: now, deadline, give_up, last_key, inside_body, attention }
     }
 
     pub fn nudge_at(&self) -> Time {
@@ -322,10 +323,9 @@ impl Claim {
         self.waker.take()
     }
 
-    /// It is to queue as if it had come with an earlier waiter.
-    pub fn backdate(&mut self, arrived: Time) {
+    pub fn move_up(&mut self, place: Time) {
         let Some(wait) = self.wait_mut() else { return wrong_state() };
-        wait.arrived = arrived;
+        wait.place = wait.place.min(place);
     }
 
     pub fn become_last_key(&mut self, give_up: Time) {

@@ -286,7 +286,7 @@ impl Ticket {
                     ticket,
                     mode: claim.mode(),
                     lease,
-                    age: now - wait.arrived,
+                    age: now - wait.place,
                     waiters: if let ClaimState::Waiting(..) = claim.state() { callers } else { 0 },
                     desc: claim.terms().desc.clone(),
                 }

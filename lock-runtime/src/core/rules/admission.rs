@@ -61,6 +61,7 @@ impl Core {
             lane.admitted.add(claim.serial(), id, claim.mode());
         }
         self.open_offers.forget(claim);
+        self.use_left_place(claim.lane());
         // While it still waits, so that a nudge that it was spared counts.
         self.effects.wake(self.claims[id].nudge(now));
         self.claims[id].offer(basis, fence.unwrap_or(0), now);

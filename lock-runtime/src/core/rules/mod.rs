@@ -17,6 +17,7 @@
 //! | `reporting` | what an operator is told |
 //! | `head` | which waiters have tickets |
 //! | `crowd` | what a line for permits leaves out while a crowd waits |
+//! | `turns` | where its waiters queue meanwhile |
 //! | `tickets` | a ticket's numbers and deadlines |
 //! | `querying` | a query, from its arrival to its answer |
 //! | `sending` | when a lane sends, and whether for its tickets or for a query |
@@ -41,6 +42,7 @@ mod running;
 mod sending;
 mod shutdown;
 mod tickets;
+mod turns;
 mod waiting;
 
 pub(super) use arrival::NewClaim;

@@ -44,6 +44,7 @@ impl Core {
         #[cfg(feature = "metrics")]
         self.notify(id, crate::core::Event::Stopped(now - run.since));
         self.wake_watchers(id);
+        self.gather_releases(id, now);
 
         let closing;
         if let Some(until) = run.min_hold_until.filter(|until| cools && *until > now) {
@@ -75,7 +76,7 @@ impl Core {
             ClaimState::Ended { .. } => return None,
             ClaimState::Waiting(..) | ClaimState::Trying(..) => {
                 self.lanes[claim.lane()].line_mut().leave(claim);
-                if self.pass_place_on(id) {
+                if self.pass_place_on(id, now) {
                     return None;
                 }
             }

@@ -355,7 +355,7 @@ impl Core {
         if self.settings.confirm_offers {
             ticket.send_by(now);
         } else if let Some(wait) = claim.wait() {
-            let cutoff = Some((wait.arrived + offer.head_start + SAME_INSTANT, true));
+            let cutoff = Some((wait.place + offer.head_start + SAME_INSTANT, true));
             self.lanes[claim.lane()].note_hand_over();
             self.accept(id, offer.token, &Grant { sent, length: claim.short_lease(), cutoff }, now);
             if let Some(at) = self.first_renewal_in_a_crowd(&self.claims[claim_id], now) {

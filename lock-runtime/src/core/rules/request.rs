@@ -29,7 +29,7 @@ impl Core {
             Some(line) if line.is_count_reported() => self.head_due(lane),
             Some(_) => self.head_due(lane).min(self.recount_due(lane)),
         };
-        lane.after_backoff(wanted)
+        lane.after_backoff(wanted.max(lane.gathers_until()))
     }
 
     fn recount_due(&self, lane: &Lane) -> Time {

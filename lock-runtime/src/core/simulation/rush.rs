@@ -1,5 +1,6 @@
 //! A fleet that has far more callers for one key's permits than it can serve in time.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
@@ -11,7 +12,8 @@ use crate::store::memory::Table;
 use crate::store::{Answer, LaneId, Push, Reply, Request, Step};
 
 const HOP: Duration = Duration::from_millis(1);
-const WARM_UP: Duration = Duration::from_secs(1);
+const SECOND: Duration = Duration::from_secs(1);
+const WARM_UP: Duration = SECOND;
 const LENGTH: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug)]
@@ -23,12 +25,16 @@ struct Rush {
     timeout: Duration,
     /// Between the first calls of a service's callers.
     stagger: Duration,
+    /// The timeout of one more service, which has a single caller.
+    loner: Option<Duration>,
 }
 
 struct Service {
     identity: Identity,
     core: Core,
+    timeout: Duration,
     callers: Vec<(Caller, Arc<Woken>)>,
+    sent: Vec<(LaneId, Request)>,
     answered: Vec<(LaneId, Request, Reply)>,
 }
 
@@ -42,6 +48,7 @@ enum Caller {
 #[derive(Debug, Default)]
 struct Counts {
     grants: usize,
+    served: BTreeSet<u64>,
     /// By how much a caller that was served came after the one that had waited longest.
     most_ahead: Duration,
     requests: usize,
@@ -53,8 +60,10 @@ struct Counts {
 impl Rush {
     fn run(self) -> Counts {
         let (mut store, mut counts) = (Table::default(), Counts::default());
-        let began = Time::ZERO + Duration::from_secs(1);
+        let began = Time::ZERO + SECOND;
         let mut fleet = Vec::from_iter((0..self.services).map(|it| self.service(it, began)));
+        let loner = self.loner.map(|timeout| Self { callers: 1, timeout, ..self });
+        fleet.extend(loner.map(|it| it.service(self.services, began + WARM_UP)));
         let mut now = began;
         while now < began + WARM_UP + LENGTH {
             let mut pushes = Vec::new();
@@ -83,7 +92,8 @@ impl Rush {
         let until = |caller| began + HOP * number as u32 + self.stagger * caller as u32;
         let callers =
             (0..self.callers).map(|it| (Caller::Resting { until: until(it) }, Arc::default()));
-        Service { identity, core, callers: callers.collect(), answered: Vec::new() }
+        let (callers, timeout) = (callers.collect(), self.timeout);
+        Service { identity, core, timeout, callers, sent: Vec::new(), answered: Vec::new() }
     }
 
     fn run_callers(self, service: &mut Service, oldest: Time, counts: &mut Counts, now: Time) {
@@ -94,10 +104,12 @@ impl Rush {
             match *caller {
                 Caller::Running { claim, until } if until <= now => {
                     core.close_unawaited(claim, now);
+                    // The service's thread does not wait for the other callers.
+                    service.sent.extend(core.next_request(now));
                     *caller = Caller::Resting { until: now + HOP };
                 }
                 Caller::Resting { until } if until <= now => {
-                    let call = call("key", terms(Mode::Permits(self.permits)), self.timeout);
+                    let call = call("key", terms(Mode::Permits(self.permits)), service.timeout);
                     *caller = Caller::Waiting { call: Box::new(call), since: now };
                     woken.wake_by_ref();
                 }
@@ -110,6 +122,7 @@ impl Rush {
                 *caller = match outcome {
                     Ok(Acquired::Keys(keys, _)) => {
                         counts.grants += 1;
+                        counts.served.insert(service.identity.client);
                         counts.most_ahead = counts.most_ahead.max(*since - oldest);
                         Caller::Running { claim: keys[0].claim, until: now + self.body }
                     }
@@ -139,7 +152,8 @@ impl Service {
         for (lane, request, reply) in self.answered.drain(..) {
             self.core.on_reply(lane, &request, Ok(reply), now);
         }
-        while let Some((lane, request)) = self.core.next_request(now) {
+        self.sent.extend(std::iter::from_fn(|| self.core.next_request(now)));
+        for (lane, request) in self.sent.drain(..) {
             let reply = store.apply(now, &self.identity, &request, pushes);
             counts.requests += 1;
             for pair in request.steps.iter().zip(&reply.answers) {
@@ -163,6 +177,7 @@ const USUAL: Rush = Rush {
     body: Duration::from_millis(100),
     timeout: Duration::from_secs(2),
     stagger: Duration::ZERO,
+    loner: None,
 };
 
 #[test]
@@ -185,16 +200,20 @@ const MINGLED: Rush = Rush { permits: 200, timeout: Duration::MAX, stagger: HOP,
 
 #[test]
 fn a_request_serves_several_grants() {
-    let counts = MINGLED.run();
-    assert!(counts.requests * 2 < counts.grants, "{counts:?}");
+    let timing_out = Rush { permits: 200, timeout: SECOND / 2, ..USUAL };
+    for (rush, grants_each) in [(MINGLED, 3), (timing_out, 5)] {
+        let counts = rush.run();
+        assert!(counts.requests * grants_each < counts.grants, "{rush:?} {counts:?}");
+    }
 }
 
+/// Beyond its 100 ms, a turn may pass the waiters whose tickets are still on their way.
 #[test]
-fn a_turn_takes_no_caller_much_over_100_ms_ahead() {
-    for (permits, stagger) in [(200, 1), (200, 10), (40, 40), (10, 100)] {
+fn a_turn_takes_no_caller_far_ahead() {
+    for (permits, stagger) in [(200, 1), (200, 10), (200, 20), (40, 40), (10, 100)] {
         let rush = Rush { permits, stagger: Duration::from_millis(stagger), ..MINGLED };
         let counts = rush.run();
-        assert!(counts.most_ahead < Duration::from_millis(120), "{rush:?} {counts:?}");
+        assert!(counts.most_ahead < Duration::from_millis(200), "{rush:?} {counts:?}");
     }
 }
 
@@ -203,4 +222,17 @@ fn a_body_that_goes_on_soon_has_its_full_lease() {
     let rush = Rush { services: 10, callers: 40, body: Duration::from_millis(210), ..USUAL };
     let counts = rush.run();
     assert!(counts.full_leases + rush.permits as usize >= counts.grants, "{counts:?}");
+}
+
+#[test]
+fn every_service_is_served_although_most_callers_time_out() {
+    let steady = Rush { timeout: SECOND, stagger: HOP * 12, ..USUAL };
+    for rush in [
+        Rush { loner: Some(USUAL.timeout), ..USUAL },
+        Rush { loner: Some(SECOND), ..steady },
+        Rush { loner: Some(Duration::MAX), ..steady },
+    ] {
+        let counts = rush.run();
+        assert_eq!(counts.served.len() as u64, rush.services + 1, "{rush:?} {counts:?}");
+    }
 }
