@@ -244,3 +244,15 @@ impl Inbox for Driver {
         let _ = self.with_state(Thread::Services, |state, _| state.failed = true);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_tasks_that_other_threads_have_queued_are_counted() {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        (0..5).for_each(|_| drop(runtime.spawn(async {})));
+        assert_eq!(super::queued_tasks(), 0);
+        let _inside = runtime.enter();
+        assert_eq!(super::queued_tasks(), 5);
+    }
+}

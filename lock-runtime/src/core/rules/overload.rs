@@ -6,7 +6,7 @@ use crate::core::Core;
 use crate::model::Time;
 use crate::store::{Contact, Fault, FaultKind, ServerId};
 
-/// A service is flooded while it has this many calls, or has refused one this lately.
+/// A service is flooded while it has this many calls to answer, or has refused one this lately.
 const MANY_CALLS: usize = 1024;
 const FLOOD_ENDS: Duration = Duration::from_millis(100);
 
@@ -39,8 +39,8 @@ impl Core {
     /// A woken caller waits behind the runtime's queued tasks. In a flood those are calls too, so
     /// their number shows the lag before any caller has come late.
     fn time_for_queued_tasks(&self, now: Time) -> Duration {
-        let is_flooded =
-            self.claims.len() + self.queries.len() >= MANY_CALLS || now < self.flooded_until;
+        let calls = self.claims_not_started() + self.queries.len();
+        let is_flooded = calls >= MANY_CALLS || now < self.flooded_until;
         let tasks = if is_flooded { (self.settings.queued_tasks)() } else { 0 };
         CALL_COST * u32::try_from(tasks).unwrap_or(u32::MAX)
     }

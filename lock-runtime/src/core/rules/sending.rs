@@ -20,9 +20,14 @@ impl Core {
     /// Whether someone waits for the next request, and nothing is gained by holding it back.
     pub fn has_lone_request(&self) -> bool {
         // While other callers are about, their acquires may soon share the round trip.
-        let is_only_caller = self.claims.len() <= 1 + self.receipts.unfinished();
+        let is_only_caller = self.claims_not_started() <= 1;
         self.outbox.is_next_alone(Priority::Release)
             || is_only_caller && self.outbox.is_next_alone(Priority::Acquire)
+    }
+
+    /// Too low by the releases that are on their way.
+    pub(super) fn claims_not_started(&self) -> usize {
+        self.claims.len().saturating_sub(self.receipts.unfinished())
     }
 
     /// The next request to send. Its result must come back through [`on_reply`](Self::on_reply).

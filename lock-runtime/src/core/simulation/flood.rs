@@ -121,6 +121,21 @@ fn queued_tasks_refuse_only_the_calls_of_a_flood_that_cannot_outwait_them() {
 }
 
 #[test]
+fn bodies_that_are_running_are_no_flood() {
+    let (mut service, mut store) = (BehindTasks::new(), Table::default());
+    for _ in 0..2000 {
+        assert!(service.takes_on(Duration::ZERO));
+        let BehindTasks { core, calls, now } = &mut service;
+        core.review(*now);
+        let (lane, request) = core.next_request(*now).unwrap();
+        let reply = store.apply(*now, &core.settings.identity, &request, &mut Vec::new());
+        core.on_reply(lane, &request, Ok(reply), *now);
+        let started = calls.last_mut().unwrap().poll(core, *now, Waker::noop());
+        assert!(matches!(started, Poll::Ready(Ok(_))));
+    }
+}
+
+#[test]
 fn a_flood_lasts_for_as_long_as_its_calls_keep_coming() {
     let mut service = BehindTasks::new();
     service.flood();
