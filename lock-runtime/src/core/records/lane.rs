@@ -54,6 +54,8 @@ pub struct Lane {
 pub struct QueueView {
     /// Someone waited, or was refused.
     pub is_contended: bool,
+    /// Many callers waited, and not all in this service.
+    pub is_crowd: bool,
     /// How many callers of other services waited, and when the first of them came.
     pub rivals: usize,
     pub first_rival: Time,
@@ -203,8 +205,8 @@ impl Lane {
         }
     }
 
-    pub fn stop_gathering(&mut self) {
-        self.gathers_until = Time::ZERO;
+    pub fn stop_gathering(&mut self, now: Time) {
+        self.gathers_until = self.gathers_until.min(now);
     }
 
     pub fn gathers_until(&self) -> Time {

@@ -1,5 +1,5 @@
-//! The requests that a line for permits spares the store while a crowd of other services' callers
-//! waits too. The price is an exact count of the waiters.
+//! The requests that a line for permits spares the store while a crowd waits. The price is an
+//! exact count of the waiters.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use crate::core::records::{Claim, HEARTBEAT, Lane};
 use crate::core::{ClaimId, Core};
 use crate::model::{Mode, Time};
 
-/// More waiting callers of other services than this are a crowd.
+/// More waiting callers than this are a crowd, unless they are all in one service.
 pub const CROWD: usize = 256;
 
 /// How long the first renewal waits, in case a release makes it needless.
@@ -19,7 +19,7 @@ const TOGETHER: Duration = Duration::from_millis(1);
 impl Core {
     pub(in crate::core) fn is_in_a_crowd(&self, claim: &Claim) -> bool {
         matches!(claim.mode(), Mode::Permits(_))
-            && self.lanes[claim.lane()].queue().is_some_and(|it| it.rivals > self.settings.crowd)
+            && self.lanes[claim.lane()].queue().is_some_and(|queue| queue.is_crowd)
     }
 
     pub(super) fn waits_in_a_crowd(&self, lane: &Lane) -> bool {
@@ -39,12 +39,12 @@ impl Core {
             Some((a, b)) if a.max(b) - a.min(b) <= TOGETHER => {
                 self.lanes[lane].gather_until(now + TOGETHER);
             }
-            _ => self.lanes[lane].stop_gathering(),
+            _ => self.lanes[lane].stop_gathering(now),
         }
     }
 
-    /// Whether the store has lately shown a crowd ahead of a waiter. Its last try would be in vain, and
-    /// when a fleet's callers time out together, their tries would hold up every hand-over.
+    /// Whether the store has lately shown a waiter to be in a crowd. Its last try would be in vain,
+    /// and when a fleet's callers time out together, their tries would hold up every hand-over.
     pub(super) fn has_met_a_crowd(&self, claim: &Claim, now: Time) -> bool {
         let lane = &self.lanes[claim.lane()];
         let since = claim.wait().map(|wait| wait.arrived.max(now - HEARTBEAT));

@@ -85,6 +85,8 @@ impl Core {
             let rival_wait = snapshot.and_then(|key| key.rival_wait).unwrap_or(Duration::MAX);
             lane.note_queue(QueueView {
                 is_contended: blocked || waiters > 0,
+                // Its own callers count too, or the largest service would not keep places as the rest do.
+                is_crowd: waiters > self.settings.crowd && !rival_wait.is_zero() && rivals > 0,
                 rivals,
                 first_rival: lane.last_sent() - rival_wait,
                 asked: lane.last_sent(),

@@ -1,6 +1,6 @@
 //! A fleet that has far more callers for one key's permits than it can serve in time.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
@@ -25,14 +25,23 @@ struct Rush {
     timeout: Duration,
     /// Between the first calls of a service's callers.
     stagger: Duration,
-    /// The timeout of one more service, which has a single caller.
-    loner: Option<Duration>,
+    /// Between a `Busy` and the next call.
+    pause: Duration,
+    loners: Loners,
+}
+
+/// Services with one caller each, which come after the warm-up.
+#[derive(Clone, Copy, Debug)]
+struct Loners {
+    services: u64,
+    timeout: Duration,
+    pause: Duration,
 }
 
 struct Service {
     identity: Identity,
     core: Core,
-    timeout: Duration,
+    rush: Rush,
     callers: Vec<(Caller, Arc<Woken>)>,
     sent: Vec<(LaneId, Request)>,
     answered: Vec<(LaneId, Request, Reply)>,
@@ -48,29 +57,37 @@ enum Caller {
 #[derive(Debug, Default)]
 struct Counts {
     grants: usize,
-    served: BTreeSet<u64>,
+    /// For each service that was served, how long before the end it was last.
+    served: BTreeMap<u64, Duration>,
     /// By how much a caller that was served came after the one that had waited longest.
     most_ahead: Duration,
     requests: usize,
     steps: usize,
     full_leases: usize,
     tries: usize,
+    /// The moments at which a service saw a crowd.
+    crowded: usize,
+}
+
+fn end() -> Time {
+    Time::ZERO + SECOND + WARM_UP + LENGTH
 }
 
 impl Rush {
     fn run(self) -> Counts {
         let (mut store, mut counts) = (Table::default(), Counts::default());
-        let began = Time::ZERO + SECOND;
+        let began = end() - LENGTH - WARM_UP;
         let mut fleet = Vec::from_iter((0..self.services).map(|it| self.service(it, began)));
-        let loner = self.loner.map(|timeout| Self { callers: 1, timeout, ..self });
-        fleet.extend(loner.map(|it| it.service(self.services, began + WARM_UP)));
+        let Loners { services, timeout, pause } = self.loners;
+        let loner = Self { callers: 1, timeout, pause, ..self };
+        fleet.extend((0..services).map(|it| loner.service(self.services + it, began + WARM_UP)));
         let mut now = began;
-        while now < began + WARM_UP + LENGTH {
+        while now < end() {
             let mut pushes = Vec::new();
             let callers = fleet.iter().flat_map(|service| &service.callers);
             let oldest = callers.filter_map(|(caller, _)| caller.waits_since()).min();
             for service in &mut fleet {
-                self.run_callers(service, oldest.unwrap_or(now), &mut counts, now);
+                service.rush.run_callers(service, oldest.unwrap_or(now), &mut counts, now);
                 service.talk_to(&mut store, &mut pushes, &mut counts, now);
             }
             let callers = fleet.iter().flat_map(|service| &service.callers);
@@ -92,12 +109,13 @@ impl Rush {
         let until = |caller| began + HOP * number as u32 + self.stagger * caller as u32;
         let callers =
             (0..self.callers).map(|it| (Caller::Resting { until: until(it) }, Arc::default()));
-        let (callers, timeout) = (callers.collect(), self.timeout);
-        Service { identity, core, timeout, callers, sent: Vec::new(), answered: Vec::new() }
+        let callers = callers.collect();
+        Service { identity, core, rush: self, callers, sent: Vec::new(), answered: Vec::new() }
     }
 
     fn run_callers(self, service: &mut Service, oldest: Time, counts: &mut Counts, now: Time) {
         let core = &mut service.core;
+        counts.crowded += usize::from(core.has_a_crowd(&"key".into()));
         while core.tick(now) {}
         core.effects.wakers.drain(..).for_each(Waker::wake);
         for (caller, woken) in &mut service.callers {
@@ -109,7 +127,7 @@ impl Rush {
                     *caller = Caller::Resting { until: now + HOP };
                 }
                 Caller::Resting { until } if until <= now => {
-                    let call = call("key", terms(Mode::Permits(self.permits)), service.timeout);
+                    let call = call("key", terms(Mode::Permits(self.permits)), self.timeout);
                     *caller = Caller::Waiting { call: Box::new(call), since: now };
                     woken.wake_by_ref();
                 }
@@ -122,11 +140,11 @@ impl Rush {
                 *caller = match outcome {
                     Ok(Acquired::Keys(keys, _)) => {
                         counts.grants += 1;
-                        counts.served.insert(service.identity.client);
+                        counts.served.insert(service.identity.client, end() - now);
                         counts.most_ahead = counts.most_ahead.max(*since - oldest);
                         Caller::Running { claim: keys[0].claim, until: now + self.body }
                     }
-                    Err(LockError::Busy { .. }) => Caller::Resting { until: now + HOP },
+                    Err(LockError::Busy { .. }) => Caller::Resting { until: now + self.pause },
                     other => panic!("{:?}", other.err()),
                 };
             }
@@ -177,8 +195,10 @@ const USUAL: Rush = Rush {
     body: Duration::from_millis(100),
     timeout: Duration::from_secs(2),
     stagger: Duration::ZERO,
-    loner: None,
+    pause: HOP,
+    loners: Loners { services: 0, ..LONER },
 };
+const LONER: Loners = Loners { services: 1, timeout: SECOND, pause: HOP };
 
 #[test]
 fn its_permits_stay_busy_for_little_more_than_an_acquire_and_a_release_each() {
@@ -224,15 +244,42 @@ fn a_body_that_goes_on_soon_has_its_full_lease() {
     assert!(counts.full_leases + rush.permits as usize >= counts.grants, "{counts:?}");
 }
 
+/// Its callers never stop timing out, so kept places fill the front of the queue.
+const STEADY: Rush = Rush { timeout: SECOND, stagger: Duration::from_millis(12), ..USUAL };
+
 #[test]
 fn every_service_is_served_although_most_callers_time_out() {
-    let steady = Rush { timeout: SECOND, stagger: HOP * 12, ..USUAL };
     for rush in [
-        Rush { loner: Some(USUAL.timeout), ..USUAL },
-        Rush { loner: Some(SECOND), ..steady },
-        Rush { loner: Some(Duration::MAX), ..steady },
+        Rush { loners: Loners { timeout: USUAL.timeout, ..LONER }, ..USUAL },
+        Rush { loners: LONER, ..STEADY },
+        Rush { loners: Loners { timeout: Duration::MAX, ..LONER }, ..STEADY },
     ] {
         let counts = rush.run();
         assert_eq!(counts.served.len() as u64, rush.services + 1, "{rush:?} {counts:?}");
     }
+}
+
+#[test]
+fn a_place_is_kept_for_a_caller_that_retries_within_half_a_second() {
+    for (pause, is_served) in [(450, true), (550, false)] {
+        let loners = Loners { timeout: SECOND / 4, pause: HOP * pause, ..LONER };
+        let counts = Rush { loners, ..STEADY }.run();
+        assert_eq!(counts.served.contains_key(&STEADY.services), is_served, "{pause} {counts:?}");
+    }
+}
+
+#[test]
+fn a_service_that_has_most_of_the_callers_keeps_places_too() {
+    let timeout = USUAL.body * 2;
+    let loners = Loners { services: 200, timeout, ..LONER };
+    let counts = Rush { services: 1, callers: 300, timeout, loners, ..USUAL }.run();
+    assert!(counts.served[&0] < SECOND, "{counts:?}");
+}
+
+#[test]
+fn a_service_that_waits_alone_is_in_no_crowd() {
+    let alone = Rush { services: 1, callers: 600, stagger: HOP, timeout: SECOND / 2, ..USUAL };
+    let counts = alone.run();
+    assert!(counts.crowded == 0, "{counts:?}");
+    assert!(Rush { loners: LONER, ..alone }.run().crowded > 0);
 }
