@@ -47,7 +47,7 @@ pub(crate) struct Settings {
     /// Whether a round trip is worth saving, by passing a ticket on or letting a release linger.
     pub saves_round_trips: bool,
     pub window: WindowSizes,
-    /// With more callers of other services waiting for a key, its permits go in rough order.
+    /// With more callers waiting for a key in several services, its permits go in rough order.
     pub crowd: usize,
     /// How many tasks wait to be run by the runtime of the thread that asks.
     pub queued_tasks: fn() -> usize,

@@ -125,6 +125,10 @@ impl Line {
         std::mem::take(&mut self.has_surplus)
     }
 
+    pub fn reported(&self) -> usize {
+        self.reported
+    }
+
     pub fn is_count_reported(&self) -> bool {
         self.reported == self.waiting.len()
     }

@@ -17,6 +17,20 @@ const RENEWAL_DELAY: Duration = Duration::from_millis(200);
 const TOGETHER: Duration = Duration::from_millis(1);
 
 impl Core {
+    /// Whether a reply that counts `waiters`, `rivals` among them, shows a crowd. The lane's own
+    /// callers count too, or the largest service would not keep places as the rest do.
+    pub(super) fn sees_a_crowd(&self, lane: &Lane, waiters: usize, rivals: usize) -> bool {
+        let crowd = self.settings.crowd;
+        let are_many = if lane.queue().is_some_and(|queue| queue.is_crowd) {
+            // Between its turns, the store does not count the lane's callers.
+            rivals + lane.waiters() > crowd
+        } else {
+            // Its own callers that have left since the request look like rivals.
+            waiters > crowd.max(lane.line().map_or(0, |line| line.reported()))
+        };
+        are_many && rivals > 0
+    }
+
     pub(in crate::core) fn is_in_a_crowd(&self, claim: &Claim) -> bool {
         matches!(claim.mode(), Mode::Permits(_))
             && self.lanes[claim.lane()].queue().is_some_and(|queue| queue.is_crowd)
@@ -43,15 +57,17 @@ impl Core {
         }
     }
 
-    /// Whether the store has lately shown a waiter to be in a crowd. Its last try would be in vain,
-    /// and when a fleet's callers time out together, their tries would hold up every hand-over.
+    /// Whether the store has lately shown a crowd of rivals beside a waiter. Its last try would be in
+    /// vain, and when a fleet's callers time out together, their tries would hold up every hand-over.
     pub(super) fn has_met_a_crowd(&self, claim: &Claim, now: Time) -> bool {
         let lane = &self.lanes[claim.lane()];
         let since = claim.wait().map(|wait| wait.arrived.max(now - HEARTBEAT));
         self.is_in_a_crowd(claim)
             && lane.last_failure().is_none()
             && !claim.terms().fail_open
-            && lane.queue().zip(since).is_some_and(|(queue, since)| queue.asked >= since)
+            && lane.queue().zip(since).is_some_and(|(queue, since)| {
+                queue.asked >= since && queue.rivals > self.settings.crowd
+            })
     }
 
     /// When a short lease is first renewed, in a crowd. A brief body then costs no renewal.

@@ -81,12 +81,12 @@ impl Core {
                 let ours = asking.filter_map(|id| self.tickets[id].queued_callers()).sum();
                 (key.waiters, key.waiters.saturating_sub(ours))
             });
+            let is_crowd = self.sees_a_crowd(&self.lanes[lane], waiters, rivals);
             let lane = &mut self.lanes[lane];
             let rival_wait = snapshot.and_then(|key| key.rival_wait).unwrap_or(Duration::MAX);
             lane.note_queue(QueueView {
                 is_contended: blocked || waiters > 0,
-                // Its own callers count too, or the largest service would not keep places as the rest do.
-                is_crowd: waiters > self.settings.crowd && !rival_wait.is_zero() && rivals > 0,
+                is_crowd,
                 rivals,
                 first_rival: lane.last_sent() - rival_wait,
                 asked: lane.last_sent(),
