@@ -36,11 +36,14 @@ fn values(maker: &mut Peer, user: &mut Peer) {
     maker.expect("slowly 3", "running");
     user.expect("once 4", "3");
     assert_eq!(maker.0.line(), "3");
+    // The key was handed to the user, whose replay does not wait for its release.
+    eventually("the user has let go", || maker.ask("try") == "ok");
     maker.expect("forget", "ok");
 }
 
 fn reservations(maker: &mut Peer, user: &mut Peer) {
     let text = maker.ask("reserve");
+    assert_ne!(text, "busy");
     let [resume, extend, release] =
         ["resume", "extend", "release"].map(|verb| format!("{verb} {text}"));
     user.expect("try", "busy");
