@@ -26,12 +26,11 @@ const SCHEMA: &str = "
     timeout = "30m",
     ttl = 3,
     remember = "24h",
-    guard = lease,
-    on_lost = "finish"
+    fingerprint = () // the database does not change the answer
 )]
-async fn nightly_job(database: &Database, tick: String) -> Result<i64> {
+async fn nightly_job(database: Database, tick: String) -> Result<i64> {
     println!("{tick} runs here");
-    database.spawn_holding(lease.keep(), move |db| pay_interest(db, &tick)).await
+    database.spawn(move |db| pay_interest(db, &tick)).await
 }
 
 fn pay_interest(db: &mut Connection, tick: &str) -> Result<i64> {
@@ -49,13 +48,14 @@ fn pay_interest(db: &mut Connection, tick: &str) -> Result<i64> {
 async fn run_schedule(database: &Database, every: Duration) -> Result<()> {
     // Ticks count from the epoch, so that replicas agree on them whenever each one started.
     let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
-    let mut due = UNIX_EPOCH + now - Duration::from_nanos_u128(now.as_nanos() % every.as_nanos());
+    let since_the_last = u64::try_from(now.as_nanos() % every.as_nanos())?;
+    let mut due = UNIX_EPOCH + now - Duration::from_nanos(since_the_last);
     loop {
         // Counting on from the last one skips no tick that fell due during a long wait.
         due = due.checked_add(every).context("EVERY is too long")?;
         tokio::time::sleep(due.duration_since(SystemTime::now()).unwrap_or_default()).await;
         let tick = humantime::format_rfc3339_millis(due).to_string();
-        match nightly_job(database, tick.clone()).await {
+        match nightly_job(database.clone(), tick.clone()).await {
             Ok(cents) => println!("{tick} is done: the balance is {cents} cents"),
             Err(error) if matches!(error.downcast_ref(), Some(LockError::ShutDown)) => {
                 return Ok(());

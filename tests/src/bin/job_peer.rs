@@ -17,17 +17,11 @@ impl Peer {
     async fn obey(&mut self, verb: &str, word: &str) -> Result<String, LockError> {
         let (locks, now) = (&self.locks, Duration::ZERO);
         let key = MutexElement::new(LockType::new("T"), "a").ttl(Duration::from_secs(3));
-        let body = async |_| {
-            if verb == "slowly" {
-                println!("running");
-                while locks.inspect(&key).await?.waiters == 0 {
-                    tokio::time::sleep(Duration::from_millis(10)).await;
-                }
-            }
-            Ok(word.to_owned())
-        };
         match verb {
-            "once" | "slowly" => return locks.once(&key, HOUR, HOUR, body).await,
+            "once" | "slowly" => {
+                let body = answer(locks.clone(), key.clone(), word.into(), verb == "slowly");
+                return locks.once(&key, HOUR, HOUR, |_| body).await;
+            }
             "reserve" => return Ok(locks.lock(&key, now).await?.detach(HOUR).await?.to_string()),
             "detach" => return Ok(self.resumed.take().unwrap().detach(HOUR).await?.to_string()),
             "wait" => {
@@ -47,6 +41,21 @@ impl Peer {
         }
         Ok("ok".into())
     }
+}
+
+async fn answer(
+    locks: LockService,
+    key: MutexElement,
+    word: String,
+    awaits_a_waiter: bool,
+) -> Result<String, LockError> {
+    if awaits_a_waiter {
+        println!("running");
+        while locks.inspect(&key).await?.waiters == 0 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+    Ok(word)
 }
 
 #[tokio::main(flavor = "current_thread")]
