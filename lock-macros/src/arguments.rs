@@ -100,7 +100,7 @@ impl Variable {
 }
 
 /// Each variable that a pattern binds, and whether it is `mut`.
-fn bindings(pattern: &mut Pat) -> Vec<(Ident, bool)> {
+pub fn bindings(pattern: &mut Pat) -> Vec<(Ident, bool)> {
     struct Bindings(Vec<(Ident, bool)>);
 
     impl VisitMut for Bindings {

@@ -1,6 +1,6 @@
 //! Replaces a function's body with calls into the runtime. Nothing here can fail.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Literal, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Block, Expr, Ident, ReturnType, Stmt, Type, parse_quote, parse_quote_spanned};
@@ -8,7 +8,7 @@ use syn::{Block, Expr, Ident, ReturnType, Stmt, Type, parse_quote, parse_quote_s
 use crate::arguments::Arguments;
 use crate::boxed::{self, Boxed};
 use crate::function::{Function, track_caller};
-use crate::options::{Exit, Keeping, Options, Replay, Response};
+use crate::options::{Exit, Finishes, Options, Replay, Response};
 use crate::receiver;
 use crate::request::{at, identity, request};
 
@@ -70,12 +70,6 @@ impl Wrapper<'_> {
         if self.style == Style::Inline && arguments.has("self") {
             body = receiver::rename(body);
         }
-        let finishing = self.locks.iter().find_map(|lock| Some((lock, lock.finishes_on_cancel()?)));
-        // A plain `fn` always finishes.
-        let finishing = finishing.filter(|_| self.style == Style::Async);
-        if finishing.is_some() {
-            body = quote_spanned!(Span::mixed_site()=> __started.set(); #body);
-        }
         for (depth, lock) in self.locks.iter().enumerate().rev() {
             let mut request = request(lock, self.function);
             if arguments.has(receiver::RENAMED) {
@@ -90,8 +84,9 @@ impl Wrapper<'_> {
                 #body
             }};
         }
-        if let Some((lock, span)) = finishing {
-            body = self.finish_on_cancel(lock, span, arguments, &body);
+        // A plain `fn` always finishes.
+        if let Some(finishes) = Finishes::of(self.locks).filter(|_| self.style == Style::Async) {
+            body = self.finish_on_cancel(finishes, arguments, &body);
         }
         block.stmts = vec![Stmt::Expr(Expr::Verbatim(body), None)];
     }
@@ -111,21 +106,23 @@ impl Wrapper<'_> {
     /// It goes round all the locks, so that a body keeps those that are stacked above it too.
     ///
     /// ```text
-    /// let started = Started::default();
-    /// on_cancel_finish(started.clone(), async move { lock; started.set(); body }).await
+    /// on_cancel_finish(async move { lock; body }).await
     /// ```
     fn finish_on_cancel(
         &self,
-        lock: &Options,
-        option: Span,
+        finishes: Finishes,
         arguments: &Arguments,
         locked: &TokenStream,
     ) -> TokenStream {
-        let runtime = &lock.runtime;
+        let runtime = &self.locks[0].runtime;
+        let (finish, option) = match finishes {
+            Finishes::OnCancel(option) => (quote!(on_cancel_finish), option),
+            Finishes::Remember(option) => (quote!(remember_finish), option),
+        };
         let (support, capture) = (quote!(#runtime::__private), arguments.capture());
         let (output, _) = self.nameable_output();
         let call = quote_spanned! {Span::mixed_site().located_at(option)=>
-            __finish(::core::clone::Clone::clone(&__started), async move {
+            __finish(async move {
                 if let #support::Some(__never) = #support::output::<#output>().never() {
                     return __never;
                 }
@@ -134,8 +131,7 @@ impl Wrapper<'_> {
             })
         };
         quote_spanned! {Span::mixed_site()=> {
-            use #support::on_cancel_finish as __finish;
-            let __started = <#support::Started as ::core::default::Default>::default();
+            use #support::#finish as __finish;
             #call.await
         }}
     }
@@ -144,7 +140,7 @@ impl Wrapper<'_> {
     /// let exit = exit::<R>();
     /// let request = Call::new(..);
     /// let guard = match request.lock().await { Ok(guard) => guard, Err(e) => return exit.fail(e) };
-    /// match Guarded::new(guard, Abort, async move { body }).await { Ok(r) => r, Err(e) => exit.fail(e) }
+    /// match Guarded::new(guard, Abort, layer, async move { body }).await { Ok(r) => r, Err(e) => exit.fail(e) }
     /// ```
     fn lock(
         &self,
@@ -165,7 +161,7 @@ impl Wrapper<'_> {
             .guard
             .iter()
             .map(|name| quote_spanned!(Span::mixed_site()=> let #name = __guard.lease();));
-        let capture = arguments.capture();
+        let (capture, warning) = (arguments.capture(), lock.warning.iter());
         let rebind = innermost.then(|| match self.style {
             Style::Async | Style::Closure => arguments.rebind_mutable(),
             Style::Inline => arguments.rebind_all(),
@@ -175,11 +171,12 @@ impl Wrapper<'_> {
 
         let run = match self.style {
             Style::Async => {
-                let on_lost = match (lock.on_lost, &lock.replay) {
-                    (Some((Response::Finish, _)), _)
-                    | (None, Some(Replay { keeping: Keeping::Cache, .. })) => quote!(Finish),
-                    _ => quote!(Abort),
+                let on_lost = match lock.response_to_loss(self.locks) {
+                    Response::Finish => quote!(Finish),
+                    Response::Abort => quote!(Abort),
                 };
+                let above = Literal::usize_unsuffixed(self.locks.len() - 1);
+                let layer = if innermost { quote!(Innermost(#above)) } else { quote!(Outer) };
                 quote_spanned! {Span::mixed_site()=>
                     let __body = async move {
                         if let #support::Some(__never) = __output.never() {
@@ -190,7 +187,7 @@ impl Wrapper<'_> {
                         #rebind
                         #body
                     };
-                    match #support::Guarded::new(__guard, #support::OnLost::#on_lost, __body).await {
+                    match #support::Guarded::new(__guard, #support::OnLost::#on_lost, #support::Layer::#layer, __body).await {
                         #support::Ok(__result) => #store,
                         #support::Err(__error) => #fail,
                     }
@@ -207,6 +204,7 @@ impl Wrapper<'_> {
         };
         // These braces are of edition 2024, so the body's temporaries drop before the guard.
         quote_spanned! {Span::mixed_site()=> {
+            #(#warning;)*
             #exit
             let __request = #request;
             #may_diverge

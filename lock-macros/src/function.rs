@@ -8,8 +8,8 @@ use syn::{
 };
 
 use crate::borrows::first_borrowed;
-use crate::boxed;
-use crate::options::{Options, Response};
+use crate::options::{Finishes, Options, Response};
+use crate::{boxed, unchecked};
 
 pub struct Function {
     pub item: ItemFn,
@@ -32,15 +32,25 @@ impl Function {
         }
         if item.sig.asyncness.is_none() && boxed::future_of(&mut item.block).is_none() {
             check_synchronous(&item, &locks)?;
-        } else if locks.iter().any(|lock| lock.finishes_on_cancel().is_some())
+        } else if let Some(finishes) = Finishes::of(&locks)
             && let Some(argument) = first_borrowed(&item.sig)
         {
-            let message = "with `on_cancel = \"finish\"` the body may outlive its caller, so it cannot borrow; \
-                           take this by value, or in an `Arc`";
-            return Err(Error::new_spanned(argument, message));
+            return Err(Error::new_spanned(argument, why_it_cannot_borrow(finishes)));
         }
+        locks.iter().try_for_each(|lock| unchecked::refuse(&item, lock))?;
         Ok(Self { item, locks })
     }
+}
+
+fn why_it_cannot_borrow(finishes: Finishes) -> String {
+    let (cause, instead) = match finishes {
+        Finishes::OnCancel(_) => (r#"on_cancel = "finish""#, "remove `on_cancel`"),
+        Finishes::Remember(_) => ("remember", r#"write `on_cancel = "abort"`"#),
+    };
+    format!(
+        "with `{cause}` the body may outlive its caller, so it cannot borrow; take this by value, or in an \
+         `Arc`; or {instead}, and put `lock_runtime::finishing` round the whole request"
+    )
 }
 
 /// Removes the function's other `business_lock` attributes, and gives their arguments. Left there,

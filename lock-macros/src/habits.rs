@@ -1,4 +1,5 @@
-//! Warns of what is legal here, but means something else in a Java annotation.
+//! Warns of what is legal but seldom meant: the habits of a Java annotation, and a stream that
+//! outlives its lock.
 //!
 //! A macro can warn only by using something deprecated, so a suspect literal becomes
 //! `{ #[deprecated(note = "..")] const NAME: () = (); let () = NAME; literal }`.
@@ -10,6 +11,7 @@ use syn::{Expr, FnArg, Ident, Signature};
 use crate::duration::DurationArg;
 use crate::function::Function;
 use crate::options::{Key, Keys, Options, string_literal};
+use crate::streams;
 
 pub fn warn(mut function: Function) -> Function {
     let arguments = argument_names(&function.item.sig);
@@ -26,6 +28,14 @@ pub fn warn(mut function: Function) -> Function {
             .flatten()
             .chain(span)
             .for_each(check_duration);
+    }
+    if function.locks.iter().all(|lock| lock.guard.is_none())
+        && let Some(stream) = streams::named_in(&function.item.sig.output)
+    {
+        let note = "the lock ends when this function returns, before its stream begins; \
+                    add `guard = lease`, and return `lease.keep_for(stream)`";
+        function.locks[0].warning =
+            Some(with_warning("STREAM_OUTLIVES_LOCK", stream, note, &quote!()));
     }
     function
 }

@@ -11,6 +11,8 @@ mod options;
 mod receiver;
 mod refusal;
 mod request;
+mod streams;
+mod unchecked;
 
 use proc_macro::TokenStream;
 

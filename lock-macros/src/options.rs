@@ -78,11 +78,15 @@ pub struct Options {
     pub max_waiters: Option<Expr>,
     pub mode: Mode,
     pub runtime: Path,
+    /// An expression that draws a warning about the function as a whole.
+    pub warning: Option<Expr>,
 }
 
 /// How a function's value is kept, and given to later calls.
 pub struct Replay {
     pub keeping: Keeping,
+    /// Where the option's name is written.
+    pub option: Span,
     pub span: DurationArg,
     pub fingerprint: Option<Expr>,
     pub on_replay: Option<Expr>,
@@ -144,7 +148,7 @@ pub enum Mode {
 }
 
 /// The options by name, before their values are understood.
-struct Given(HashMap<&'static str, Expr>);
+struct Given(HashMap<&'static str, (Span, Expr)>);
 
 impl Given {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
@@ -178,7 +182,7 @@ impl Given {
                 (_, false) => return fail(format!("`{name}` needs a value; write `{name} = ..`")),
                 (_, true) => input.parse()?,
             };
-            given.insert(name, value);
+            given.insert(name, (ident.span(), value));
             if !input.is_empty() && input.parse::<Option<Token![,]>>()?.is_none() {
                 return Err(input.error("expected `,` between options"));
             }
@@ -187,7 +191,7 @@ impl Given {
     }
 
     fn take(&mut self, name: &str) -> Option<Expr> {
-        self.0.remove(name).map(ungroup)
+        self.0.remove(name).map(|(_, value)| ungroup(value))
     }
 
     /// A duration, which if it is a literal must not be less than `least`.
@@ -203,10 +207,11 @@ impl Given {
     fn replay(&mut self) -> Result<Option<Replay>> {
         let (fingerprint, on_replay) = (self.take("fingerprint"), self.take("on_replay"));
         for keeping in [Keeping::Remember, Keeping::Cache] {
-            if let Some(span) =
-                self.duration(keeping.name(), Duration::from_millis(1), r#"at least `"1ms"`"#)?
+            if let Some(&(option, _)) = self.0.get(keeping.name())
+                && let Some(span) =
+                    self.duration(keeping.name(), Duration::from_millis(1), r#"at least `"1ms"`"#)?
             {
-                return Ok(Some(Replay { keeping, span, fingerprint, on_replay }));
+                return Ok(Some(Replay { keeping, option, span, fingerprint, on_replay }));
             }
         }
         let stray =
@@ -248,10 +253,42 @@ impl Given {
     }
 }
 
+/// Why a function's body outlives its caller, and where that is written.
+#[derive(Clone, Copy)]
+pub enum Finishes {
+    OnCancel(Span),
+    Remember(Span),
+}
+
+impl Finishes {
+    /// Stacked locks share one body, so what one of them says holds for all.
+    pub fn of(locks: &[Options]) -> Option<Self> {
+        let written = |response| {
+            locks.iter().find_map(|lock| lock.on_cancel.filter(|(given, _)| *given == response))
+        };
+        match (written(Response::Finish), written(Response::Abort)) {
+            (Some((_, option)), _) => Some(Self::OnCancel(option)),
+            (None, Some(_)) => None,
+            (None, None) => locks.iter().find_map(Options::remembers).map(Self::Remember),
+        }
+    }
+}
+
 impl Options {
-    /// Where `on_cancel = "finish"` is written, if it is.
-    pub fn finishes_on_cancel(&self) -> Option<Span> {
-        self.on_cancel.filter(|(response, _)| *response == Response::Finish).map(|(_, span)| span)
+    fn remembers(&self) -> Option<Span> {
+        self.replay.as_ref().filter(|it| it.keeping == Keeping::Remember).map(|it| it.option)
+    }
+
+    /// `stack` is all the function's locks. The loss of any would stop a body that is to run once.
+    pub fn response_to_loss(&self, stack: &[Self]) -> Response {
+        let runs_once = |lock: &Self| {
+            lock.remembers().is_some() && !matches!(lock.on_lost, Some((Response::Abort, _)))
+        };
+        match self.on_lost {
+            Some((written, _)) => written,
+            None if self.replay.is_some() || stack.iter().any(runs_once) => Response::Finish,
+            None => Response::Abort,
+        }
     }
 
     /// `attribute` is where a missing option is reported.
@@ -307,6 +344,7 @@ impl Options {
                 _ => Mode::Exclusive,
             },
             runtime: given.take("crate").map_or(Ok(parse_quote!(::lock_runtime)), parse_crate)?,
+            warning: None,
         })
     }
 }

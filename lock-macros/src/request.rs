@@ -38,7 +38,9 @@ pub fn request(options: &Options, function: &Ident) -> TokenStream {
             quote!(#element.desc(#desc))
         }
     };
-    if let Some(fingerprint) = options.replay.as_ref().and_then(|it| it.fingerprint.as_ref()) {
+    if let Some(fingerprint) = options.replay.as_ref().and_then(|it| it.fingerprint.as_ref())
+        && !matches!(fingerprint, Expr::Tuple(parts) if parts.elems.is_empty())
+    {
         let fingerprint = borrowed(fingerprint);
         element = quote!(#support::fingerprint(#element, #fingerprint));
     }

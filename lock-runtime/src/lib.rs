@@ -21,8 +21,8 @@
 //! ```
 //!
 //! [`#[business_lock]`](macro@business_lock) lists the attribute's arguments. [`LockService`]
-//! and [`MutexElement`] do the same without it. [`postgres`] keeps a write safe from a holder
-//! that was frozen past its lease.
+//! and [`MutexElement`] do the same without it. [`finishing`] lets a request outlive a client that
+//! hangs up. [`postgres`] keeps a write safe from a holder that was frozen past its lease.
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -55,7 +55,7 @@ mod web;
 pub use api::support as __private;
 pub use api::{
     Lease, LockGuard, LockList, LockService, LockServiceBuilder, LockType, MutexElement,
-    Reservation, parts, postgres,
+    Reservation, finishing, parts, postgres,
 };
 pub use lock_macros::business_lock;
 pub use model::{BusyReason, Holder, HolderState, LockError, LockStatus, Mode as LockMode, Waiter};

@@ -27,6 +27,7 @@ fn answer(error: &LockError) -> Answer {
         LockError::InvalidKey { .. } => {
             (400, "The request has a missing or overlong identifier.", None)
         }
+        _ if error.is_no_reservation() => (410, "This reservation has ended.", None),
         _ => (500, "The request could not be completed.", None),
     };
     Answer { status, message, retry_after }

@@ -8,7 +8,7 @@ const WEAKENINGS: [(&str, &str); 4] = [
     (r#"on_cancel = "finish""#, r#"on_cancel = "abort""#),
     (r#"on_lost = "finish""#, r#"on_lost = "abort""#),
     (r#"timeout = "30m""#, "timeout = 0"),
-    ("fingerprint = order,", ""),
+    ("fingerprint = order,", "fingerprint = (),"),
 ];
 
 fn main() {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use pollster::block_on;
 
 use super::client::Client;
+use super::coop::cooperate;
 use super::guard::OnDrop;
 use super::lease::{GrantedKeys, Lease};
 use super::{LockGuard, MutexElement, Reservation, reentry};
@@ -19,8 +20,7 @@ pub(super) async fn acquire(
     mutex: &MutexElement,
     timeout: Duration,
 ) -> Result<LockGuard, LockError> {
-    // A refusal can be immediate, and a task that retries in a loop must not starve the holder.
-    tokio::task::coop::consume_budget().await;
+    cooperate().await;
     acquire_as(client, mutex, timeout, OnDrop::Post).await.map(Found::into_guard)
 }
 

@@ -5,6 +5,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use super::finish::Running;
 use super::guard::Unlocking;
 use super::lease::Watch;
 use super::reentry::{self, Inside};
@@ -15,6 +16,15 @@ use crate::model::LockError;
 pub enum OnLost {
     Abort,
     Finish,
+}
+
+/// Where a lock stands among those that are stacked on one function.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Layer {
+    /// What it runs is the wait for the next lock, and then that lock's layer.
+    Outer,
+    /// It runs the user's body, inside this many outer layers.
+    Innermost(u8),
 }
 
 /// A synchronous body's lock.
@@ -41,6 +51,9 @@ pin_project_lite::pin_project! {
         watch: Option<Watch>,
         guard: LockGuard,
         on_lost: OnLost,
+        layer: Layer,
+        // Set between polls, from the start of the user's body. So a panic leaves none.
+        running: Option<Running>,
     }
 
     impl<F: Future> PinnedDrop for Guarded<F> {
@@ -64,15 +77,22 @@ pin_project_lite::pin_project! {
 }
 
 impl<F: Future> Guarded<F> {
-    pub fn new(guard: LockGuard, on_lost: OnLost, body: F) -> Self {
-        Self { state: BodyState::Running { body }, watch: None, guard, on_lost }
+    pub fn new(guard: LockGuard, on_lost: OnLost, layer: Layer, body: F) -> Self {
+        Self {
+            state: BodyState::Running { body },
+            watch: None,
+            guard,
+            on_lost,
+            layer,
+            running: None,
+        }
     }
 
     /// What `make` does before it returns its future is part of the body too.
     pub(super) fn call(guard: LockGuard, on_lost: OnLost, make: impl FnOnce(Lease) -> F) -> Self {
         let _inside = reentry::enter(&guard.0);
         let body = make(guard.lease());
-        Self::new(guard, on_lost, body)
+        Self::new(guard, on_lost, Layer::Innermost(0), body)
     }
 }
 
@@ -84,15 +104,19 @@ impl<F: Future> Future for Guarded<F> {
         if let BodyStateMut::Running { body } = this.state.as_mut().project() {
             let inside = reentry::enter(&this.guard.0);
             let aborts = *this.on_lost == OnLost::Abort;
-            let result = match if aborts { this.guard.check() } else { Ok(()) }
-                .map(|()| body.poll(cx))
-            {
-                Ok(Poll::Ready(output)) => Ok(output),
-                Ok(Poll::Pending) if aborts => {
+            let mut result = if aborts { this.guard.check() } else { Ok(()) }.map(|()| {
+                *this.running = None;
+                body.poll(cx)
+            });
+            if let Ok(Poll::Pending) = result {
+                *this.running = (*this.layer != Layer::Outer).then(Running::here);
+                if aborts {
                     let watch = this.watch.get_or_insert_with(|| Watch::new(this.guard.lease()));
-                    Err(ready!(watch.poll_loss(cx.waker())))
+                    result = Err(ready!(watch.poll_loss(cx.waker())));
                 }
-                Ok(Poll::Pending) => return Poll::Pending,
+            }
+            let result = match result {
+                Ok(polled) => Ok(ready!(polled)),
                 Err(lost) => Err(lost),
             };
             this.state.set(BodyState::Empty);
@@ -102,7 +126,12 @@ impl<F: Future> Future for Guarded<F> {
         }
         if let BodyStateMut::Releasing { result, unlocking } = this.state.project() {
             // A body that ran to its end keeps its result. A loss has been logged and counted.
-            let _ = ready!(Pin::new(unlocking).poll(cx));
+            let is_pending = Pin::new(unlocking).poll(cx).is_pending();
+            // An outer layer may have yet to store the result.
+            *this.running = is_pending.then(Running::here);
+            if is_pending {
+                return Poll::Pending;
+            }
             if let Some(result) = result.take() {
                 return Poll::Ready(result);
             }

@@ -10,6 +10,7 @@ use pollster::block_on;
 use super::acquire::{acquire, acquire_blocking};
 use super::body::Section;
 use super::client::Client;
+use super::coop::cooperate;
 use super::guard::OnDrop;
 use super::once::{Once, Turn, check_sole_user};
 use super::{LockGuard, LockService, MutexElement};
@@ -54,7 +55,7 @@ impl Call {
         once: Once<R>,
         function: &'static str,
     ) -> Result<Turn<LockGuard, R>, LockError> {
-        tokio::task::coop::consume_budget().await;
+        cooperate().await;
         self.begin_once(once, function, OnDrop::Post).await
     }
 
@@ -76,7 +77,11 @@ impl Call {
         function: &'static str,
         on_drop: OnDrop,
     ) -> Result<Turn<LockGuard, R>, LockError> {
-        let (client, timeout) = self.client()?;
+        let (client, mut timeout) = self.client()?;
+        if once.is_cache && self.timeout.is_none() {
+            // A filler that has died keeps the key for no longer.
+            timeout = self.mutex.terms_under(client).ttl;
+        }
         check_sole_user(&self.mutex.terms().type_name, function, once.codec.value_type)?;
         Ok(match once.begin(client, &self.mutex, timeout, on_drop).await? {
             Turn::Run(guard, mut memo) => {

@@ -1,10 +1,13 @@
 //! One replica at a time runs a loop for ever.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures_util::future::select;
+
 use super::body::{Guarded, OnLost};
+use super::coop::cooperate;
 use super::lease::Watch;
 use super::{Lease, LockService, MutexElement};
 use crate::core::{Core, Loss};
@@ -106,10 +109,8 @@ impl Lease {
     /// Completes when [`shutdown`](LockService::shutdown) has begun, or the lease has ended. A body
     /// that loops should return then, or the shutdown waits for it.
     pub async fn stopping(&self) {
-        tokio::select! {
-            biased;
-            () = self.lost() => {}
-            () = self.0.client.stopping() => {}
-        }
+        cooperate().await;
+        let (lost, stopping) = (pin!(self.lost()), pin!(self.0.client.stopping()));
+        tokio::task::unconstrained(select(lost, stopping)).await;
     }
 }

@@ -8,6 +8,7 @@ mod call;
 mod client;
 mod clipped;
 mod codec;
+mod coop;
 mod detach;
 mod element;
 mod finish;
@@ -25,10 +26,12 @@ mod reservation;
 mod service;
 #[cfg(feature = "serde")]
 mod shape;
+mod stream;
 pub mod support;
 
 pub use builder::LockServiceBuilder;
 pub use element::MutexElement;
+pub use finish::finishing;
 pub use guard::LockGuard;
 pub use lease::Lease;
 pub use list::LockList;

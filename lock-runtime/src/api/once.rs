@@ -15,6 +15,11 @@ use super::codec::{Codec, Encoded, Fingerprint, Miss};
 use super::element::check_span;
 use super::guard::OnDrop;
 use super::{LockGuard, LockService, MutexElement};
+#[cfg(feature = "serde")]
+use super::{
+    body::{Guarded, OnLost},
+    finish::on_cancel_finish,
+};
 use crate::driver::Asking;
 use crate::model::{BusyReason, LockError, Mode, Plain, Purpose, Stamp, Text};
 use crate::store::{Step, ValueStep};
@@ -27,6 +32,8 @@ impl LockService {
     /// Runs `body` under a lock unless it has succeeded in the last `remember`, and then gives a
     /// copy of what it gave. This is the attribute's `remember`, where it is described in full.
     ///
+    /// Whatever changes the answer must be in the key or the [fingerprint](MutexElement::fingerprint).
+    ///
     /// Needs the feature `serde`.
     ///
     /// ```
@@ -37,7 +44,7 @@ impl LockService {
     /// let event = MutexElement::new(LockType::new("WEBHOOK"), "evt_17");
     /// let (wait, day) = (Duration::from_secs(10), Duration::from_secs(24 * 3600));
     /// for attempt in 1..=3 {
-    ///     let receipt = locks.once(&event, wait, day, |_| async { Ok::<_, LockError>(attempt) });
+    ///     let receipt = locks.once(&event, wait, day, |_| async move { Ok::<_, LockError>(attempt) });
     ///     assert_eq!(receipt.await?, 1);
     /// }
     /// # Ok::<(), LockError>(()) }).unwrap();
@@ -49,6 +56,11 @@ impl LockService {
     /// succeeded but its value could not be kept, [`LockError::Mismatch`] if it was for another
     /// [fingerprint](MutexElement::fingerprint), and [`LockError::Config`] unless `mutex` is one
     /// exclusive key.
+    ///
+    /// # Cancel safety
+    ///
+    /// A body that has started runs to its end, even if this future is dropped or the lease is lost.
+    /// [`shutdown`](Self::shutdown) waits for it.
     #[cfg(feature = "serde")]
     pub async fn once<T, E, F>(
         &self,
@@ -58,15 +70,20 @@ impl LockService {
         body: impl FnOnce(super::Lease) -> F,
     ) -> Result<T, E>
     where
-        T: serde::Serialize + serde::de::DeserializeOwned,
-        E: From<LockError>,
-        F: Future<Output = Result<T, E>>,
+        T: serde::Serialize + serde::de::DeserializeOwned + Send + 'static,
+        E: From<LockError> + Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
     {
-        Codec::new().remember(remember).run(&self.0, mutex, timeout, body).await
+        match Codec::new().remember(remember).begin(&self.0, mutex, timeout, OnDrop::Post).await? {
+            Turn::Replay(result) => result,
+            Turn::Run(guard, memo) => {
+                on_cancel_finish(memo.store_from(Guarded::call(guard, OnLost::Finish, body))).await
+            }
+        }
     }
 
-    /// As [`once`](Self::once), for work that is safe to repeat. This is the attribute's `cache`,
-    /// where it is described in full.
+    /// As [`once`](Self::once), for work that is safe to repeat, so its body is dropped with this
+    /// future. This is the attribute's `cache`, where it is described in full.
     ///
     /// Needs the feature `serde`.
     ///
@@ -87,7 +104,12 @@ impl LockService {
         E: From<LockError>,
         F: Future<Output = Result<T, E>>,
     {
-        Codec::new().cache(span).run(&self.0, mutex, timeout, body).await
+        match Codec::new().cache(span).begin(&self.0, mutex, timeout, OnDrop::Post).await? {
+            Turn::Replay(result) => result,
+            Turn::Run(guard, memo) => {
+                memo.store_from(Guarded::call(guard, OnLost::Finish, body)).await
+            }
+        }
     }
 
     /// Deletes the value that is remembered for a key, if there is one, so that the next call runs.
@@ -145,7 +167,7 @@ pub(super) fn check_sole_user(
 pub struct Once<R> {
     span: Duration,
     pub(super) codec: Codec<R>,
-    is_cache: bool,
+    pub(super) is_cache: bool,
 }
 
 impl<R> Codec<R> {
@@ -225,28 +247,6 @@ impl<R> Once<R> {
     }
 }
 
-#[cfg(feature = "serde")]
-impl<T, E: From<LockError>> Once<Result<T, E>> {
-    async fn run<F: Future<Output = Result<T, E>>>(
-        self,
-        client: &Arc<Client>,
-        mutex: &MutexElement,
-        timeout: Duration,
-        body: impl FnOnce(super::Lease) -> F,
-    ) -> Result<T, E> {
-        use super::body::{Guarded, OnLost};
-
-        let on_lost = if self.is_cache { OnLost::Finish } else { OnLost::Abort };
-        match self.begin(client, mutex, timeout, OnDrop::Post).await? {
-            Turn::Replay(result) => result,
-            Turn::Run(guard, memo) => {
-                let result = Guarded::call(guard, on_lost, body).await?;
-                memo.store(result, &Refusal::default()).await
-            }
-        }
-    }
-}
-
 /// As against a mistake of the caller's, or a limit that it has set.
 fn is_the_caches_fault(error: &LockError) -> bool {
     match error {
@@ -290,6 +290,14 @@ impl<R> Memo<R> {
 
     pub fn store_blocking(self, result: R, refusal: &Refusal) -> R {
         block_on(self.store(result, refusal))
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<T, E: From<LockError>> Memo<Result<T, E>> {
+    async fn store_from(self, body: Guarded<impl Future<Output = Result<T, E>>>) -> Result<T, E> {
+        let result = body.await?;
+        self.store(result, &Refusal::default()).await
     }
 }
 

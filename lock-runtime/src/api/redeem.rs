@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::body::{Guarded, OnLost};
-use super::finish::{Started, on_cancel_finish};
+use super::finish::on_cancel_finish;
 use super::{Lease, LockService, LockType, Reservation};
 use crate::core::{Core, GrantedKey};
 use crate::driver::Releasing;
@@ -90,9 +90,7 @@ impl LockService {
                 result
             }
         });
-        let started = Started::default();
-        started.clone().set();
-        on_cancel_finish(started, redeeming).await?
+        on_cancel_finish(redeeming).await?
     }
 }
 

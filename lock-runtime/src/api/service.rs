@@ -128,6 +128,34 @@ impl LockService {
         acquire_blocking(&self.0, mutex, timeout)
     }
 
+    /// Takes a lock if it can be had at once, and gives `None` if it is busy.
+    ///
+    /// ```
+    /// # use lock_runtime::{LockError, LockService, LockType, MutexElement};
+    /// # pollster::block_on(async {
+    /// # let locks = LockService::in_memory();
+    /// let index = MutexElement::new(LockType::new("INDEX"), "products");
+    /// let guard = locks.try_lock(&index).await?;
+    /// assert!(guard.is_some() && locks.try_lock(&index).await?.is_none());
+    /// # Ok::<(), LockError>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`lock`](Self::lock), but for `Busy`.
+    pub async fn try_lock(&self, mutex: &MutexElement) -> Result<Option<LockGuard>, LockError> {
+        none_if_busy(self.lock(mutex, Duration::ZERO).await)
+    }
+
+    /// As [`try_lock`](Self::try_lock), but blocks the thread. Dropping the guard waits for the release.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`lock`](Self::lock), but for `Busy`.
+    pub fn try_lock_blocking(&self, mutex: &MutexElement) -> Result<Option<LockGuard>, LockError> {
+        none_if_busy(self.lock_blocking(mutex, Duration::ZERO))
+    }
+
     /// Runs `body` under a lock, as the attribute does, and returns once the lock is released.
     /// If the lease is lost first, the body is dropped.
     ///
@@ -190,6 +218,13 @@ impl LockService {
             self.0.driver().poll(|core, now| core.poll_shutdown(now, cx.waker()))
         })
         .await;
+    }
+}
+
+fn none_if_busy(result: Result<LockGuard, LockError>) -> Result<Option<LockGuard>, LockError> {
+    match result {
+        Err(LockError::Busy { .. }) => Ok(None),
+        result => result.map(Some),
     }
 }
 

@@ -11,10 +11,10 @@ use std::time::Duration;
 pub use std::option::Option::{None, Some};
 pub use std::result::Result::{Err, Ok};
 
-pub use super::body::{Guarded, OnLost, Section};
+pub use super::body::{Guarded, Layer, OnLost, Section};
 pub use super::call::Call;
 pub use super::codec::{Codec, Replayable};
-pub use super::finish::{Started, on_cancel_finish};
+pub use super::finish::{on_cancel_finish, remember_finish};
 pub use super::once::{Refusal, Turn};
 use super::{LockType, MutexElement};
 use crate::model::LockError;

@@ -45,7 +45,8 @@ pub enum LockError {
         /// What went wrong, for an operator.
         reason: String,
     },
-    /// The lease ended under its holder, so the work may be partly done.
+    /// The lease ended under its holder, so the work may be partly done. Or a
+    /// [`Reservation`](crate::Reservation) had ended before it was used.
     #[non_exhaustive]
     Lost {
         /// The key as Redis has it.
@@ -123,6 +124,8 @@ pub enum BusyReason {
     TooManyWaiters,
 }
 
+const NO_RESERVATION: &str = "its reservation has run out, was released or is not known";
+
 impl LockError {
     pub(crate) fn config(reason: impl Into<String>) -> Self {
         let reason = reason.into();
@@ -145,8 +148,13 @@ impl LockError {
     }
 
     pub(crate) fn no_reservation(key: &str) -> Self {
-        let reason = "its reservation has run out, was released or is not known".to_owned();
-        Self::Lost { key: key.to_owned(), reason }
+        Self::Lost { key: key.to_owned(), reason: NO_RESERVATION.to_owned() }
+    }
+
+    /// A `Lost` that is in the normal course of things, and under which no work has begun.
+    #[cfg(any(feature = "axum", feature = "actix-web"))]
+    pub(crate) fn is_no_reservation(&self) -> bool {
+        matches!(self, Self::Lost { reason, .. } if reason == NO_RESERVATION)
     }
 
     pub(crate) fn invalid_key(reason: impl Into<String>) -> Self {

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use lock_harness::{Flow, Proxy, Server};
 use lock_runtime::{LockError, LockService, LockType, MutexElement};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 const DELAY: Duration = Duration::from_millis(10);
@@ -57,20 +58,27 @@ async fn fill(locks: &LockService, url: &str, count: usize) -> Duration {
         services.push(LockService::connect(url).await.unwrap());
     }
     let mutex = MutexElement::new(LockType::new("BENCH"), fastrand::u64(..));
-    let (mut waiters, mut ended) = (JoinSet::new(), Instant::now());
-    let body = async |_| {
+    let mut waiters = JoinSet::new();
+    let ((started, has_started), (go_on, told)) = (oneshot::channel(), oneshot::channel());
+    let body = |_| async move {
+        started.send(()).unwrap();
+        Ok::<u32, LockError>(told.await.unwrap())
+    };
+    let crowd = async {
+        has_started.await.unwrap();
         for service in services.iter().cycle().take(WAITERS) {
             let (service, mutex) = (service.clone(), mutex.clone());
             waiters.spawn(async move { call(&service, &mutex).await });
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
-        while locks.inspect(&mutex).await?.waiters < WAITERS {
+        while locks.inspect(&mutex).await.unwrap().waiters < WAITERS {
             tokio::time::sleep(DELAY * 5).await;
         }
-        ended = Instant::now();
-        Ok::<_, LockError>(1)
+        go_on.send(1).unwrap();
+        Instant::now()
     };
-    locks.once(&mutex, HOUR, HOUR, body).await.unwrap();
+    let (filled, ended) = tokio::join!(locks.once(&mutex, HOUR, HOUR, body), crowd);
+    filled.unwrap();
     let answers = waiters.join_all().await;
     assert!(answers.iter().all(|(value, _)| *value == 1), "a waiter ran the body");
     answers.iter().map(|(_, at)| *at - ended).max().unwrap()

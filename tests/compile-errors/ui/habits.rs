@@ -34,4 +34,23 @@ async fn meant(id: u64) -> Result<u64, LockError> {
     Ok(id)
 }
 
+trait Stream {}
+
+impl Stream for () {}
+
+#[business_lock(type = "EXPORT", key = id, permits = 2)]
+async fn streamed(id: u64) -> Result<impl Stream, LockError> {
+    Ok(())
+}
+
+#[business_lock(type = "EXPORT", key = id, permits = 2, guard = _lease)]
+async fn streamed_with_a_guard(id: u64) -> Result<Box<dyn Stream>, LockError> {
+    Ok(Box::new(()))
+}
+
+#[business_lock(type = "PORT", key = port, map_err = std::io::Error::other)]
+fn no_such_stream(port: u16) -> std::io::Result<std::net::TcpStream> {
+    std::net::TcpStream::connect(("127.0.0.1", port))
+}
+
 fn main() {}

@@ -9,7 +9,7 @@ struct Shop {
 }
 
 impl Shop {
-    #[business_lock(type = "A", key = (id, name), service = self.locks, remember = 60, guard = lease)]
+    #[business_lock(type = "A", key = (id, name), service = self.locks, remember = 60, on_cancel = "abort", guard = lease)]
     async fn borrowing(&self, id: u32, name: &str) -> anyhow::Result<(String, i64)> {
         Ok((name.to_owned(), lease.fence()))
     }
@@ -19,8 +19,7 @@ impl Shop {
         key = id.ok_or(LockError::ShutDown)?,
         service = self.locks,
         remember = std::time::Duration::from_mins(1),
-        on_cancel = "finish",
-        on_lost = "finish",
+        fingerprint = (),
         release = "background"
     )]
     async fn owning(
@@ -37,13 +36,20 @@ impl Shop {
 #[async_trait::async_trait]
 trait Job {
     async fn run(self: Arc<Self>, value: u32) -> std::io::Result<u32>;
+
+    async fn unpack(self: Arc<Self>, pair: (u32, u32), unused: u8) -> Result<u32, LockError>;
 }
 
 #[async_trait::async_trait]
 impl Job for Shop {
-    #[business_lock(type = "C", key = 1, service = self.locks, remember = 60, on_cancel = "finish", map_err = std::io::Error::other)]
+    #[business_lock(type = "C", key = 1, service = self.locks, remember = 60, fingerprint = (), map_err = std::io::Error::other)]
     async fn run(self: Arc<Self>, value: u32) -> std::io::Result<u32> {
         Ok(value)
+    }
+
+    #[business_lock(type = "F", key = format!("{left}+{right}"), service = self.locks, remember = 60)]
+    async fn unpack(self: Arc<Self>, (left, right): (u32, u32), _: u8) -> Result<u32, LockError> {
+        Ok(left + right)
     }
 }
 
@@ -53,7 +59,7 @@ async fn unit(callback: fn(&str), boxed: Box<dyn Fn(&str) + Send>) {
     boxed("b");
 }
 
-#[business_lock(type = "E", key = 1, remember = 60, on_cancel = "finish", release = "wait", or_else = |_| Err(0))]
+#[business_lock(type = "E", key = 1, remember = 60, fingerprint = (), on_cancel = "finish", release = "wait", or_else = |_| Err(0))]
 fn plain(value: &mut u32) -> Result<u32, u8> {
     *value += 1;
     Ok(*value)
@@ -79,6 +85,7 @@ fn each_shape_replays_its_first_value() {
             let text = shop.clone().owning(Some(1), value.to_string(), (0, "!"));
             assert_eq!(text.await.unwrap(), "1!");
             assert_eq!(shop.clone().run(value).await.unwrap(), 1);
+            assert_eq!(shop.clone().unpack((1, value), 0).await.unwrap(), 1 + value);
             assert_eq!(plain(&mut { value }), Ok(2));
         }
         unit(|_| (), Box::new(|_| ())).await;

@@ -17,7 +17,7 @@ on_every_store!(
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-#[business_lock(type = "REPORT", key = "a", service = locks, timeout = 60, cache = "1h")]
+#[business_lock(type = "REPORT", key = "a", service = locks, cache = "1h", fingerprint = ())]
 async fn report(locks: &LockService, runs: &AtomicU32) -> Result<u32, LockError> {
     tokio::time::sleep(ms(20)).await;
     Ok(runs.fetch_add(1, SeqCst))

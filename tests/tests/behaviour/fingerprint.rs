@@ -15,15 +15,15 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 #[business_lock(type = "PAYMENT", key = "a", service = locks, timeout = 60, remember = "1h",
                 fingerprint = cents, on_replay = |(cents, _)| (cents, true))]
-async fn pay(locks: &LockService, cents: u64) -> Result<(u64, bool), LockError> {
+async fn pay(locks: LockService, cents: u64) -> Result<(u64, bool), LockError> {
     Ok((cents, false))
 }
 
 async fn a_reused_key_is_refused_and_a_replay_is_marked(backend: &Backend) {
     let (ours, theirs) = backend.pair().await;
-    assert_eq!(pay(&ours, 100).await.unwrap(), (100, false));
-    assert_error!(pay(&theirs, 9900).await, Mismatch, "PAYMENT:a");
-    assert_eq!(pay(&theirs, 100).await.unwrap(), (100, true));
+    assert_eq!(pay(ours.clone(), 100).await.unwrap(), (100, false));
+    assert_error!(pay(theirs.clone(), 9900).await, Mismatch, "PAYMENT:a");
+    assert_eq!(pay(theirs.clone(), 100).await.unwrap(), (100, true));
 
     let mutex = MutexElement::new(LockType::new("PAYMENT"), "a");
     let without =
@@ -31,7 +31,7 @@ async fn a_reused_key_is_refused_and_a_replay_is_marked(backend: &Backend) {
     assert_eq!(without().await.unwrap(), (100, false));
     ours.forget(&mutex).await.unwrap();
     without().await.unwrap();
-    assert_eq!(pay(&theirs, 9900).await.unwrap(), (1, true));
+    assert_eq!(pay(theirs.clone(), 9900).await.unwrap(), (1, true));
     ours.forget(&mutex).await.unwrap();
 }
 
@@ -39,14 +39,18 @@ async fn a_waiter_with_another_fingerprint_is_refused(backend: &Backend) {
     let (ours, theirs) = backend.pair().await;
     let ([first, second], (started, has_started)) =
         ([1, 2].map(|it| key("a").fingerprint(&it)), oneshot::channel());
-    let body = async |_| {
+    let (go_on, told) = oneshot::channel();
+    let body = |_| async move {
         started.send(()).unwrap();
-        await_waiters(&ours, &key("a"), 1).await;
-        Ok::<_, LockError>(1)
+        Ok::<u32, LockError>(told.await.unwrap())
     };
-    let (ran, refused) = tokio::join!(ours.once(&first, NOW, HOUR, body), async {
+    let duplicate = async {
         has_started.await.unwrap();
         theirs.once(&second, HOUR, HOUR, |_| async { Ok::<_, LockError>(2) }).await
+    };
+    let (ran, refused, ()) = tokio::join!(ours.once(&first, NOW, HOUR, body), duplicate, async {
+        await_waiters(&ours, &key("a"), 1).await;
+        go_on.send(1).unwrap();
     });
     assert_eq!(ran.unwrap(), 1);
     assert_error!(refused, Mismatch);
@@ -76,11 +80,11 @@ async fn a_fingerprint_depends_on_what_a_value_says() {
     assert!(!are_alike(Ok::<_, u8>(1), Err::<u8, _>(1)).await && !are_alike(1, "1").await);
 }
 
-async fn replay<T: Serialize + serde::de::DeserializeOwned + Clone>(
+async fn replay<T: Serialize + serde::de::DeserializeOwned + Clone + Send + 'static>(
     value: T,
 ) -> Result<T, LockError> {
     let (locks, mutex) = (LockService::in_memory(), key("a"));
-    let call = || locks.once(&mutex, NOW, HOUR, |_| async { Ok(value.clone()) });
+    let call = || locks.once(&mutex, NOW, HOUR, |_| std::future::ready(Ok(value.clone())));
     call().await?;
     call().await
 }

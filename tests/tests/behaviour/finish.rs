@@ -13,8 +13,8 @@ fn memo() -> MutexElement {
     MutexElement::new(LockType::new("FINISH"), "a")
 }
 
-#[business_lock(type = "FINISH", key = "a", timeout = 60, remember = "1h")]
-#[business_lock(type = "T", key = "a", timeout = 60, on_cancel = "finish")]
+#[business_lock(type = "FINISH", key = "a", timeout = 60, remember = "1h", fingerprint = ())]
+#[business_lock(type = "T", key = "a", timeout = 60)]
 async fn work(
     started: oneshot::Sender<()>,
     go_on: oneshot::Receiver<u32>,

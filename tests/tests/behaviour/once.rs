@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 on_every_store!(
     a_value_is_replayed_until_it_is_forgotten_or_runs_out,
     only_a_success_under_a_valid_lease_is_remembered,
+    a_body_outlives_its_caller_and_its_lease,
     waiters_get_the_value_without_a_turn_each,
     when_the_holder_fails_one_waiter_runs_for_all,
     a_value_that_cannot_be_kept_still_counts_as_done,
@@ -24,7 +25,7 @@ on_every_store!(
 const HOUR: Duration = Duration::from_secs(3600);
 
 async fn give(locks: &LockService, value: u32) -> Result<u32, LockError> {
-    locks.once(&key("a"), PATIENCE, HOUR, |_| async { Ok(value) }).await
+    locks.once(&key("a"), PATIENCE, HOUR, |_| async move { Ok(value) }).await
 }
 
 async fn a_value_is_replayed_until_it_is_forgotten_or_runs_out(backend: &Backend) {
@@ -37,7 +38,7 @@ async fn a_value_is_replayed_until_it_is_forgotten_or_runs_out(backend: &Backend
     theirs.forget(&key("a")).await.unwrap();
 
     let brief = async |value| {
-        ours.once(&key("a"), PATIENCE, ms(50), |_| async { Ok::<_, LockError>(value) }).await
+        ours.once(&key("a"), PATIENCE, ms(50), |_| async move { Ok::<_, LockError>(value) }).await
     };
     assert_eq!(brief(3).await.unwrap(), 3);
     until("it runs out", async || brief(4).await.unwrap() == 4).await;
@@ -53,27 +54,58 @@ async fn only_a_success_under_a_valid_lease_is_remembered(backend: &Backend) {
         locks.once::<u32, LockError, _>(&mutex, PATIENCE, HOUR, |_| async { panic!("on purpose") });
     assert!(std::panic::AssertUnwindSafe(panics).catch_unwind().await.is_err());
 
-    let (started, has_started) = oneshot::channel();
-    let hangs = locks.once::<u32, LockError, _>(&mutex, PATIENCE, HOUR, |_| async {
-        started.send(()).unwrap();
-        std::future::pending().await
-    });
-    tokio::select! { _ = hangs => panic!(), _ = has_started => {} }
-
-    let is_evicted = locks.once::<u32, LockError, _>(&mutex, PATIENCE, HOUR, |_| async {
-        backend.revoke(&mutex).await;
+    let (go_on, told) = oneshot::channel();
+    let is_evicted = locks.once::<u32, LockError, _>(&mutex, PATIENCE, HOUR, |lease| async move {
+        go_on.send(()).unwrap();
+        lease.lost().await;
         Ok(1)
     });
-    assert!(matches!(is_evicted.await, Ok(1) | Err(LockError::Lost { .. })));
+    let evict = told.then(|_| backend.revoke(&mutex));
+    assert_eq!(tokio::join!(is_evicted, evict).0.unwrap(), 1);
 
     assert_eq!(give(&locks, 2).await.unwrap(), 2);
     locks.forget(&mutex).await.unwrap();
 }
 
+#[business_lock(type = "CHARGE", key = "a", timeout = 60, remember = "1h", fingerprint = ())]
+#[business_lock(type = "T", key = "b", timeout = 60, guard = lease)]
+async fn charge(started: oneshot::Sender<()>) -> Result<u32, LockError> {
+    started.send(()).unwrap();
+    lease.lost().await;
+    Ok(7)
+}
+
+async fn a_body_outlives_its_caller_and_its_lease(backend: &Backend) {
+    let ((ours, theirs), mutex) = (backend.pair().await, key("a"));
+    let ((started, has_started), (go_on, told)) = (oneshot::channel(), oneshot::channel());
+    let call = ours.once::<u32, LockError, _>(&mutex, NOW, HOUR, |_| async move {
+        started.send(()).unwrap();
+        Ok(told.await.unwrap())
+    });
+    tokio::select! { _ = call => panic!(), _ = has_started => {} }
+    go_on.send(1).unwrap();
+    assert_eq!(give(&theirs, 2).await.unwrap(), 1);
+    ours.forget(&mutex).await.unwrap();
+
+    let (started, has_started) = oneshot::channel();
+    tokio::select! { _ = ours.scope(charge(started)) => panic!(), _ = has_started => {} }
+    backend.revoke(&key("b")).await;
+    // A second run would panic, since nobody hears of its start.
+    let retry = charge(oneshot::channel().0);
+    assert_eq!(theirs.scope(retry).await.unwrap(), 7);
+    ours.forget(&MutexElement::new(LockType::new("CHARGE"), "a")).await.unwrap();
+}
+
 async fn waiters_get_the_value_without_a_turn_each(backend: &Backend) {
     let (locks, mutex, mut waiters) = (backend.client().await, key("a"), JoinSet::new());
+    let ((started, has_started), (go_on, told)) = (oneshot::channel(), oneshot::channel());
+    let fill = locks.once::<u32, LockError, _>(&mutex, NOW, HOUR, |lease| async move {
+        started.send(lease.keep()).unwrap();
+        Ok(told.await.unwrap())
+    });
     // The key stays taken, so no waiter can have a turn.
-    let fill = locks.once::<_, LockError, _>(&mutex, NOW, HOUR, async |lease| {
+    let (filled, _kept) = tokio::join!(fill, async {
+        let kept = has_started.await.unwrap();
         for _ in 0..12 {
             let service = backend.client().await;
             for service in std::iter::repeat_n(service, 10) {
@@ -81,17 +113,11 @@ async fn waiters_get_the_value_without_a_turn_each(backend: &Backend) {
             }
         }
         await_waiters(&locks, &mutex, 120).await;
-        let kept = lease.keep();
-        waiters.spawn(async move {
-            let _kept = kept;
-            std::future::pending().await
-        });
-        Ok(1)
+        go_on.send(1).unwrap();
+        kept
     });
-    assert_eq!(fill.await.unwrap(), 1);
-    for _ in 0..120 {
-        assert_eq!(waiters.join_next().await.unwrap().unwrap(), 1);
-    }
+    assert_eq!(filled.unwrap(), 1);
+    assert_eq!(waiters.join_all().await, [1; 120]);
     locks.forget(&mutex).await.unwrap();
 }
 
@@ -100,7 +126,7 @@ async fn when_the_holder_fails_one_waiter_runs_for_all(backend: &Backend) {
     let call = |index: usize| {
         let (locks, runs) = (services[index % 2].clone(), runs.clone());
         async move {
-            let body = async |_| {
+            let body = |_| async move {
                 tokio::time::sleep(ms(20)).await;
                 Some(runs.fetch_add(1, SeqCst)).filter(|run| *run >= 3).ok_or(LockError::ShutDown)
             };
@@ -152,7 +178,7 @@ async fn it_needs_one_exclusive_key(backend: &Backend) {
     }
 }
 
-#[business_lock(type = "PRICE", key = "a", service = locks, timeout = 60, remember = "1h")]
+#[business_lock(type = "PRICE", key = "a", service = locks, timeout = 60, remember = "1h", fingerprint = ())]
 fn price(locks: &LockService, value: f64) -> Result<f64, LockError> {
     if value < 0.0 {
         return Ok(0.0);
@@ -168,7 +194,7 @@ async fn the_attribute_replays_on_a_plain_fn_too(backend: &Backend) {
     ours.forget(&MutexElement::new(LockType::new("PRICE"), "a")).await.unwrap();
 }
 
-#[business_lock(type = "STACKED", key = "a", service = locks, remember = "1h")]
+#[business_lock(type = "STACKED", key = "a", service = locks, remember = "1h", on_cancel = "abort")]
 #[business_lock(type = "T", key = "a", service = locks, timeout = 0, or_else = |_| Ok(false))]
 async fn has_run(locks: &LockService) -> Result<bool, LockError> {
     Ok(true)

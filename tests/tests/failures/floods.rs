@@ -46,8 +46,9 @@ async fn large_values_are_sent_once_and_a_few_at_a_time() {
     const BYTES: usize = 250_000;
 
     let rig = Rig::start().await;
-    let (locks, together) = (patient(&rig).await, tokio::sync::Barrier::new(BODIES + 1));
-    let body = async |lease: lock_runtime::Lease| {
+    let locks = patient(&rig).await;
+    let together = &*Box::leak(Box::new(tokio::sync::Barrier::new(BODIES + 1)));
+    let body = move |lease: lock_runtime::Lease| async move {
         // A lane whose first renewal was held back would send nothing more.
         tokio::time::sleep(ms(50)).await;
         lease.verify().await?;

@@ -37,7 +37,7 @@ async fn every_waiting_service_is_told_of_a_value() {
     let mut connection = rig.server.connection().unwrap();
     let mut listener = connection.as_pubsub();
     listener.psubscribe("~bl:wake:0000000000000*").unwrap();
-    let body = async |_| {
+    let body = |_| {
         let mut queue = redis::pipe();
         for (place, client) in (1_700_000_000_000_000_u64..).zip(&clients) {
             let owner = format!("{client}.1000000000000000001");
@@ -50,7 +50,7 @@ async fn every_waiting_service_is_told_of_a_value() {
             queue.zadd_multiple("~bl:back:T:a", &members);
         }
         queue.exec(&mut rig.server.connection().unwrap()).unwrap();
-        Ok::<_, LockError>(1)
+        async { Ok::<_, LockError>(1) }
     };
     rig.locks.once(&key("a"), NOW, HOUR, body).await.unwrap();
     for client in &clients {
@@ -63,9 +63,9 @@ async fn every_waiting_service_is_told_of_a_value() {
 #[tokio::test]
 async fn a_value_is_stored_before_the_key_is_free_even_through_an_outage() {
     let rig = Rig::start().await;
-    let body = async |_| {
+    let body = |_| {
         rig.proxy.set(Flow::Cut);
-        Ok::<_, LockError>(1)
+        async { Ok::<_, LockError>(1) }
     };
     assert_eq!(rig.locks.once(&key("a"), NOW, HOUR, body).await.unwrap(), 1);
     let (duplicate, ()) = tokio::join!(give(&rig.rival, 2), async {
@@ -80,9 +80,9 @@ async fn a_value_is_stored_before_the_key_is_free_even_through_an_outage() {
 async fn finished_work_and_reservations_are_kept_when_memory_is_full() {
     let rig = Rig::start().await;
     let guard = rig.locks.lock(&key("seat"), NOW).await.unwrap();
-    let body = async |_| {
+    let body = |_| {
         rig.server.run(&["CONFIG", "SET", "maxmemory", "1"]);
-        Ok::<_, LockError>(1)
+        async { Ok::<_, LockError>(1) }
     };
     rig.locks.once(&key("a"), NOW, HOUR, body).await.unwrap();
     assert_eq!(give(&rig.rival, 2).await.unwrap(), 1);
@@ -155,9 +155,9 @@ async fn a_migrating_slot_loses_neither_a_value_nor_a_reservation() {
     let (ours, theirs) = (connect(&cluster.url()).await, connect(&cluster.url()).await);
     let seat = ours.lock(&key("{T:a}"), NOW).await.unwrap();
     let mut migration = None;
-    let body = async |_| {
+    let body = |_| {
         migration = Some(cluster.begin_migration("T:a"));
-        Ok::<_, LockError>(1)
+        async { Ok::<_, LockError>(1) }
     };
     ours.once(&key("a"), NOW, HOUR, body).await.unwrap();
     assert_eq!(give(&theirs, 2).await.unwrap(), 1);

@@ -73,7 +73,7 @@ async fn connect(url: &str) -> LockService {
 const HOUR: Duration = Duration::from_secs(3600);
 
 async fn give(locks: &LockService, value: u32) -> Result<u32, LockError> {
-    locks.once(&key("a"), PATIENCE, HOUR, |_| async { Ok(value) }).await
+    locks.once(&key("a"), PATIENCE, HOUR, |_| async move { Ok(value) }).await
 }
 
 async fn reserve(locks: &LockService) -> Reservation {

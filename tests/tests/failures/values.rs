@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use lock_harness::{Action, Cluster, Flow, PATIENCE, Proxy, Relay, Server};
 use lock_runtime::{Lease, LockError, LockService, business_lock};
 use lock_tests::*;
+use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use crate::{HOUR, connect, give};
@@ -61,21 +62,27 @@ async fn a_read_that_is_answered_after_the_lease_has_ended_starts_no_body() {
 async fn a_stale_holder_stores_nothing_while_the_slot_migrates() {
     let cluster = Cluster::start();
     let (ours, theirs) = (connect(&cluster.url()).await, connect(&cluster.url()).await);
-    let mut migration = None;
-    let body = async |_| {
-        let owner = &cluster.servers[cluster.owner("T:a")];
-        // The first renewal follows the body's start, and would notice a key that went before it.
-        lock_harness::eventually("the lease is extended", || {
-            owner.call::<i64>(&["PTTL", "T:a"]) > 5000
-        });
-        owner.run(&["DEL", "T:a"]);
-        give(&theirs, 2).await?;
-        migration = Some(cluster.begin_migration("T:a"));
+    let ((started, has_started), (go_on, told)) = (oneshot::channel(), oneshot::channel());
+    let body = |_| async move {
+        started.send(()).unwrap();
+        told.await.unwrap();
         Ok::<_, LockError>(1)
     };
-    ours.once(&key("a"), NOW, HOUR, body).await.unwrap();
+    let mutex = key("a");
+    let (stale, migration) = tokio::join!(ours.once(&mutex, NOW, HOUR, body), async {
+        has_started.await.unwrap();
+        let owner = &cluster.servers[cluster.owner("T:a")];
+        // A first renewal would notice a key that went before it.
+        until("it has its full lease", async || owner.call::<i64>(&["PTTL", "T:a"]) > 5000).await;
+        owner.run(&["DEL", "T:a"]);
+        give(&theirs, 2).await.unwrap();
+        let migration = cluster.begin_migration("T:a");
+        go_on.send(()).unwrap();
+        migration
+    });
+    stale.unwrap();
     assert_eq!(give(&theirs, 3).await.unwrap(), 2);
-    migration.unwrap().finish();
+    migration.finish();
     assert_eq!(give(&theirs, 4).await.unwrap(), 2);
 }
 

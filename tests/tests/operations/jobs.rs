@@ -10,7 +10,7 @@ use tracing::Instrument;
 use crate::{HOUR, MINUTE, NOW, mutex, pending, recording};
 
 async fn give(locks: &LockService, fail_open: bool, value: u32) -> Result<u32, LockError> {
-    locks.once(&mutex("ONCE").fail_open(fail_open), NOW, HOUR, |_| async { Ok(value) }).await
+    locks.once(&mutex("ONCE").fail_open(fail_open), NOW, HOUR, |_| async move { Ok(value) }).await
 }
 
 #[tokio::test(start_paused = true)]

@@ -44,7 +44,7 @@ fn replay(flow: Flow, callers: usize, keys: usize, bytes: usize) -> Vec<Figure> 
     let locks = service(&proxy.url());
     let call = |index| {
         let (locks, mutex) = (locks.clone(), key(index % keys).fail_open(true));
-        let body = async move |_| {
+        let body = move |_| async move {
             RUNS.fetch_add(1, Relaxed);
             Ok::<_, LockError>("x".repeat(bytes))
         };
@@ -87,7 +87,7 @@ pub fn fills() -> Vec<Figure> {
     let (locks, together) = (service(&proxy.url()), Arc::new(Barrier::new(BODIES)));
     let call = |index| {
         let (locks, together) = (locks.clone(), together.clone());
-        let body = async move |_| {
+        let body = move |_| async move {
             together.wait().await;
             Ok::<_, LockError>("x".repeat(LARGE))
         };

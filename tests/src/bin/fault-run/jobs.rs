@@ -70,13 +70,15 @@ impl Jobs<'_> {
     /// A value is the moment at which it was computed.
     async fn remember(&self, key: Key) -> Result<(), LockError> {
         let mut own = None;
-        let compute = async |lease: Lease| {
+        let compute = |lease: Lease| {
             let at = *own.insert(Moment::now());
             if lease.is_held() {
                 self.journal.write(&Record::Computation(Computation { key, at }));
             }
-            sleep(CONFIRM_INTERVAL * 4).await;
-            Ok::<_, LockError>(at)
+            async move {
+                sleep(CONFIRM_INTERVAL * 4).await;
+                Ok::<_, LockError>(at)
+            }
         };
         let computed = self.locks.once(&mutex(key), TIMEOUT, REMEMBER, compute).await?;
         if own.is_none() {
