@@ -12,13 +12,19 @@ pub(crate) struct Fault {
     pub may_have_arrived: bool,
 }
 
+/// What is known. Only an outage opens a `fail_open` lock, and only a refusal ends a waiter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FaultKind {
     /// A dropped connection or a redirection: the next attempt will probably work.
     Transient,
+    /// The primary cannot be reached, or says itself that it can grant nothing to anyone.
     Outage,
-    /// The user's provider gave no credentials. It may next time, but this is no outage.
+    /// Something is in this service's way for now, while the primary may be serving others.
+    Hindered,
+    /// The user's provider gave no credentials that work. It may next time.
     NoCredentials,
+    /// It looks like a mistake in the set-up, but is not known to last.
+    Unexplained,
     Denied,
     Config,
 }
@@ -37,11 +43,18 @@ impl Fault {
         matches!(self.kind, FaultKind::Denied | FaultKind::Config)
     }
 
+    /// Whether it is reported as `Config`.
+    pub fn blames_setup(&self) -> bool {
+        matches!(self.kind, FaultKind::Unexplained | FaultKind::Config)
+    }
+
     pub fn to_error(&self) -> LockError {
         match self.kind {
-            FaultKind::Transient | FaultKind::Outage => LockError::unavailable(&*self.reason),
+            FaultKind::Transient | FaultKind::Outage | FaultKind::Hindered => {
+                LockError::unavailable(&*self.reason)
+            }
             FaultKind::NoCredentials | FaultKind::Denied => LockError::denied(&*self.reason),
-            FaultKind::Config => LockError::config(&*self.reason),
+            FaultKind::Unexplained | FaultKind::Config => LockError::config(&*self.reason),
         }
     }
 }

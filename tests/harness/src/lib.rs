@@ -3,6 +3,7 @@
 
 mod cluster;
 mod fuzz;
+mod haproxy;
 mod listener;
 mod multiplexer;
 mod port;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::{Cluster, Migration};
 pub use fuzz::fuzz;
+pub use haproxy::HaProxy;
 pub use multiplexer::{Balance, Multiplexer};
 pub use port::Port;
 pub use postgres::{PgBouncer, Postgres};

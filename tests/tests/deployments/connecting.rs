@@ -2,7 +2,7 @@
 
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -150,6 +150,20 @@ async fn an_outage_ends_with_the_first_word_of_a_slow_handshake() {
     has_greeted.recv().await;
     sleep(ms(100)).await;
     assert_error!(locks.lock(&key("a"), NOW).await, Busy);
+}
+
+#[tokio::test]
+async fn connecting_costs_the_commands_that_the_manual_says() {
+    let (server, commands) = (Server::start(), Arc::new(AtomicUsize::new(0)));
+    let count = commands.clone();
+    let relay = Relay::to(server.port(), move |_| {
+        count.fetch_add(1, SeqCst);
+        Action::Pass
+    });
+    let _locks = connect(&relay.url()).await;
+    assert!(include_str!("../../../docs/deployment.md").contains("about 140 commands"));
+    let sent = commands.load(SeqCst);
+    assert!((130..150).contains(&sent), "{sent}");
 }
 
 /// Keeps calls on the key `name` failing for `span`.

@@ -2,10 +2,12 @@
 
 mod access;
 mod addresses;
+mod balancers;
 mod cluster;
 mod compatibles;
 mod connecting;
 mod errors;
+mod passing_faults;
 mod proxies;
 mod replication;
 mod routing;

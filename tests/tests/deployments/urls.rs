@@ -42,9 +42,20 @@ async fn databases_and_namespaces_keep_locks_apart() {
 #[test]
 fn a_bad_url_is_explained_without_its_password() {
     for (url, cause) in [
-        ("", "must start with"),
+        ("", "is empty"),
         (":hunter2@127.0.0.1:1", "must start with"),
-        ("\"redis://:hunter2@127.0.0.1:1\"", "must start with"),
+        ("\"redis://:hunter2@127.0.0.1:1\"", "quotes"),
+        ("'redis://:hunter2@127.0.0.1:1'", "quotes"),
+        ("“redis://:hunter2@127.0.0.1:1”", "quotes"),
+        ("redis://:hunter2@127.0.0.1:1/0\"", "quotes"),
+        ("redis://:hunter2@\"localhost\":1", "quotes"),
+        ("REDIS_URL=redis://:hunter2@127.0.0.1:1", "variable's name"),
+        ("redis-cli -u redis://:hunter2@127.0.0.1:1", "words before"),
+        ("${REDIS_URL}", "placeholder"),
+        ("redis://:hunter2@$(REDIS_HOST):1", "placeholder"),
+        ("<redis://:hunter2@127.0.0.1:1>", "angle brackets"),
+        ("\u{feff}redis://:hunter2@127.0.0.1:1", "invisible"),
+        ("redis://:hunter2@localhost\u{200b}:1", "invisible"),
         ("redis://:hunter2@", "host"),
         ("redis://app:hunter2", "port"),
         ("redis://:hunter2@127.0.0.1:99999", "port"),

@@ -17,19 +17,24 @@ use crate::store::redis::net::{
 };
 use crate::store::{Fault, FaultKind};
 
-/// Between questions to seeds that cannot be reached, while jobs may wait for them.
+/// Between questions to seeds that cannot be reached, while jobs may wait for them. A call
+/// with no timeout sees several within the default `io_timeout`.
 const PAUSE: Backoff = Backoff::millis(150, 150);
 
-/// Between other questions. It grows while they are refused, or fail with no job waiting.
+/// Between other questions. It grows while they are refused, or fail with no job waiting, to the
+/// longest pause of an idle link.
 const LONG_PAUSE: Backoff = Backoff::millis(150, 1500);
 
-/// How many nodes take turns to be asked, so that a frozen one delays little.
+/// How many nodes take turns to be asked, so that a frozen one delays little. Two is the fewest that
+/// does that.
 const MAP_SOURCES: usize = 2;
 
-/// After this many questions a source gives way to another node, in case its view is stale.
+/// After this many questions a source gives way to another node, in case its view is stale. They
+/// take about the 15 s of Redis's default `cluster-node-timeout`.
 const TERM: u32 = 50;
 
-/// With no recheck for this long, the sources' connections are closed.
+/// With no recheck for this long, the sources' connections are closed. It outlasts several of
+/// the longest pauses, so none is closed during a failover.
 const IDLE: Duration = Duration::from_secs(10);
 
 /// Each range of slots, with its primary first and then its replicas.
@@ -175,7 +180,6 @@ fn primaries(shards: Shards) -> Primaries {
     shards.into_iter().map(|(slots, mut nodes)| (slots, Node::Announced(nodes.remove(0)))).collect()
 }
 
-/// A node that is asked for the slots.
 /// A node that is asked for the map of slots.
 struct MapSource {
     connection: SideConnection,
@@ -194,7 +198,7 @@ impl MapSource {
         self.questions = self.questions.saturating_add(1);
         self.connection.connect().await?;
         let explain = |fault: Fault| match fault.kind {
-            FaultKind::Config => {
+            FaultKind::Config | FaultKind::Unexplained => {
                 let advice = "if it is not a Cluster node, use redis://";
                 Fault::new(fault.kind, format!("{}; {advice}", fault.reason))
             }
@@ -205,7 +209,7 @@ impl MapSource {
         let node = self.connection.node.address();
         let shards: Shards = ranges.iter().filter_map(|range| read_range(range, node)).collect();
         if shards.is_empty() {
-            return Err(Fault::new(FaultKind::Outage, format!("{node} knows of no slots")));
+            return Err(Fault::new(FaultKind::Hindered, format!("{node} knows of no slots")));
         }
         Ok(shards)
     }

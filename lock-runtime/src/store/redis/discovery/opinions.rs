@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::store::Fault;
 use crate::store::redis::net::{Address, fault};
 
-/// News of a failover reaches every sentinel well within this.
+/// News of a failover reaches every sentinel well within this, since they greet each other every 2 s.
 const SPREAD: Duration = Duration::from_secs(5);
 
 /// A primary, and the number of the failover that chose it.

@@ -14,10 +14,12 @@ use crate::store::redis::net::{
 };
 use crate::store::{Fault, FaultKind};
 
-/// Announcements can be missed, so each sentinel is also asked this often.
+/// Announcements can be missed, so each sentinel is also asked this often, which is as often as
+/// a sentinel pings its servers.
 const ASK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Between attempts to reach a sentinel, while a primary is in use and while none is.
+/// Between attempts to reach a sentinel, while a primary is in use and while none is. The
+/// first grows to [`ASK_INTERVAL`], and the second fits five times in the default `io_timeout`.
 const RETRY_IDLE: Backoff = Backoff::millis(100, 1000);
 const RETRY_EAGER: Backoff = Backoff::millis(100, 200);
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{self, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::{Cmd, ServerError, Value};
 
@@ -11,6 +11,7 @@ use super::context::{Context, Redirect};
 use super::handshake::{Capabilities, Ready};
 use super::keyspace::{Keyspace, Trial};
 use super::replicas::Replicas;
+use super::upstream::Upstream;
 use crate::store::redis::call::{Script, ScriptKeys};
 use crate::store::redis::format::read_push;
 use crate::store::redis::job::{RoutedJob, fail_all};
@@ -19,12 +20,15 @@ use crate::store::redis::net::{Address, Incoming, Silence, Tick, Wire};
 use crate::store::redis::script_call::{Outcome, ScriptCall};
 use crate::store::{Fault, FaultKind, Message, Reply};
 
-/// How often waiters ask when they cannot be woken.
+/// How often waiters ask when they cannot be woken. It trades 25 ms on an average hand-over against
+/// 20 scripts a second for each key.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Results are delivered once there are this many, even if more can be read.
+/// Results are delivered once there are this many, even if more can be read. It is two full
+/// batches, so a flood of replies does not keep a renewal from the core.
 const MOST_RESULTS: usize = 512;
 
+/// A migrating slot takes up to four: `MOVED`, `ASK`, `TRYAGAIN`, and `ASK` again for the lock alone.
 const MOST_REDIRECTIONS: u8 = 5;
 
 pub(super) enum Observation {
@@ -54,6 +58,8 @@ pub(super) struct Connection {
     /// The scripts that the server is thought to have.
     loaded: Vec<Script>,
     replicas: Replicas,
+    upstream: Upstream,
+    has_logged_unknown_error: bool,
     /// Calls to send once all that has come has been read.
     again: Vec<ScriptCall>,
     /// For the link to deliver.
@@ -68,6 +74,8 @@ impl Connection {
         Self {
             replicas: Replicas::new(context.replica_acks, limit / 2),
             silence: Silence::new(limit),
+            upstream: Upstream::default(),
+            has_logged_unknown_error: false,
             owed: VecDeque::new(),
             loaded: Vec::new(),
             again: Vec::new(),
@@ -133,7 +141,10 @@ impl Connection {
 
     pub fn poll(&mut self, cx: &mut task::Context) -> Poll<Observation> {
         match self.read_all(cx) {
-            Err(fault) => Poll::Ready(Observation::Broken(fault)),
+            // It has worked, so whatever broke it, only the next handshake can tell what lasts.
+            Err(fault) => {
+                Poll::Ready(Observation::Broken(Fault { kind: FaultKind::Transient, ..fault }))
+            }
             Ok(true) => Poll::Ready(Observation::Heard),
             Ok(false) if self.owed.is_empty() => Poll::Pending,
             Ok(false) => self
@@ -262,7 +273,9 @@ impl Connection {
             }
         });
         read.map_err(|call| {
-            self.results.extend(fail_all(call.jobs, &fault::unreadable(&self.wire.address)));
+            let fault =
+                Fault { kind: FaultKind::Unexplained, ..fault::unreadable(&self.wire.address) };
+            self.results.extend(fail_all(call.jobs, &fault));
             self.out_of_step()
         })
     }
@@ -292,16 +305,31 @@ impl Connection {
                 self.again.extend(call.jobs.into_iter().map(lock_only));
                 return Ok(());
             }
-            Meaning::Moved => fault::mistake(server, "it is a Cluster node; use redis+cluster://"),
+            Meaning::Moved | Meaning::Ask => {
+                const FIX: &str = "a proxy must follow that, as Envoy does with enable_redirection, \
+                                   and a Cluster node needs redis+cluster://";
+                let fault = fault::of_reply(error, server);
+                Fault::new(fault.kind, format!("{}; {FIX}", fault.reason))
+            }
+            // The name or the sentinels may lead to the new primary by now. A single server that
+            // has served this connection, and loads now, has probably been made a replica too.
+            Meaning::Replica => return Err(self.start_again(call, error)),
+            Meaning::Loading if self.capabilities.is_batched() => {
+                return Err(self.start_again(call, error));
+            }
+            Meaning::CutOff => Fault {
+                kind: self.upstream.on_cut_off(Instant::now()),
+                ..fault::of_reply(error, server)
+            },
             // It may have been given more shards since the trial.
             Meaning::CrossSlot
                 if !self.capabilities.is_by_slot() && self.context.findings.begin_retrial() =>
             {
-                self.owed.push_front(Owed::Call(call));
-                return Err(Fault::new(
-                    FaultKind::Transient,
-                    fault::of_reply(error, server).reason,
-                ));
+                return Err(self.start_again(call, error));
+            }
+            // The next checkup repeats the trial.
+            Meaning::CrossSlot if self.capabilities.keyspace == Keyspace::Unknown => {
+                Fault { kind: FaultKind::Hindered, ..fault::of_reply(error, server) }
             }
             Meaning::CrossSlot => fault::mistake(
                 server,
@@ -317,13 +345,23 @@ impl Connection {
                 if fault.kind == FaultKind::Outage {
                     self.context.recheck.notify_one();
                 }
-                // The name or the sentinels may lead to the new primary by now.
-                if meaning == Meaning::ReadOnly {
-                    return Err(Fault::new(FaultKind::Transient, fault.reason));
+                // A waiter with no deadline would never show it.
+                if meaning == Meaning::Unknown
+                    && !std::mem::replace(&mut self.has_logged_unknown_error, true)
+                {
+                    let error = fault.to_error();
+                    self.context.outlet.log(move || tracing::warn!(%error, "cannot use Redis"));
                 }
             }
         }
         Ok(())
+    }
+
+    /// The fault that ends this connection, and `call` with it.
+    fn start_again(&mut self, call: ScriptCall, error: &ServerError) -> Fault {
+        self.owed.push_front(Owed::Call(call));
+        self.context.recheck.notify_one();
+        fault::of_reply(error, &self.wire.address)
     }
 
     fn redirect(&mut self, mut job: RoutedJob, meaning: Meaning, error: &ServerError) {

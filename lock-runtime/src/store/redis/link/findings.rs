@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// A trial that was repeated for `CROSSSLOT` is believed for this long.
+/// A trial that was repeated for `CROSSSLOT` is believed for this long. A key that always meets
+/// it then adds about two scripts a second.
 const RETRIAL_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]

@@ -62,8 +62,7 @@ impl Capabilities {
     /// A proxy that splits scripts between servers and has no pub/sub, such as Envoy, may send a
     /// `SCAN` to only one of them.
     pub(super) fn hides_servers(&self) -> bool {
-        let lacks_pub_sub =
-            self.unsubscribed.as_ref().is_some_and(|it| it.kind == FaultKind::Config);
+        let lacks_pub_sub = self.unsubscribed.as_ref().is_some_and(Fault::blames_setup);
         self.keyspace == Keyspace::ByFirstKey || self.keyspace != Keyspace::One && lacks_pub_sub
     }
 
@@ -123,7 +122,7 @@ async fn prepare(
     if dialect == Dialect::Resp3 {
         if let Ok(answer) = subscribe(context, &mut wire).await {
             match try_scripts(context, &mut wire, probe_key.clone()).await {
-                Err(fault) if fault.kind == FaultKind::Config => {}
+                Err(fault) if fault.blames_setup() => {}
                 tried => shared = Some((tried?, answer)),
             }
         }
@@ -193,7 +192,7 @@ async fn try_scripts(
     {
         // Whatever else it is, the jobs will meet it and report it.
         let fault = fault::of_reply(&error, &wire.address);
-        if fault.is_refusal() {
+        if fault.is_refusal() || fault.blames_setup() {
             return Err(fault);
         }
     }
@@ -216,7 +215,7 @@ async fn try_wait(wire: &mut Wire, dialect: Dialect) -> Result<(), Fault> {
         // Kvrocks refuses to wait for no replica, which shows that it knows the command.
         Value::ServerError(error) if fault::wording(&error).contains("numreplicas") => Ok(()),
         Value::ServerError(error) => match fault::of_reply(&error, &wire.address) {
-            fault if fault.is_refusal() => {
+            fault if fault.is_refusal() || fault.blames_setup() => {
                 Err(Fault::new(fault.kind, format!("{}; {FIX}", fault.reason)))
             }
             fault => Err(fault),

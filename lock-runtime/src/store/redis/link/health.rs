@@ -8,9 +8,11 @@ use boot_time::Instant;
 use crate::store::Contact;
 use crate::store::redis::net::NEWS_LIFETIME;
 
-/// A shorter silence is only the time that an answer takes.
+/// A shorter silence is only the time that an answer takes. It is just under the first tick of a
+/// silence, at 25 ms.
 const NOTABLE: Duration = Duration::from_millis(20);
 
+// No silence is this many milliseconds long.
 const ANSWERING: u64 = u64::MAX;
 const DOWN: u64 = u64::MAX - 1;
 

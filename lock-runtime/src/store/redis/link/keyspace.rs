@@ -16,9 +16,11 @@ use crate::store::{Fault, FaultKind};
 /// Of each kind. A server with a tenth of the scripts is missed once in a thousand trials.
 const LOOKS: usize = 64;
 
-/// A script whose first write is `DEL` may go on writing when memory is full.
+/// A script whose first write is `DEL` may go on writing when memory is full. The mark lasts for
+/// the default `connect_timeout`.
 const MARK: &str = "redis.call('DEL',KEYS[1]) redis.call('SET',KEYS[1],'1','PX',10000) return 1";
-const LOOK: &str = "return redis.call('PTTL',KEYS[#KEYS])";
+/// It is a write, so that a replica refuses it.
+const LOOK: &str = "return redis.call('PEXPIRE',KEYS[#KEYS],10000)";
 const CLEAN: &str = "return redis.call('DEL',KEYS[1])";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +81,9 @@ fn check_one_server(marked: &Value, looks: &[Value], server: &dyn Display) -> Re
         _ if *marked == Value::Int(1) && looks.iter().any(is_miss) => Err(scatters(server)),
         // The server that failed may be a second one, which would be used once it is back.
         Some(error) if errors(looks).count() < looks.len() => {
-            Err(Fault::new(FaultKind::Transient, fault::of_reply(error, server).reason))
+            const PROBLEM: &str = "only some scripts for one key met this, so the endpoint may send them to several servers";
+            let reason = fault::of_reply(error, server).reason;
+            Err(Fault::new(FaultKind::Hindered, format!("{reason}; {PROBLEM}")))
         }
         _ => Ok(()),
     }
@@ -112,7 +116,7 @@ fn script(source: &str, keys: &[&str]) -> Cmd {
 }
 
 fn is_miss(look: &Value) -> bool {
-    matches!(look, Value::Int(..0))
+    *look == Value::Int(0)
 }
 
 fn errors(replies: &[Value]) -> impl Iterator<Item = &ServerError> {

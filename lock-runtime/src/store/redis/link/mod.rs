@@ -17,6 +17,7 @@ mod reconnector;
 mod replicas;
 mod silence_limit;
 mod task;
+mod upstream;
 
 pub(super) use context::{Context, Redirect};
 pub(super) use handle::Link;

@@ -25,14 +25,17 @@ use crate::store::redis::net::{Backoff, NEWS_LIFETIME, Node, Tick, fault};
 use crate::store::{Contact, Fault, FaultKind};
 
 /// From the start of one attempt to connect to the next, while jobs wait and while none does.
+/// The first stays within [`NEWS_LIFETIME`], so that an outage is known without a gap. The second
+/// keeps an idle service to under one attempt a second.
 const RETRY_EAGER: Backoff = Backoff::millis(10, 100);
 const RETRY_IDLE: Backoff = Backoff::millis(50, 1500);
 
-/// A connection that ends sooner than this counts as an attempt that failed.
+/// A connection that ends sooner than this counts as an attempt that failed. So a server that
+/// hangs up on each gets at most one a second with no back-off.
 const SHORT_LIVED: Duration = Duration::from_secs(1);
 
 /// After a second connection was opened for nothing, the next waits this long. Otherwise a fleet
-/// would add a handshake to each reply of a slow server.
+/// would add a handshake to each reply of a slow server. This allows one for each checkup.
 const SLOW_SERVER_PAUSE: Duration = Duration::from_secs(5);
 
 /// What has happened to the connection, or to the attempt to open one.
@@ -96,7 +99,7 @@ enum LinkState {
     Connected,
     /// The connection still serves, while a second is opened.
     Replacing(ConnectReason),
-    /// A second connection failed, but not for an outage, so the server is there.
+    /// A second connection failed, but not for an outage, so the server may be there.
     SecondRefused,
 }
 
@@ -261,7 +264,9 @@ impl Reconnector {
         let mut actions = Actions::new();
         match self.state {
             // Others may be locking where the name now leads, so the old server must be left.
-            LinkState::Replacing(ConnectReason::NameMoved) if fault.is_refusal() => {
+            LinkState::Replacing(ConnectReason::NameMoved)
+                if !is_outage && fault.kind != FaultKind::Hindered =>
+            {
                 actions.push(Action::Close(fault.clone()));
             }
             LinkState::Replacing(_) => {

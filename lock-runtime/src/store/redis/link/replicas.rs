@@ -12,10 +12,10 @@ use crate::store::redis::job::RoutedJob;
 use crate::store::{Answer, Reply, Step};
 
 /// While replicas lag, a `WAIT` is always out, to see at once when they catch up. It is short,
-/// because releases queue behind it.
+/// because releases queue behind it, and each must renew news that lapses after 100 ms.
 const WATCHING_WAIT: Duration = Duration::from_millis(75);
 
-/// How long they are watched after a lease has failed.
+/// How long they are watched after a lease has failed: until the next renewal of a default lease.
 const WATCH_FOR: Duration = Duration::from_secs(10);
 
 pub(super) struct Replicas {

@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use boot_time::Instant;
 
+/// Eight times the default `io_timeout` is still within the 10 s between renewals of a default lease.
 const MOST_DOUBLINGS: u32 = 3;
 
-/// A connection that has not been overdue for this long shows that the server is well again.
+/// A connection that has not been overdue for this long shows that the server is well again. It
+/// is the time between checkups, so even an idle connection has been answered in it.
 const RECOVERY: Duration = Duration::from_secs(5);
 
 pub(super) struct SilenceLimit {

@@ -19,7 +19,7 @@ use super::health::Health;
 use super::log::LinkLog;
 use super::reconnector::{Action, AttemptStatus, ConnectReason, LinkEvent, Reconnector};
 use crate::store::redis::job::{RoutedJob, fail_all};
-use crate::store::redis::net::{Opening, Progress, Tick};
+use crate::store::redis::net::{Opening, Progress, Tick, fault};
 use crate::store::{Contact, Fault, FaultKind};
 
 pub(super) struct Task {
@@ -142,8 +142,11 @@ impl Task {
                     self.handle(LinkEvent::AttemptTick(tick, status));
                 }
             }
-            Progress::Done(Err(fault)) => {
+            Progress::Done(Err(mut fault)) => {
                 self.opening = None;
+                if self.context.findings.has_connected() {
+                    fault = fault::after_success(fault, self.context.connector.has_provider());
+                }
                 self.handle(LinkEvent::AttemptFailed(fault));
             }
             Progress::Done(Ok(ready)) => {

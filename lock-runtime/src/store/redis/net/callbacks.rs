@@ -12,7 +12,8 @@ use super::address::Address;
 use super::credentials::Credentials;
 use crate::store::{Fault, FaultKind};
 
-/// Calls beyond this many wait for one that blocks.
+/// Calls beyond this many wait for one that blocks. There is room for a service to connect to
+/// every primary of a large Cluster at once, and a stuck provider cannot take threads without end.
 const MOST_THREADS: usize = 32;
 
 type Provider = dyn Fn() -> BoxFuture<'static, Result<Credentials, String>> + Send + Sync;
@@ -29,7 +30,7 @@ type Call = Box<dyn FnOnce(&Callbacks) + Send>;
 /// Holds none of the user's values. The thread ends when this drops.
 pub(super) struct CallbackThread {
     calls: mpsc::UnboundedSender<Call>,
-    has_credentials: bool,
+    pub has_credentials: bool,
     has_map: bool,
 }
 

@@ -12,11 +12,12 @@ use tokio::net::TcpStream;
 use super::address::{Address, Node};
 use super::callbacks::{CallbackThread, Callbacks};
 use super::credentials::Credentials;
-use super::login::{ConnectFor, Dialect, Login};
+use super::login::{ConnectFor, Dialect, Greeting, Login};
 use super::lookup::Lookup;
+use super::search::Sightings;
 use super::silence::{Activity, Awaiting};
 use super::tls::Tls;
-use super::url::Endpoint;
+use super::url::{Deployment, Endpoint};
 use super::wire::{Socket, Wire};
 use super::{database, fault, scheme_check};
 use crate::model::LockError;
@@ -35,6 +36,7 @@ pub(crate) struct Connector {
     callbacks: CallbackThread,
     lookup: Lookup,
     tls: Option<Tls>,
+    sightings: Sightings,
     /// Until a server has spoken, the URL may be wrong about TLS.
     scheme_is_proved: AtomicBool,
 }
@@ -50,7 +52,15 @@ impl Connector {
         let tls = tls.transpose()?;
         let callbacks = CallbackThread::start(callbacks)
             .map_err(|error| LockError::config(format!("cannot start the service: {error}")))?;
-        Ok(Self { endpoint, timeouts, callbacks, lookup, tls, scheme_is_proved: false.into() })
+        Ok(Self {
+            endpoint,
+            timeouts,
+            callbacks,
+            lookup,
+            tls,
+            sightings: Sightings::default(),
+            scheme_is_proved: false.into(),
+        })
     }
 
     pub async fn open(
@@ -59,23 +69,35 @@ impl Connector {
         connect_for: ConnectFor,
         activity: &Arc<Activity>,
     ) -> Result<(Wire, Dialect), Fault> {
-        // Dialling comes first, so that an outage costs the provider no calls.
-        let mut wire = self.dial(node, activity).await?;
-        activity.enter(Awaiting::Credentials);
-        let credentials = self.credentials(connect_for).await?;
-        activity.enter(Awaiting::Server);
-
-        let login = Login { credentials, connect_for, deployment: &self.endpoint.deployment };
-        let greeting = match login.with_hello(&mut wire).await {
-            Err(fault) if fault::is_hang_up(&fault) => {
-                wire = self.dial(node, activity).await?;
-                if let Err(fault) = login.without_hello(&mut wire).await {
-                    return Err(self.unless_it_wants_tls(fault, wire).await);
+        let (mut search, mut credentials) = (self.sightings.search(), None);
+        let (mut wire, greeting) = loop {
+            // Dialling comes first, so that an outage costs the provider no calls.
+            let (peer, greeted) = match self.dial(node, &search.replicas, activity).await {
+                Ok(wire) => {
+                    let login = Login {
+                        credentials: match &credentials {
+                            Some(credentials) => credentials,
+                            None => {
+                                credentials.insert(self.credentials(connect_for, activity).await?)
+                            }
+                        },
+                        connect_for,
+                        deployment: &self.endpoint.deployment,
+                    };
+                    (wire.peer, self.log_in(&login, wire, node, &search.replicas).await)
                 }
-                Dialect::HangsUp.into()
+                Err(fault) => (None, Err(fault)),
+            };
+            match greeted {
+                Ok(greeted) => break greeted,
+                // A sentinel or a Cluster names one server, and will name the next.
+                Err(fault) if self.endpoint.deployment != Deployment::Standalone => {
+                    return Err(fault);
+                }
+                Err(fault) => search.on_failure(fault, peer)?,
             }
-            result => result?,
         };
+        search.on_found();
         self.scheme_is_proved.store(true, Ordering::Relaxed);
 
         if connect_for == ConnectFor::Locks && self.endpoint.database != 0 {
@@ -99,15 +121,57 @@ impl Connector {
         !found.is_empty() && peer.is_some_and(|peer| !found.contains(&peer))
     }
 
-    async fn credentials(&self, connect_for: ConnectFor) -> Result<Credentials, Fault> {
+    pub fn has_provider(&self) -> bool {
+        self.callbacks.has_credentials
+    }
+
+    async fn credentials(
+        &self,
+        connect_for: ConnectFor,
+        activity: &Activity,
+    ) -> Result<Credentials, Fault> {
         if connect_for == ConnectFor::Sentinel {
             return Ok(self.endpoint.sentinel_credentials.clone());
         }
+        activity.enter(Awaiting::Credentials);
         let provided = self.callbacks.credentials().await?;
+        activity.enter(Awaiting::Server);
         Ok(provided.unwrap_or_else(|| self.endpoint.credentials.clone()))
     }
 
-    async fn dial(&self, node: &Node, activity: &Arc<Activity>) -> Result<Wire, Fault> {
+    async fn log_in(
+        &self,
+        login: &Login<'_>,
+        mut wire: Wire,
+        node: &Node,
+        shunned: &[SocketAddr],
+    ) -> Result<(Wire, Greeting), Fault> {
+        let activity = wire.activity.clone();
+        match login.with_hello(&mut wire).await {
+            Err(fault) if fault::is_hang_up(&fault) => {}
+            greeting => return Ok((wire, greeting?)),
+        }
+        wire = self.dial(node, shunned, &activity).await?;
+        if let Err(fault) = login.without_hello(&mut wire).await {
+            return Err(self.unless_it_wants_tls(fault, wire).await);
+        }
+        // The hang-up may have been a balancer's, and this server has yet to say if it is a replica.
+        match login.with_hello(&mut wire).await {
+            Err(fault) if fault::is_hang_up(&fault) => {}
+            greeting => return Ok((wire, greeting?)),
+        }
+        wire = self.dial(node, shunned, &activity).await?;
+        login.without_hello(&mut wire).await?;
+        Ok((wire, Dialect::HangsUp.into()))
+    }
+
+    /// A name's `shunned` addresses are dialled only if it has no others.
+    async fn dial(
+        &self,
+        node: &Node,
+        shunned: &[SocketAddr],
+        activity: &Arc<Activity>,
+    ) -> Result<Wire, Fault> {
         let address = match node {
             Node::InUrl(address) => address.clone(),
             Node::Announced(address) => {
@@ -120,7 +184,8 @@ impl Connector {
         let (socket, peer): (Box<dyn Socket>, _) = match &address {
             Address::Unix(path) => (dial_unix(path).await.map_err(failed)?, None),
             Address::Tcp { host, port } => {
-                let (stream, peer) = self.dial_tcp(host, *port, activity).await.map_err(failed)?;
+                let (stream, peer) =
+                    self.dial_tcp(host, *port, shunned, activity).await.map_err(failed)?;
                 let Some(tls) = &self.tls else {
                     return Ok(Wire::new(Box::new(stream), address, Some(peer), activity.clone()));
                 };
@@ -141,10 +206,14 @@ impl Connector {
         &self,
         host: &str,
         port: u16,
+        shunned: &[SocketAddr],
         activity: &Activity,
     ) -> io::Result<(TcpStream, SocketAddr)> {
         activity.enter(Awaiting::Lookup);
-        let found = self.lookup.find(host, port).await?;
+        let mut found = self.lookup.find(host, port).await?;
+        if found.iter().any(|peer| !shunned.contains(peer)) {
+            found.retain(|peer| !shunned.contains(peer));
+        }
         activity.enter(Awaiting::Server);
         let dial = async |peer| {
             let stream = TcpStream::connect(peer).await?;
@@ -158,8 +227,7 @@ impl Connector {
                     activity.note_progress();
                     return Ok(first);
                 }
-                // A host without IPv6 says that of an IPv6 address, so any other error says more.
-                Err(error) if failure.kind() == io::ErrorKind::AddrNotAvailable => failure = error,
+                Err(error) if may_lack_ipv6(&failure) => failure = error,
                 Err(_) => {}
             }
         }
@@ -180,6 +248,13 @@ impl Connector {
             _ => fault,
         }
     }
+}
+
+/// A host without IPv6 says this of an IPv6 address, so any other address's error says more.
+fn may_lack_ipv6(error: &io::Error) -> bool {
+    // From errno.h.
+    const EAFNOSUPPORT: i32 = if cfg!(target_os = "linux") { 97 } else { 47 };
+    error.kind() == io::ErrorKind::AddrNotAvailable || error.raw_os_error() == Some(EAFNOSUPPORT)
 }
 
 #[cfg(unix)]

@@ -47,7 +47,9 @@ async fn knows_subscribe(wire: &mut Wire) -> Result<bool, Fault> {
     let Value::ServerError(error) = wire.ask(&redis::cmd("PING")).await? else { return Ok(false) };
     wire.reply().await?;
     match Meaning::of(&error) {
-        Meaning::Mistake => Ok(fault::wording(&error).contains("wrong number")),
+        meaning if meaning.may_be_unsupported() => {
+            Ok(fault::wording(&error).contains("wrong number"))
+        }
         Meaning::Denied => Ok(true),
         _ => Err(fault::of_reply(&error, &wire.address)),
     }

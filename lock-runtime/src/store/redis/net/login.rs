@@ -51,7 +51,7 @@ impl From<Dialect> for Greeting {
 }
 
 pub(super) struct Login<'a> {
-    pub credentials: Credentials,
+    pub credentials: &'a Credentials,
     pub connect_for: ConnectFor,
     pub deployment: &'a Deployment,
 }
@@ -66,7 +66,7 @@ impl Login<'_> {
         match wire.ask(&hello).await? {
             // A proxy that has no HELLO may ask for AUTH before it says so.
             Value::ServerError(error)
-                if error.code() == "NOAUTH" || Meaning::of(&error) == Meaning::Mistake =>
+                if error.code() == "NOAUTH" || Meaning::of(&error).may_be_unsupported() =>
             {
                 self.without_hello(wire).await.map(|()| Dialect::Resp2.into())
             }
@@ -112,7 +112,7 @@ impl Login<'_> {
         };
         // No known server quotes a password in its own words, but an unknown command is echoed.
         let reason = match &*self.credentials.password {
-            password if fault.kind == FaultKind::Config && !password.is_empty() => {
+            password if fault.blames_setup() && !password.is_empty() => {
                 fault.reason.replace(password, "...")
             }
             _ => fault.reason.to_string(),
@@ -127,20 +127,16 @@ impl Login<'_> {
             _ => b"",
         };
         let expects_cluster = *self.deployment == Deployment::Cluster;
-        let (kind, problem) = match (field("mode"), self.connect_for) {
+        let problem = match (field("mode"), self.connect_for) {
             (b"sentinel", ConnectFor::Sentinel) => return Ok(()),
-            (_, ConnectFor::Sentinel) => (FaultKind::Config, "is not a Sentinel"),
-            (b"sentinel", _) => {
-                (FaultKind::Config, "is a Sentinel: use redis+sentinel://host:port/master-name")
-            }
-            (b"cluster", _) if !expects_cluster => {
-                (FaultKind::Config, "is a Cluster node: use redis+cluster://")
-            }
+            (_, ConnectFor::Sentinel) => "is not a Sentinel",
+            (b"sentinel", _) => "is a Sentinel: use redis+sentinel://host:port/master-name",
+            (b"cluster", _) if !expects_cluster => "is a Cluster node: use redis+cluster://",
             (_, ConnectFor::Locks) if matches!(field("role"), b"replica" | b"slave") => {
-                (FaultKind::Outage, "is a read-only replica")
+                return Err(fault::replica(&wire.address));
             }
             _ => return Ok(()),
         };
-        Err(Fault::new(kind, format!("{} {problem}", wire.address)))
+        Err(Fault::new(FaultKind::Config, format!("{} {problem}", wire.address)))
     }
 }

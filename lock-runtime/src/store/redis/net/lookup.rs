@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use tokio::net::TcpSocket;
 
-/// How often the name of a server that is in use is looked up again.
+/// How often the name of a server that is in use is looked up again. It is half the time
+/// between renewals of the default lease, so a move is known within one of those.
 pub(crate) const LOOKUP_INTERVAL: Duration = Duration::from_secs(5);
 
 type Found = BoxFuture<'static, io::Result<Vec<SocketAddr>>>;
@@ -27,7 +29,9 @@ impl Default for Lookup {
 impl Lookup {
     /// At least one address.
     pub async fn find(&self, host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-        let found = self.0(host.to_owned(), port).await?;
+        let found = self.0(host.to_owned(), port).await;
+        // A resolver that can open no file or socket may say that the name is unknown.
+        let found = found.map_err(|error| TcpSocket::new_v4().err().unwrap_or(error))?;
         if found.is_empty() { Err(io::Error::other("the name has no address")) } else { Ok(found) }
     }
 }

@@ -12,6 +12,7 @@ mod lookup;
 mod opening;
 mod pasted;
 mod scheme_check;
+mod search;
 mod side_connection;
 mod silence;
 #[cfg(any(feature = "tls", feature = "tls-aws-lc-rs"))]

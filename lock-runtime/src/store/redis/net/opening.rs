@@ -18,7 +18,8 @@ use super::silence::{Activity, Awaiting, Silence, Tick};
 use super::{callbacks, fault};
 use crate::store::{Fault, FaultKind};
 
-/// How long the newest attempt is silent before the next spare starts.
+/// How long the newest attempt is silent before the next spare starts. The first comes
+/// before TCP sends a lost SYN again, at 1 s; later ones cost a silent server under one a second.
 const SPARE_AFTER: Backoff = Backoff::millis(600, 1600);
 
 type Start<T> = Box<dyn Fn(Arc<Activity>) -> BoxFuture<'static, Result<T, Fault>> + Send>;
@@ -129,12 +130,12 @@ impl<T> Opening<T> {
 
     fn timed_out(&self) -> Fault {
         const TOO_LONG: &str = "took longer than connect_timeout";
-        let outage = |what| Fault::new(FaultKind::Outage, format!("{}: {what}", self.node));
+        let slow = |kind, what| Fault::new(kind, format!("{}: {what} {TOO_LONG}", self.node));
         match self.first.activity.awaiting() {
-            Awaiting::AddressMap => fault::mistake(&self.node, format!("map_address {TOO_LONG}")),
+            Awaiting::AddressMap => slow(FaultKind::Unexplained, "map_address"),
             Awaiting::Credentials => callbacks::no_credentials(TOO_LONG),
-            Awaiting::Lookup => outage(format!("the name lookup {TOO_LONG}")),
-            Awaiting::Server | Awaiting::Subscription => outage(format!("connecting {TOO_LONG}")),
+            Awaiting::Lookup => slow(FaultKind::Outage, "the name lookup"),
+            Awaiting::Server | Awaiting::Subscription => slow(FaultKind::Outage, "connecting"),
         }
     }
 }

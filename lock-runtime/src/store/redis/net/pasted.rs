@@ -1,4 +1,4 @@
-//! What other clients write in a connection string.
+//! What other clients write in a connection string, and what comes along when one is pasted.
 
 /// Parameters that tune another client, and say nothing of which server to use or how to trust
 /// it. They are compared without case, `_` and `-`.
@@ -68,6 +68,32 @@ pub(super) fn judge_parameter(name: &str, value: &str, secure: bool) -> Result<(
     }
 }
 
+pub(super) fn is_in_host_names(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_')
+}
+
+/// For a URL that was refused, what it seems to have kept from where it was copied.
+pub(super) fn leftover(text: &str) -> Option<&'static str> {
+    const QUOTES: [char; 7] = ['"', '\'', '`', '“', '”', '‘', '’'];
+    let before_scheme = text.split_once("://").map_or("", |(before, _)| before);
+    let after_password = text.rsplit('@').next().unwrap_or(text);
+    Some(if text.is_empty() {
+        "the URL is empty, as from a variable that is not set"
+    } else if before_scheme.contains('=') {
+        "remove the variable's name and the = before the URL"
+    } else if before_scheme.contains(' ') {
+        "remove the words before the URL, such as `redis-cli -u`"
+    } else if before_scheme.contains(QUOTES) || after_password.contains(QUOTES) {
+        "remove the quotes from the URL (`docker run --env-file` keeps them)"
+    } else if after_password.contains(['$', '{', '<']) || text.starts_with(['$', '<']) {
+        "the URL has angle brackets, or a placeholder that was not filled in"
+    } else if !before_scheme.is_ascii() || !after_password.is_ascii() {
+        "the URL has a character that is not ASCII, and may be invisible"
+    } else {
+        return None;
+    })
+}
+
 /// For StackExchange.Redis's `host:6380,password=x,ssl=True`, the URL that means the same.
 pub(super) fn url_for_option_list(text: &str) -> Option<String> {
     let (first, options) = text.split_once(',')?;
@@ -80,9 +106,9 @@ pub(super) fn url_for_option_list(text: &str) -> Option<String> {
         return None;
     }
     // It is repeated only if it cannot be a password.
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
-    let is_host =
-        |(name, port): (&str, &str)| name.chars().all(is_plain) && port.parse::<u16>().is_ok();
+    let is_host = |(name, port): (&str, &str)| {
+        name.chars().all(is_in_host_names) && port.parse::<u16>().is_ok()
+    };
     let is_shown = host.split_once(':').is_some_and(is_host) && !options.contains('@');
     let host = if is_shown { host } else { "host:port" };
     let scheme = if has("ssl=true") { "rediss" } else { "redis" };

@@ -8,11 +8,13 @@ use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-/// The longest that a TLS handshake has before the port is suspected.
+/// The longest that a TLS handshake has before the port is suspected: two round trips
+/// between continents. A wrong suspicion costs only one more connection.
 const LONGEST_DELAY: Duration = Duration::from_millis(300);
 
 /// A handshake record with an empty ClientHello, which a TLS server answers with an alert.
 const EMPTY_HELLO: &[u8] = &[0x16, 3, 1, 0, 4, 1, 0, 0, 0];
+/// The content type of an alert record, from RFC 8446.
 const ALERT: u8 = 0x15;
 
 pub(super) async fn answers_tls(peer: SocketAddr) -> bool {

@@ -10,12 +10,14 @@ use boot_time::Instant;
 use tokio::task::unconstrained;
 use tokio::time::Sleep;
 
+/// A quarter of [`NEWS_LIFETIME`], so that news is told again before it lapses even if a tick is late.
 const TICK: Duration = Duration::from_millis(25);
 
-/// What was seen within this long still tells of the present.
+/// What was seen within this long still tells of the present, as `Contact::Down` promises.
 pub(crate) const NEWS_LIFETIME: Duration = Duration::from_millis(100);
 
-/// A process that stood still for this long starts to count afresh.
+/// A process that stood still for this long starts to count afresh. It is the default
+/// `io_timeout`, and far more than a busy scheduler delays a tick.
 const FROZEN: Duration = Duration::from_secs(1);
 
 /// What a connection waits for.

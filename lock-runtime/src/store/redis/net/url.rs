@@ -44,12 +44,16 @@ const ENCODING: &str = "in a password, percent-encode / ? # @ and %";
 
 impl Endpoint {
     pub fn parse(text: &str) -> Result<Self, LockError> {
-        Self::parse_url(text.trim()).map_err(|error| {
-            match pasted::url_for_option_list(text.trim()) {
-                Some(url) => LockError::config(format!(
+        let text = text.trim();
+        Self::parse_url(text).map_err(|error| {
+            match (pasted::url_for_option_list(text), pasted::leftover(text), error) {
+                (Some(url), ..) => LockError::config(format!(
                     "this is another client's connection string; write {url}, and {ENCODING}"
                 )),
-                None => error,
+                (_, Some(hint), LockError::Config { reason }) => {
+                    LockError::config(format!("{hint}: {reason}"))
+                }
+                (.., error) => error,
             }
         })
     }
@@ -181,6 +185,10 @@ fn address(text: &str, default_port: u16) -> Result<Address, LockError> {
         Host::Ipv6(address) => address.to_string(),
         host => host.to_string(),
     };
+    // No lookup would find it, and that would pass for an outage.
+    if !host.chars().all(|c| c == ':' || pasted::is_in_host_names(c)) {
+        return Err(bad(&"a character that no host name has"));
+    }
     Ok(Address::Tcp { host, port: url.port().unwrap_or(default_port) })
 }
 

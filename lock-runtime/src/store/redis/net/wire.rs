@@ -18,7 +18,7 @@ use super::fault;
 use super::silence::Activity;
 use crate::store::Fault;
 
-/// A burst's buffer is given back down to this.
+/// A burst's buffer is given back down to this, which is about the largest remembered value.
 const KEPT_CAPACITY: usize = 256 * 1024;
 
 pub(super) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
