@@ -85,7 +85,7 @@ pub(super) async fn acquire_reserved(
     let terms =
         Terms { purpose: Purpose::Resume(reservation.0.proof.into()), ..mutex.terms_under(client) };
     let attempt = Attempt::new(client, &mutex, terms, Duration::ZERO)?;
-    Ok(attempt.run(OnDrop::Post, Some(reservation)).await?.traced().into_guard())
+    Ok(attempt.run(OnDrop::GiveBack, Some(reservation)).await?.traced().into_guard())
 }
 
 /// A guard for a body that runs without its lock. It keeps nobody out.

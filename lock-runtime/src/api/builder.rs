@@ -10,7 +10,7 @@ use futures_util::TryFutureExt;
 use super::LockService;
 use super::client::{Client, Defaults};
 use super::element::check_ttl;
-use crate::driver::Handle;
+use crate::driver::{Handle, Timing};
 use crate::model::LockError;
 use crate::store::memory::MemoryStore;
 use crate::store::redis::{
@@ -21,6 +21,8 @@ use crate::store::redis::{
 pub(super) const DEFAULT_IO_TIMEOUT: Duration = Duration::from_secs(1);
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_LEAD_GRACE: Duration = Duration::from_secs(5);
+/// A write that was sent lands within this, unless its database is in trouble.
+const DEFAULT_CANCEL_DELAY: Duration = Duration::from_secs(1);
 const MEMORY_URL: &str = "memory://";
 
 /// Options for a [`LockService`], from [`LockService::builder`].
@@ -43,6 +45,7 @@ pub struct LockServiceBuilder {
     io_timeout: Duration,
     connect_timeout: Duration,
     lead_grace: Duration,
+    cancel_delay: Duration,
     replica_acks: u32,
     fail_open: bool,
     defaults: Defaults,
@@ -102,6 +105,7 @@ impl LockService {
             io_timeout: DEFAULT_IO_TIMEOUT,
             connect_timeout: DEFAULT_CONNECT_TIMEOUT,
             lead_grace: DEFAULT_LEAD_GRACE,
+            cancel_delay: DEFAULT_CANCEL_DELAY,
             replica_acks: 0,
             fail_open: false,
             defaults: Defaults::default(),
@@ -171,6 +175,14 @@ impl LockServiceBuilder {
     /// body is dropped. Five seconds by default.
     pub fn lead_grace(mut self, lead_grace: Duration) -> Self {
         self.lead_grace = lead_grace;
+        self
+    }
+
+    /// How long the exclusive keys of an async body stay taken if it is dropped before its end, so
+    /// that a write which it has sent can land first. One second by default, and at most an hour.
+    /// Zero frees them at once.
+    pub fn cancel_delay(mut self, cancel_delay: Duration) -> Self {
+        self.cancel_delay = cancel_delay;
         self
     }
 
@@ -271,7 +283,7 @@ impl LockServiceBuilder {
         self.check()?;
         // A namespace that Redis would refuse should not pass in development.
         let layout = Layout::new(&self.namespace, false)?;
-        let (handle, store) = Handle::start(self.io_timeout, self.lead_grace, |identity, _| {
+        let (handle, store) = Handle::start(self.timing(), |identity, _| {
             Arc::new(MemoryStore::new(identity.clone()))
         })?;
         Ok((self.into_service(handle, "memory", layout.probe().into()), store))
@@ -290,14 +302,22 @@ impl LockServiceBuilder {
             Connector::new(*endpoint, self.callbacks.clone(), self.lookup.clone(), timeouts)?;
         let probe = layout.probe().into();
         let settings = RedisSettings { connector, layout, replica_acks };
-        let (handle, store) = Handle::start(io_timeout, self.lead_grace, |identity, outlet| {
+        let (handle, store) = Handle::start(self.timing(), |identity, outlet| {
             RedisStore::start(settings, identity, outlet)
         })?;
         Ok((self.into_service(handle, "redis", probe), store))
     }
 
+    fn timing(&self) -> Timing {
+        let Self { io_timeout, lead_grace, cancel_delay, .. } = *self;
+        Timing { io_timeout, lead_grace, cancel_delay }
+    }
+
     fn check(&self) -> Result<(), LockError> {
         check_ttl(self.defaults.ttl)?;
+        if self.cancel_delay > Duration::from_secs(3600) {
+            return Err(LockError::config("cancel_delay must be at most an hour"));
+        }
         let timeouts = [("io_timeout", self.io_timeout), ("connect_timeout", self.connect_timeout)];
         for (name, timeout) in timeouts {
             if !(Duration::from_millis(10)..=Duration::from_secs(3600)).contains(&timeout) {

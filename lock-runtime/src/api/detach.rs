@@ -7,7 +7,6 @@ use futures_util::future::join_all;
 
 use super::acquire::acquire_reserved;
 use super::element::check_span;
-use super::guard::Hurry;
 use super::lease::GrantedKeys;
 use super::{LockGuard, LockService, Reservation};
 use crate::core::Detachment;
@@ -34,7 +33,7 @@ impl LockGuard {
         let (reservation, detachment) = match self.begin_detach(span) {
             Ok(begun) => begun,
             Err(error) => {
-                let _ = self.release(Hurry::Awaited).await;
+                let _ = self.release().await;
                 return Err(error);
             }
         };
@@ -113,8 +112,8 @@ impl LockService {
     }
 
     /// Turns a reservation back into a guard, which has a higher fence and is renewed. The key is
-    /// never free in between. Releasing the guard ends the reservation, and
-    /// [`detach`](LockGuard::detach) keeps it.
+    /// never free in between. [`unlock`](LockGuard::unlock) ends the reservation. Dropping the guard
+    /// gives the keys back to it, and [`detach`](LockGuard::detach) does so for a new span.
     ///
     /// To sell what was reserved, prefer [`redeem`](Self::redeem).
     ///

@@ -42,17 +42,10 @@ pub struct LockGuard {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum OnDrop {
     Post,
+    /// As `Post`, for the guard that has resumed a reservation. Only its `unlock` ends that.
+    GiveBack,
     Wait,
     Nothing,
-}
-
-/// Who waits for a release.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Hurry {
-    Awaited,
-    /// Its caller does not, but another process may.
-    Posted,
-    Background,
 }
 
 impl LockGuard {
@@ -92,9 +85,9 @@ impl LockGuard {
     /// The release at the end of a body.
     pub(super) fn finish(&mut self) -> Unlocking {
         if !self.in_background {
-            return self.release(Hurry::Awaited);
+            return self.release();
         }
-        Unlocking { awaited: None, ..self.release(Hurry::Background) }
+        Unlocking { awaited: None, ..self.release() }
     }
 
     /// A view of this lock that can be cloned and sent elsewhere.
@@ -113,7 +106,11 @@ impl LockGuard {
     ///
     /// The lock is released even if the future is dropped.
     pub async fn unlock(mut self) -> Result<(), LockError> {
-        self.release(Hurry::Awaited).await
+        if self.on_drop == OnDrop::GiveBack {
+            let GrantedKeys { client, keys, .. } = &*self.lease.0;
+            let _ = client.driver().with(|core, now| core.end_reservation(keys, now));
+        }
+        self.release().await
     }
 
     /// As [`unlock`](Self::unlock), but blocks the thread.
@@ -125,19 +122,13 @@ impl LockGuard {
         block_on(self.unlock())
     }
 
-    pub(super) fn release(&mut self, hurry: Hurry) -> Unlocking {
+    pub(super) fn release(&mut self) -> Unlocking {
         let hold = &*self.lease.0;
         let owns = std::mem::replace(&mut self.on_drop, OnDrop::Nothing) != OnDrop::Nothing;
         let close = |core: &mut Core, now| {
             let (lost, keys) = (hold.check(core, now).err(), hold.keys.iter().filter(|_| owns));
-            if owns && hold.resumed.is_some() {
-                core.keep_reservation_if_lost(&hold.keys, now);
-            }
             let mut receipts = SmallVec::<[_; 2]>::new();
             keys.filter_map(|held| core.close(held.claim, now)).for_each(|id| receipts.push(id));
-            if hurry == Hurry::Background {
-                receipts.iter().for_each(|id| core.linger(*id, now));
-            }
             (lost, receipts)
         };
         let driver = hold.client.driver();
@@ -188,11 +179,8 @@ impl Deref for LockGuard {
 impl Drop for LockGuard {
     fn drop(&mut self) {
         match self.on_drop {
-            OnDrop::Wait if !std::thread::panicking() => {
-                drop(block_on(self.release(Hurry::Awaited)))
-            }
-            OnDrop::Post if self.in_background => drop(self.release(Hurry::Background)),
-            OnDrop::Wait | OnDrop::Post => drop(self.release(Hurry::Posted)),
+            OnDrop::Wait if !std::thread::panicking() => drop(block_on(self.release())),
+            OnDrop::Wait | OnDrop::Post | OnDrop::GiveBack => drop(self.release()),
             OnDrop::Nothing => {}
         }
     }

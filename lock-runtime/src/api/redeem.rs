@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::body::{Guarded, OnLost};
 use super::finish::on_cancel_finish;
 use super::{Lease, LockService, LockType, Reservation};
-use crate::core::{Core, GrantedKey};
+use crate::core::GrantedKey;
 use crate::driver::Releasing;
 use crate::model::{LockError, Proof};
 
@@ -76,10 +76,6 @@ impl LockService {
         F: Future<Output = Result<T, E>> + Send + 'static,
     {
         let (guard, proof) = (self.resume(reservation).await?, reservation.0.proof);
-        let keep = |core: &mut Core, _| {
-            guard.0.keys.iter().for_each(|held| core.keep_reservation(held.claim))
-        };
-        self.0.driver().with(keep).map_err(LockError::from)?;
         let redeeming = Guarded::call(guard, OnLost::Finish, |lease| {
             let work = body(lease.clone());
             async move {

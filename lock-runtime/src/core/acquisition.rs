@@ -4,8 +4,9 @@
 //! while it does, so no two calls can wait for each other. Each time it gets the key that it
 //! waited for, it tries all the rest at once.
 //!
-//! A call that remembers also reads the key's value: before it claims the key, while it waits, and
-//! once the key is its own. A call that resumes first has the store prove its reservation.
+//! A call that remembers or resumes also has something to [`read`].
+
+mod read;
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -13,11 +14,12 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::records::{Ending, Retry, Wait};
-use super::rules::{NewClaim, Progress, RECALL, may_wait};
-use super::{ClaimId, Core, QueryId, ReceiptId};
+use self::read::Read;
+use super::records::{Ending, Stage, Wait};
+use super::rules::{NewClaim, Progress, may_wait};
+use super::{ClaimId, Core, ReceiptId};
 use crate::model::{BusyReason, LockError, Purpose, Stamp, Terms, Time};
-use crate::store::{Answer, Fault, FaultKind, ReservationStep, Step};
+use crate::store::{Answer, FaultKind};
 
 pub(crate) struct WantedKey {
     pub key: Arc<str>,
@@ -41,25 +43,12 @@ pub(crate) struct Acquisition {
     deadline: Option<Time>,
     /// The key that may wait. Those before it are offered, and those after it only try.
     waits_for: usize,
-    /// No key needs to wait for another, or for a read.
-    last_key: bool,
+    stage: Stage,
+    /// It has been polled too late for its deadline, and has been given another try.
+    was_late: bool,
     read: Read,
     /// For the keys that it has given back.
     pub receipts: SmallVec<[ReceiptId; 2]>,
-}
-
-/// What the call reads of its first key, apart from claiming it.
-#[derive(Clone, Copy)]
-enum Read {
-    /// Before it makes any claim.
-    First(Option<QueryId>),
-    Nothing,
-    /// While it waits for the key.
-    Listening(QueryId),
-    /// Under the offer of the key.
-    Last(QueryId),
-    /// Under this offer there is no value.
-    Missed(Stamp),
 }
 
 pub(crate) enum Acquired {
@@ -100,7 +89,7 @@ impl Acquisition {
             call_keys.sort_by(|a, b| a.key.cmp(&b.key));
             call_keys.dedup_by(|a, b| a.key == b.key);
         }
-        let last_key = needs_one_offer(&call_keys, &terms);
+        let stage = first_stage(&call_keys, &terms, timeout);
         // A shutdown lets a body finish its nested calls, but one that leads would never end.
         let inside_body = inside_body && terms.purpose != Purpose::Leader;
         let read = match terms.purpose {
@@ -114,7 +103,8 @@ impl Acquisition {
             timeout,
             deadline: None,
             waits_for: 0,
-            last_key,
+            stage,
+            was_late: false,
             read,
             receipts: SmallVec::new(),
         }
@@ -126,7 +116,7 @@ impl Acquisition {
 
     /// Unless it gives keys, the caller is left with no claim.
     pub fn poll(&mut self, core: &mut Core, now: Time, waker: &Waker) -> Poll<Outcome> {
-        let deadline = self.deadline(core, now);
+        let mut deadline = self.deadline(core, now);
         let mut give_up = deadline + core.settings.answer_timeout;
         if core.shutting_down && !self.inside_body {
             return self.fail(core, LockError::ShutDown.into(), give_up, now);
@@ -164,21 +154,20 @@ impl Acquisition {
             });
             match obstacle {
                 None if matches!(self.read, Read::Last(_)) => return Poll::Pending,
-                None if self.needs_last_read(core, now) => {
-                    self.end_read(core, now);
-                    self.read = Read::Last(self.open_read(core, RECALL, deadline, now));
-                }
-                None if self.last_key || self.terms.min_hold.is_zero() => {
-                    return Poll::Ready(Ok(self.start(core, now)));
-                }
+                None if self.needs_last_read(core, now) => self.read_last(core, deadline, now),
+                None if self.stage.is_last() => return Poll::Ready(Ok(self.start(core, now))),
                 None => {
-                    self.last_key = true;
-                    self.claims().for_each(|claim| core.make_last_key(claim, give_up, now));
+                    self.stage = Stage::Prepared;
+                    self.claims().for_each(|claim| core.prepare(claim, give_up, now));
                 }
                 Some((index, Progress::Ended(Ending::Refused(error)))) => {
                     let curable =
                         matches!(*error, LockError::Busy { .. } | LockError::Unavailable { .. });
-                    if index == self.waits_for || now >= deadline || !curable || self.last_key {
+                    if index == self.waits_for
+                        || now >= deadline
+                        || !curable
+                        || self.stage.is_last()
+                    {
                         return self.fail(core, error, give_up, now);
                     }
                     self.retreat(core, index, now);
@@ -187,19 +176,16 @@ impl Acquisition {
                     if !self.terms.purpose.wants_value() || !matches!(self.read, Read::Nothing) {
                         return Poll::Pending;
                     }
-                    self.read = Read::Listening(core.open_query(
-                        &self.call_keys[0].key,
-                        RECALL,
-                        Retry::UntilValue { fail_open: self.terms.purpose == Purpose::Cache },
-                        Time::NEVER,
-                        now,
-                    ));
+                    self.listen(core, now);
                 }
-                Some((_, Progress::Ended(Ending::Lapsed))) if now < give_up => {
+                Some((_, Progress::Ended(Ending::Lapsed | Ending::Ignored))) if now < give_up => {
                     self.retreat(core, 0, now)
                 }
-                Some((_, Progress::Ended(Ending::Ignored))) if now < deadline => {
-                    self.retreat(core, 0, now)
+                // Its caller has let the whole `io_timeout` pass, so there is no deadline left to keep.
+                Some(_) if !self.was_late && now > give_up + core.settings.answer_timeout / 10 => {
+                    (deadline, give_up) = (now, now + core.settings.answer_timeout);
+                    (self.deadline, self.was_late) = (Some(now), true);
+                    self.retreat(core, 0, now);
                 }
                 // Starting again could go on for ever, and the key may well be free.
                 Some(_) => {
@@ -224,69 +210,6 @@ impl Acquisition {
         *self.deadline.insert(now + self.timeout)
     }
 
-    fn poll_read(
-        &mut self,
-        core: &mut Core,
-        deadline: Time,
-        now: Time,
-        waker: &Waker,
-    ) -> Poll<Result<Answer, Fault>> {
-        if let Read::First(None) = self.read {
-            let step = match self.terms.purpose {
-                Purpose::Resume(voucher) => {
-                    Step::Reservation(ReservationStep::Prove(voucher.proof))
-                }
-                _ => RECALL,
-            };
-            self.read = Read::First(Some(self.open_read(core, step, deadline, now)));
-        }
-        self.read.query().map_or(Poll::Pending, |query| core.poll_query(query, now, waker))
-    }
-
-    fn open_read(&self, core: &mut Core, step: Step, deadline: Time, now: Time) -> QueryId {
-        let is_cache = self.terms.purpose == Purpose::Cache;
-        let deadline = if is_cache { now.min(deadline) } else { deadline };
-        let retry = Retry::ForCaller { deadline, fail_open: is_cache || self.can_skip_read() };
-        core.open_query(
-            &self.call_keys[0].key,
-            step,
-            retry,
-            deadline + core.settings.answer_timeout,
-            now,
-        )
-    }
-
-    /// Whether a new claim could do without the read. A nested one would only be offered again.
-    fn can_skip_read(&self) -> bool {
-        self.terms.fail_open
-            && (matches!(self.read, Read::First(_)) || self.call_keys[0].outers.is_empty())
-    }
-
-    fn needs_last_read(&self, core: &mut Core, now: Time) -> bool {
-        self.terms.purpose.wants_value()
-            && !matches!(self.read, Read::Missed(_))
-            && !self.claims().any(|claim| core.is_offered_without_store(claim, now))
-    }
-
-    fn on_read(&mut self, core: &mut Core, answer: &Answer, now: Time) -> Result<(), LockError> {
-        let (read, key) = (self.end_read(core, now), &self.call_keys[0].key);
-        match (answer, read, &mut self.terms.purpose) {
-            (Answer::NoValue(stamp), Read::Last(_), _) => self.read = Read::Missed(*stamp),
-            (Answer::Stamp(stamp), _, Purpose::Resume(voucher)) => voucher.stamp = *stamp,
-            (Answer::Blocked, ..) => return Err(LockError::taken(key)),
-            (Answer::Gone, ..) => return Err(LockError::no_reservation(key)),
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn end_read(&mut self, core: &mut Core, now: Time) -> Read {
-        if let Some(query) = self.read.query() {
-            core.drop_query(query, now);
-        }
-        std::mem::replace(&mut self.read, Read::Nothing)
-    }
-
     /// Opens the claims that are due, and finds the first that is not offered.
     fn first_obstacle(
         &mut self,
@@ -308,7 +231,7 @@ impl Acquisition {
                     key: &call_key.key,
                     outer: call_key.outers.iter().copied().find(|outer| core.is_running(*outer)),
                     terms: &self.terms,
-                    wait: Wait::new(deadline, give_up, self.last_key, self.inside_body, now),
+                    wait: Wait::new(deadline, give_up, self.stage, self.inside_body, now),
                     taken_until: call_key.taken_until,
                 };
                 core.new_claim(new, now).map_err(Arc::new)
@@ -330,7 +253,7 @@ impl Acquisition {
         obstacle
     }
 
-    fn claims(&self) -> impl Iterator<Item = ClaimId> {
+    pub(super) fn claims(&self) -> impl Iterator<Item = ClaimId> {
         self.call_keys.iter().filter_map(CallKey::claim)
     }
 
@@ -383,22 +306,16 @@ impl Acquisition {
                 self.receipts.extend(core.close(claim, now));
             }
         }
-        (self.waits_for, self.last_key) =
-            (waits_for, needs_one_offer(&self.call_keys, &self.terms));
+        self.waits_for = waits_for;
+        self.stage = first_stage(&self.call_keys, &self.terms, self.timeout);
     }
 }
 
-fn needs_one_offer(call_keys: &[CallKey], terms: &Terms) -> bool {
-    call_keys.len() == 1 && !terms.purpose.wants_value()
-}
-
-impl Read {
-    fn query(self) -> Option<QueryId> {
-        match self {
-            Self::First(query) => query,
-            Self::Listening(query) | Self::Last(query) => Some(query),
-            Self::Nothing | Self::Missed(_) => None,
-        }
+fn first_stage(call_keys: &[CallKey], terms: &Terms, timeout: Duration) -> Stage {
+    match call_keys.len() {
+        1 if !terms.purpose.wants_value() => Stage::Alone,
+        2.. if !timeout.is_zero() => Stage::MayWait,
+        _ => Stage::Preparing,
     }
 }
 

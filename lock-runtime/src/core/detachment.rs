@@ -36,7 +36,7 @@ impl Detachment {
             let claim = &core.claims[*claim];
             let is_alone = claim.terms().mode == Mode::Exclusive
                 && claim.has_one_guard()
-                && claim.min_hold_left(now).is_zero();
+                && claim.kept_for(now).is_zero();
             tickets.push(claim.ticket().filter(|_| is_alone).ok_or_else(Self::not_alone)?);
         }
         let is_new = !tickets.iter().any(|ticket| core.tickets[*ticket].is_resumed());

@@ -21,14 +21,13 @@ use std::time::Duration;
 pub(crate) use acquisition::{Acquired, Acquisition, GrantedKey, WantedKey};
 pub(crate) use detachment::Detachment;
 use records::{
-    Claim, Lane, LaneKey, OpenOffers, Outbox, Query, Receipts, Serial, Ticket, TicketId, Timers,
-    Tracked, Watchers,
+    Claim, Lane, LaneKey, Outbox, Query, Receipts, Serial, Ticket, TicketId, Timers, Tracked,
+    Watchers,
 };
 pub(crate) use records::{
-    ClaimId, Effects, Event, Loss, Notice, QueryId, ReceiptId, ReleaseOutcome, Standing, WatchId,
-    WindowSizes,
+    ClaimId, Effects, Event, Loss, Notice, Occurrence, QueryId, ReceiptId, ReleaseOutcome,
+    Standing, WINDOW, WatchId,
 };
-pub(crate) use rules::CROWD;
 #[cfg(feature = "cli")]
 pub(crate) use rules::RECALL;
 
@@ -42,15 +41,14 @@ pub(crate) struct Settings {
     pub answer_timeout: Duration,
     /// How long a leader has to return once the service is shutting down.
     pub lead_grace: Duration,
+    /// How long the keys of a body that is cut short stay taken.
+    pub cancel_delay: Duration,
     /// A lease counts only after this client's own write, so a pushed offer is just a hint.
     pub confirm_offers: bool,
-    /// Whether a round trip is worth saving, by passing a ticket on or letting a release linger.
+    /// Whether a round trip is worth saving, by passing a ticket on.
     pub saves_round_trips: bool,
-    pub window: WindowSizes,
-    /// With more callers waiting for a key in several services, its permits go in rough order.
-    pub crowd: usize,
-    /// How many tasks wait to be run by the runtime of the thread that asks.
-    pub queued_tasks: fn() -> usize,
+    /// How many requests a server may have in flight.
+    pub window: usize,
 }
 
 pub(crate) struct Core {
@@ -66,9 +64,6 @@ pub(crate) struct Core {
     query_timers: Timers<QueryId>,
     lane_timers: Timers<LaneId>,
     outbox: Outbox,
-    open_offers: OpenOffers,
-    /// Until when a refusal for overload shows a flood.
-    flooded_until: Time,
     receipts: Receipts,
     watchers: Watchers,
     last_serial: Serial,
@@ -95,8 +90,6 @@ impl Core {
             ticket_timers: Timers::default(),
             query_timers: Timers::default(),
             lane_timers: Timers::default(),
-            open_offers: OpenOffers::default(),
-            flooded_until: Time::ZERO,
             receipts: Receipts::default(),
             watchers: Watchers::default(),
             last_serial: Serial::default(),

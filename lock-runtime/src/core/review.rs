@@ -61,8 +61,7 @@ impl Core {
         if self.claims.has_changed() {
             return;
         }
-        if !self.lanes.unmarked()[id].tidy(now) {
-            self.lane_timers.fire_by(id, self.lanes[id].tidy_at());
+        if !self.lanes.unmarked()[id].tidy() {
             self.plan_request(id, now);
         } else if let Some(lane) = self.lanes.unmarked().remove(id) {
             self.lane_of.remove(lane.key());

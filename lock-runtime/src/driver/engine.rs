@@ -7,13 +7,11 @@ use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::runtime;
 use tokio::sync::{Notify, watch};
 
 use super::reporter::Reporter;
 use super::state::{Broken, DriverState};
-use super::wakers::Wakers;
-use crate::core::{CROWD, Core, Effects, Settings, WindowSizes};
+use crate::core::{Core, Effects, Notice, Settings, WINDOW};
 use crate::model::{Identity, Time};
 use crate::store::{Inbox, Message, Store};
 use crate::telemetry;
@@ -22,7 +20,6 @@ pub(crate) struct Driver {
     /// This mutex is fair to a thread that has waited, so callers cannot starve renewal.
     state: Mutex<DriverState>,
     pub(super) store: Arc<dyn Store>,
-    pub(super) wakers: Arc<Wakers>,
     pub(super) io_timeout: Duration,
     /// Whether `shutdown` has begun.
     pub stopping: watch::Sender<bool>,
@@ -43,23 +40,21 @@ pub(super) enum Thread {
     Services,
 }
 
-/// A task that the service's thread wakes has to wait for all of these.
-fn queued_tasks() -> usize {
-    runtime::Handle::try_current().map_or(0, |runtime| runtime.metrics().global_queue_depth())
+/// The builder's options that the driver and the core go by.
+#[derive(Clone, Copy)]
+pub(crate) struct Timing {
+    pub io_timeout: Duration,
+    pub lead_grace: Duration,
+    pub cancel_delay: Duration,
 }
 
 impl Driver {
-    pub(super) fn new(
-        identity: Identity,
-        store: Arc<dyn Store>,
-        io_timeout: Duration,
-        lead_grace: Duration,
-    ) -> Self {
+    pub(super) fn new(identity: Identity, store: Arc<dyn Store>, timing: Timing) -> Self {
+        let Timing { io_timeout, lead_grace, cancel_delay } = timing;
         let abilities = store.abilities();
         let settings = Settings {
-            window: WindowSizes::default(),
-            crowd: CROWD,
-            queued_tasks,
+            window: WINDOW,
+            cancel_delay,
             lead_grace,
             identity,
             // Timers fire a little late, and a call must still end within `io_timeout`.
@@ -78,7 +73,6 @@ impl Driver {
         Self {
             state: Mutex::new(state),
             store,
-            wakers: Arc::default(),
             io_timeout,
             stopping: watch::Sender::new(false),
             reporter: Reporter::default(),
@@ -174,7 +168,7 @@ impl Driver {
             state.core.effects.wakers.extend(wakers);
         }
 
-        let needed_at = state.needed_at(now);
+        let needed_at = state.needed_at();
         let ring = needed_at < state.alarm || failed;
         state.alarm = state.alarm.min(needed_at);
         let effects = &mut state.core.effects;
@@ -195,21 +189,22 @@ impl Driver {
         if failed { Err(Broken::Failed) } else { Ok(()) }
     }
 
-    fn carry_out(&self, Effects { wakers, retired, notices }: Effects, thread: Thread) {
-        match thread {
-            Thread::Callers => {
-                // Another call's waker, or a subscriber, must not panic in this one.
-                wakers.into_iter().for_each(|waker| drop(catch_unwind(|| waker.wake())));
-                retired.into_iter().for_each(|waker| drop(catch_unwind(|| drop(waker))));
-                notices.into_iter().for_each(telemetry::notice);
-            }
-            Thread::Services => {
-                self.wakers.post(wakers, retired);
-                for notice in notices {
-                    self.log(Box::new(|| telemetry::notice(notice)));
-                }
+    fn carry_out(&self, Effects { wakers, retired, occurrences }: Effects, thread: Thread) {
+        // A caller that is woken may close its span, so the notices take hold of theirs first.
+        let mut notices = Vec::new();
+        for occurrence in occurrences {
+            match thread {
+                Thread::Callers => notices.push(Notice::from(occurrence)),
+                Thread::Services => self.reporter.post(|| {
+                    let notice = Notice::from(occurrence);
+                    Box::new(|| telemetry::notice(notice))
+                }),
             }
         }
+        // Another call's waker must not panic in this one.
+        wakers.into_iter().for_each(|waker| drop(catch_unwind(|| waker.wake())));
+        retired.into_iter().for_each(|waker| drop(catch_unwind(|| drop(waker))));
+        notices.into_iter().for_each(telemetry::notice);
     }
 
     /// Moves the clock on, stopping at each timer so that leases are renewed on the way.
@@ -237,22 +232,10 @@ impl Inbox for Driver {
     }
 
     fn log(&self, event: Box<dyn FnOnce() + Send>) {
-        self.reporter.post(event);
+        self.reporter.post(|| event);
     }
 
     fn on_panic(&self) {
         let _ = self.with_state(Thread::Services, |state, _| state.failed = true);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_tasks_that_other_threads_have_queued_are_counted() {
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        (0..5).for_each(|_| drop(runtime.spawn(async {})));
-        assert_eq!(super::queued_tasks(), 0);
-        let _inside = runtime.enter();
-        assert_eq!(super::queued_tasks(), 5);
     }
 }

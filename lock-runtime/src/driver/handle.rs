@@ -1,18 +1,17 @@
 //! Starts a service, keeps it running, and runs tasks on its thread.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::runtime;
+use futures_util::FutureExt;
+use tokio::runtime::{self, Runtime};
 
-use super::engine::Driver;
+use super::engine::{Driver, Timing};
 use super::state::Broken;
-use super::threads::{self, OwnRuntime};
 use crate::model::{Identity, LockError};
 use crate::store::{Outlet, Store};
 
-/// A subscriber may be blocked for good.
+/// A subscriber may be blocked for good, and a shutdown waits for this.
 const FLUSH_LIMIT: Duration = Duration::from_millis(250);
 
 /// Keeps the service's thread running.
@@ -24,8 +23,7 @@ pub(crate) struct Handle {
 impl Handle {
     /// Starts a service on the store that `open` makes.
     pub fn start<S: Store + 'static>(
-        io_timeout: Duration,
-        lead_grace: Duration,
+        timing: Timing,
         open: impl FnOnce(&Identity, &Outlet) -> Arc<S>,
     ) -> Result<(Self, Arc<S>), LockError> {
         let failed = |error: &dyn std::fmt::Display| {
@@ -36,15 +34,16 @@ impl Handle {
             host: gethostname::gethostname().to_string_lossy().into(),
             pid: std::process::id(),
         };
-        let own_runtime = OwnRuntime::new().map_err(|error| failed(&error))?;
-        let runtime = own_runtime.get().handle().clone();
+        let own_runtime = runtime::Builder::new_current_thread().enable_all().build();
+        let own_runtime = own_runtime.map_err(|error| failed(&error))?;
+        let (runtime, own_runtime) = (own_runtime.handle().clone(), OwnRuntime(Some(own_runtime)));
         let mut opened = None;
         let driver = Arc::<Driver>::new_cyclic(|inbox| {
             let _entered = runtime.enter();
             let store = open(&identity, &Outlet::new(inbox.clone(), runtime.clone()));
-            Driver::new(identity.clone(), opened.insert(store).clone(), io_timeout, lead_grace)
+            Driver::new(identity.clone(), opened.insert(store).clone(), timing)
         });
-        runtime.spawn(driver.clone().serve());
+        let serving = runtime.spawn(driver.clone().serve());
         let counting = driver.clone();
         runtime.spawn(async move { counting.reporter.count_floods().await });
         #[cfg(feature = "metrics")]
@@ -52,7 +51,8 @@ impl Handle {
             crate::telemetry::describe_again();
             runtime.spawn(super::sampler::Sampler::run(driver.clone(), identity.client));
         }
-        threads::start(own_runtime, driver.wakers.clone()).map_err(|error| failed(&error))?;
+        let thread = std::thread::Builder::new().name("business-lock".into());
+        thread.spawn(move || own_runtime.run(serving)).map_err(|error| failed(&error))?;
         Ok((Self { driver, runtime }, opened.expect("the driver has opened its store")))
     }
 
@@ -65,10 +65,11 @@ impl Handle {
         self.driver.with(|_, _| ())?;
         let task = self.runtime.spawn(task);
         let _abort = AbortOnDrop(task.abort_handle(), &self.driver);
-        let mut outcome = pin!(self.driver.wakers.shield(task));
+        // The caller may be blocking a tokio task, whose budget nothing would refill.
+        let mut task = tokio::task::unconstrained(task);
         let outcome = std::future::poll_fn(|cx| match self.driver.is_forked() {
             true => Err(Broken::Forked).into(),
-            false => outcome.as_mut().poll(cx).map_err(|_| Broken::Failed),
+            false => task.poll_unpin(cx).map_err(|_| Broken::Failed),
         });
         Ok(outcome.await?)
     }
@@ -86,6 +87,23 @@ impl Handle {
     pub async fn allow_for_lag(&self, lag: Duration) {
         if !self.driver.store.abilities().answers_at_once && !lag.is_zero() {
             drop(self.run(async move { tokio::time::sleep(lag).await }).await);
+        }
+    }
+}
+
+/// A runtime that can be dropped anywhere, and that no hung name lookup keeps alive.
+struct OwnRuntime(Option<Runtime>);
+
+impl OwnRuntime {
+    fn run(self, task: impl Future) {
+        self.0.as_ref().map(|runtime| runtime.block_on(task));
+    }
+}
+
+impl Drop for OwnRuntime {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
         }
     }
 }

@@ -5,7 +5,7 @@
 //! goes on while the application's runtime is blocked, and `Drop` needs no runtime at all.
 //!
 //! `handle` starts a service, `engine` runs the core for any thread, and `serving` is the loop of the
-//! service's own. `threads`, `wakers` and `reporter` keep the user's code from stalling that loop.
+//! service's own. `reporter` keeps a subscriber or a recorder from stalling that loop.
 
 mod asking;
 mod engine;
@@ -17,11 +17,9 @@ mod reporter;
 mod sampler;
 mod serving;
 mod state;
-mod threads;
-mod wakers;
 
 pub(crate) use asking::Asking;
-pub(crate) use engine::Driver;
+pub(crate) use engine::{Driver, Timing};
 pub(crate) use handle::Handle;
 pub(crate) use releasing::Releasing;
 pub(crate) use state::Broken;

@@ -13,11 +13,8 @@ use super::engine::Driver;
 use crate::core::{Core, ReceiptId, ReleaseOutcome};
 
 /// How many unfinished releases a thread keeps. They go out in order, so once the latest are
-/// confirmed, the earlier ones have been sent too.
+/// confirmed, the earlier ones have been sent too, and any small number would do.
 const REMEMBERED: usize = 64;
-
-/// A release is kept for at least this long, because one that lingers goes out after later ones.
-const OVERTAKEN_FOR: Duration = Duration::from_millis(10);
 
 thread_local! {
     static UNAWAITED: RefCell<Unawaited> = RefCell::default();
@@ -74,8 +71,7 @@ impl Drop for Releasing {
             return;
         }
         for receipt in receipts.drain(..) {
-            let release =
-                Unfinished { driver: Arc::downgrade(driver), receipt, began: Instant::now() };
+            let release = Unfinished { driver: Arc::downgrade(driver), receipt };
             // A panic may be about to end the process, and so may a thread whose locals are gone.
             if std::thread::panicking() || UNAWAITED.try_with(|_| ()).is_err() {
                 release.wait();
@@ -92,14 +88,10 @@ impl Drop for Releasing {
 struct Unawaited(VecDeque<Unfinished>);
 
 impl Unawaited {
-    /// Returns those that it forgets to make room: up to two, so that a burst drains away.
-    fn remember(&mut self, release: Unfinished) -> [Option<Unfinished>; 2] {
-        let now = release.began;
+    /// Returns the one that it forgets to make room.
+    fn remember(&mut self, release: Unfinished) -> Option<Unfinished> {
         self.0.push_front(release);
-        [(); 2].map(|()| {
-            let is_full = self.0.len() > REMEMBERED;
-            self.0.pop_back_if(|oldest| is_full && now - oldest.began > OVERTAKEN_FOR)
-        })
+        self.0.remove(REMEMBERED)
     }
 }
 
@@ -113,7 +105,6 @@ impl Drop for Unawaited {
 struct Unfinished {
     driver: Weak<Driver>,
     receipt: ReceiptId,
-    began: Instant,
 }
 
 impl Unfinished {

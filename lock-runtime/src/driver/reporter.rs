@@ -8,9 +8,10 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::telemetry;
 
+/// How often the counts of warnings that were held back are logged.
 const COUNT_INTERVAL: Duration = Duration::from_secs(1);
 
-/// While the user's code is blocked, events beyond this many are lost.
+/// While the user's code is blocked, events beyond this many are lost. They take about 20 MB.
 const BACKLOG: usize = 200_000;
 
 type LogCall = Box<dyn FnOnce() + Send>;
@@ -23,7 +24,7 @@ impl Reporter {
     /// Ready when what has been posted so far is done. `None` if nothing ever was.
     pub fn flush(&self) -> Option<oneshot::Receiver<()>> {
         let (done, flushed) = self.0.get().map(|_| oneshot::channel())?;
-        self.post(Box::new(|| drop(done)));
+        self.post(|| Box::new(|| drop(done)));
         Some(flushed)
     }
 
@@ -32,12 +33,14 @@ impl Reporter {
         loop {
             tokio::time::sleep(COUNT_INTERVAL).await;
             if let Some(log) = telemetry::counts_to_log() {
-                self.post(Box::new(log));
+                self.post(|| Box::new(log));
             }
         }
     }
 
-    pub fn post(&self, event: LogCall) {
+    /// The event is made only if there is room, since dropping one could close a span, and that is
+    /// the user's code too.
+    pub fn post(&self, event: impl FnOnce() -> LogCall) {
         let start = || {
             let (sender, mut events) = mpsc::channel::<LogCall>(BACKLOG);
             let run = move || {
@@ -49,7 +52,26 @@ impl Reporter {
             drop(std::thread::Builder::new().name("business-lock-log".into()).spawn(run));
             sender
         };
-        // Dropping an event could close a span, which is the user's code too.
-        self.0.get_or_init(start).try_send(event).unwrap_or_else(std::mem::forget);
+        if let Ok(room) = self.0.get_or_init(start).try_reserve() {
+            room.send(event());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn events_beyond_the_backlog_are_freed() {
+        let (reporter, payload) = (Reporter::default(), Arc::new(()));
+        let (_unblock, blocked) = std::sync::mpsc::channel::<()>();
+        reporter.post(|| Box::new(move || _ = blocked.recv()));
+        for payload in std::iter::repeat_n(payload.clone(), BACKLOG + 100) {
+            reporter.post(|| Box::new(|| drop(payload)));
+        }
+        assert!(Arc::strong_count(&payload) <= BACKLOG + 1);
     }
 }

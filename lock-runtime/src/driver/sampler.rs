@@ -8,6 +8,7 @@ use crate::model::Text;
 use crate::store::Inbox;
 use crate::telemetry;
 
+/// Well under any usual interval between two scrapes.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Takes back what it has reported when the service ends.

@@ -13,12 +13,14 @@ use crate::model::Time;
 use crate::store::Inbox;
 
 /// The most timers, and the most requests, that the thread handles before callers get the mutex.
-const TURN: usize = 256;
+/// That takes well under a millisecond.
+const BATCH: usize = 256;
 
 /// A sleep does not count a suspension, so a holder hears of a loss at most this long after one.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
-/// How often the thread of an abandoned service looks whether its last releases are done.
+/// How often the thread of an abandoned service looks whether its last releases are done. Nobody
+/// waits for it.
 const ENDING_STEP: Duration = Duration::from_millis(50);
 
 impl Driver {
@@ -29,17 +31,15 @@ impl Driver {
         }
     }
 
-    /// The main task of the service's thread.
+    /// All that the service's thread does, beside the store's tasks.
     pub(super) async fn serve(self: Arc<Self>) {
-        self.wakers.learn_task_vtable().await;
         if AssertUnwindSafe(self.drive()).catch_unwind().await.is_err() {
             self.on_panic();
         }
-        // A service that has failed still has wakers to pass on.
+        // A service that has failed still has tasks whose callers wait for them.
         while !self.abandoned.load(Ordering::Relaxed) {
             self.bell.notified().await;
         }
-        self.wakers.close();
     }
 
     async fn drive(&self) -> Result<(), Broken> {
@@ -47,17 +47,17 @@ impl Driver {
         loop {
             let abandoned = self.abandoned.load(Ordering::Relaxed);
             let (jobs, now, alarm, idle) = self.with_state(Thread::Services, |state, now| {
-                for _ in 0..TURN {
+                for _ in 0..BATCH {
                     if !state.core.tick(now) {
                         break;
                     }
                 }
                 state.serve_at_once(now);
-                let jobs: Vec<_> = std::iter::from_fn(|| state.next_job(now)).take(TURN).collect();
+                let jobs: Vec<_> = std::iter::from_fn(|| state.next_job(now)).take(BATCH).collect();
                 // An alarm that is still to come is kept even if its timer has gone: the next
                 // caller will want a similar one, and then need not ring.
                 let kept = if state.alarm > now { state.alarm } else { Time::NEVER };
-                state.alarm = kept.min(state.needed_at(now));
+                state.alarm = kept.min(state.needed_at());
                 (jobs, now, state.alarm, state.core.is_idle())
             })?;
             if abandoned && idle {

@@ -28,8 +28,8 @@ pub(crate) enum Broken {
 
 impl DriverState {
     /// When the thread next has something to do.
-    pub fn needed_at(&self, now: Time) -> Time {
-        self.core.send_at(now).min(self.core.next_tick())
+    pub fn needed_at(&self) -> Time {
+        if self.core.can_send() { Time::ZERO } else { self.core.next_tick() }
     }
 
     /// Whether anything has been set in motion that the thread's alarm does not cover.

@@ -39,6 +39,28 @@ impl Purpose {
 }
 
 impl Terms {
+    /// Whether a lease that the store gave under these terms will do for `heir`'s.
+    pub fn can_pass_to(&self, heir: &Self) -> bool {
+        // Every field is named, so that a new one has to be judged here.
+        let Self {
+            mode,
+            ttl,
+            min_hold,
+            // The store hears of it with the next renewal.
+            desc: _,
+            // The service alone sees to these.
+            type_name: _,
+            max_hold: _,
+            max_waiters: _,
+            fail_open: _,
+            purpose: _,
+            span: _,
+        } = self;
+        [*mode, heir.mode] == [Mode::Exclusive; 2]
+            && [*min_hold, heir.min_hold] == [Duration::ZERO; 2]
+            && *ttl == heir.ttl
+    }
+
     /// A plain exclusive lock.
     pub fn new(type_name: Text, ttl: Duration) -> Self {
         Self {

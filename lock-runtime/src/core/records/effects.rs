@@ -1,6 +1,6 @@
 //! What must wait until the core is unlocked, because it runs the user's code.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -14,12 +14,12 @@ pub struct Effects {
     pub wakers: SmallVec<[Waker; 2]>,
     /// Dropping a waker may drop its task, and a guard with it.
     pub retired: SmallVec<[Waker; 1]>,
-    pub notices: Vec<Notice>,
+    pub occurrences: Vec<Occurrence>,
 }
 
 impl Effects {
     pub fn is_empty(&self) -> bool {
-        self.wakers.is_empty() && self.notices.is_empty() && self.retired.is_empty()
+        self.wakers.is_empty() && self.occurrences.is_empty() && self.retired.is_empty()
     }
 
     pub fn wake(&mut self, waker: Option<Waker>) {
@@ -48,6 +48,20 @@ pub struct Notice {
     pub key: Arc<str>,
     pub event: Event,
     pub span: Option<Arc<CallSpan>>,
+}
+
+/// A notice that does not keep its span open, so dropping it runs none of the user's code.
+pub struct Occurrence {
+    pub type_name: Text,
+    pub key: Arc<str>,
+    pub event: Event,
+    pub span: Weak<CallSpan>,
+}
+
+impl From<Occurrence> for Notice {
+    fn from(Occurrence { type_name, key, event, span }: Occurrence) -> Self {
+        Self { type_name, key, event, span: span.upgrade() }
+    }
 }
 
 pub enum Event {

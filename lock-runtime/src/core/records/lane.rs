@@ -11,7 +11,6 @@ use super::outbox::Priority;
 use super::queries::Queries;
 use super::retries::{LastFailure, Retries};
 use super::small_map::SmallMap;
-use super::window::Load;
 use crate::model::{Mode, TicketNumber, Time};
 use crate::store::{Fault, ServerId};
 
@@ -42,9 +41,6 @@ pub struct Lane {
     retries: Retries,
     /// `None` until the store has answered.
     queue: Option<QueueView>,
-    /// Until when its next request waits for more releases.
-    gathers_until: Time,
-    left_place: Option<LeftPlace>,
     /// It has had a reader or a permit holder.
     grouped: bool,
 }
@@ -54,21 +50,8 @@ pub struct Lane {
 pub struct QueueView {
     /// Someone waited, or was refused.
     pub is_contended: bool,
-    /// Many callers waited, and not all in this service.
-    pub is_crowd: bool,
-    /// How many callers of other services waited, and when the first of them came.
+    /// How many callers of other services waited.
     pub rivals: usize,
-    pub first_rival: Time,
-    /// When the request that showed this was sent.
-    pub asked: Time,
-}
-
-/// The place of the first waiter that has given up in a crowd, since the lane's last grant.
-#[derive(Clone, Copy)]
-struct LeftPlace {
-    place: Time,
-    /// Until when it is kept if nobody waits.
-    until: Time,
 }
 
 /// At most one request is in flight, so the store sees a lane's steps in order.
@@ -85,7 +68,8 @@ pub struct Flight {
     pub server: ServerId,
     /// It is a query's, and not its tickets'.
     pub is_query: bool,
-    pub load: Load,
+    /// What it takes of the window, if it is large.
+    pub bytes: usize,
 }
 
 impl Lane {
@@ -103,8 +87,6 @@ impl Lane {
             has_large_listing: false,
             retries: Retries::default(),
             queue: None,
-            gathers_until: Time::ZERO,
-            left_place: None,
             grouped: false,
         }
     }
@@ -169,48 +151,11 @@ impl Lane {
     }
 
     /// Drops what is empty, and says whether nothing at all is left.
-    pub fn tidy(&mut self, now: Time) -> bool {
-        let is_in_flight = self.is_in_flight();
+    pub fn tidy(&mut self) -> bool {
         self.line.take_if(|line| line.is_empty());
         self.queries.take_if(|queries| queries.is_empty());
-        if self.tidy_at() <= now {
-            self.left_place = None;
-        }
         let has_callers = self.line.is_some() || self.queries.is_some();
-        let is_wanted = has_callers || self.left_place.is_some();
-        !is_wanted && self.admitted.len() + self.tickets.len() == 0 && !is_in_flight
-    }
-
-    /// When there will be more to drop, if nothing happens.
-    pub fn tidy_at(&self) -> Time {
-        self.left_place.filter(|_| self.line.is_none()).map_or(Time::NEVER, |left| left.until)
-    }
-
-    pub fn keep_place(&mut self, place: Time, until: Time) {
-        self.left_place = Some(LeftPlace { place: self.left_place().unwrap_or(place), until });
-    }
-
-    pub fn left_place(&self) -> Option<Time> {
-        self.left_place.map(|left| left.place)
-    }
-
-    pub fn take_left_place(&mut self) -> Option<Time> {
-        self.left_place.take().map(|left| left.place)
-    }
-
-    /// A request is put off only once.
-    pub fn gather_until(&mut self, until: Time) {
-        if self.gathers_until <= self.last_sent {
-            self.gathers_until = until;
-        }
-    }
-
-    pub fn stop_gathering(&mut self, now: Time) {
-        self.gathers_until = self.gathers_until.min(now);
-    }
-
-    pub fn gathers_until(&self) -> Time {
-        self.gathers_until
+        !has_callers && self.admitted.len() + self.tickets.len() == 0 && !self.is_in_flight()
     }
 
     pub fn add_ticket(&mut self, number: TicketNumber, id: TicketId) {

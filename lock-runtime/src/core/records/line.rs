@@ -56,7 +56,7 @@ impl Line {
     }
 
     pub fn mark_first_asked(&mut self, count: usize) {
-        // Moving a crowd one by one is a good part of what a refusal costs.
+        // Moving many tries one by one is a good part of what a refusal costs.
         if count == self.unasked.len() && self.asked.is_empty() {
             return std::mem::swap(&mut self.asked, &mut self.unasked);
         }
@@ -123,10 +123,6 @@ impl Line {
 
     pub fn take_surplus(&mut self) -> bool {
         std::mem::take(&mut self.has_surplus)
-    }
-
-    pub fn reported(&self) -> usize {
-        self.reported
     }
 
     pub fn is_count_reported(&self) -> bool {

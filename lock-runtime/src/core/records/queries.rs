@@ -9,8 +9,9 @@ use super::query::{Query, QueryId, Retry};
 use super::retries::Retries;
 use crate::model::Time;
 
-/// How often listeners read the value, in case the store could not tell them of it.
-const LISTEN_INTERVAL: Duration = Duration::from_secs(2);
+/// How often listeners read the value, in case the store could not tell them of it. It is as long
+/// as a dead waiter may hold them up.
+const LISTEN_INTERVAL: Duration = crate::store::QUEUE_LIFE;
 
 #[derive(Default)]
 pub struct Queries {
@@ -79,6 +80,11 @@ impl Queries {
         (self.listen_at, self.value_bytes) = (Time::ZERO, bytes);
     }
 
+    /// The key has changed hands, and a store with no pushes tells of a value in no other way.
+    pub fn look_again(&mut self) {
+        self.listen_at = Time::ZERO;
+    }
+
     pub fn pass_over(&mut self, now: Time) {
         self.passed_over = self.due() <= now;
     }
@@ -90,11 +96,9 @@ impl Queries {
     /// A request goes out for the first query, and for those that can `share` it, up to `most`.
     pub fn send(&mut self, share: impl Fn(QueryId) -> bool, most: usize, now: Time) {
         let first = self.first();
-        self.sent = self
-            .unsent
-            .extract_if(.., |_, id| Some(*id) == first || share(*id))
-            .take(most)
-            .collect();
+        let unsent = self.unsent.iter().map(|(serial, id)| (*serial, *id));
+        self.sent = unsent.filter(|(_, id)| Some(*id) == first || share(*id)).take(most).collect();
+        self.sent.keys().for_each(|serial| _ = self.unsent.remove(serial));
         self.passed_over = false;
         self.served = match self.listeners.last_key_value().filter(|(_, id)| share(**id)) {
             Some((last, _)) => {

@@ -31,6 +31,9 @@ pub enum Retry {
     /// While its caller waits. From `deadline` on, only a passing fault is tried again, and
     /// `fail_open` sits out no outage.
     ForCaller { deadline: Time, fail_open: bool },
+    /// A cache's read. It sits out no fault but a passing one, and no silence. While the store
+    /// answers other requests it waits until `give_up`, or the cache's load would go to its database.
+    ForCache { give_up: Time },
     /// Now and then, until the key has a value, or with `fail_open` until an outage.
     UntilValue { fail_open: bool },
     /// Through any fault and with no caller, while this claim holds. It is one of the claim's
@@ -136,7 +139,8 @@ impl Query {
             }
             (Retry::UntilValue { fail_open }, kind) => !(*fail_open && kind == FaultKind::Outage),
             (_, FaultKind::Transient) => true,
-            (Retry::ForCaller { fail_open: true, .. }, FaultKind::Outage) => false,
+            (Retry::ForCache { .. }, _)
+            | (Retry::ForCaller { fail_open: true, .. }, FaultKind::Outage) => false,
             (Retry::ForCaller { deadline, .. }, _) => !fault.is_refusal() && now < *deadline,
         }
     }

@@ -8,7 +8,6 @@ mod holding;
 
 use std::time::Duration;
 
-pub use asking::HEARTBEAT;
 pub use holding::Grant;
 
 use super::claim::{Claim, ClaimState};
@@ -26,8 +25,6 @@ pub struct Ticket {
     /// The reservation that it takes the key from.
     voucher: Option<Voucher>,
     exit: Exit,
-    /// Its reservation has been used up, so the key is not given back, whatever becomes of the lease.
-    is_redeemed: bool,
 }
 
 /// How a ticket leaves the store.
@@ -70,27 +67,15 @@ enum TicketState {
 #[derive(Clone, Copy)]
 struct Queued {
     /// An offer's lease counts from here: the sending of the last `Acquire` that found it queued.
-    /// A `Stay` does not move this, because a format 2 script may not see what a `Stay` has done.
+    /// A `Stay` does not move this: a format 2 script may not see it, and would end the lease sooner.
     lease_from: Time,
     /// Only an offer with a greater token is newer than the last reply.
     floor: Token,
     ask_at: Time,
-    /// When its entry, and any lease that is handed to that, is certain to have ended.
-    ends: Time,
     /// How many callers the store thinks that it stands for.
     callers: usize,
-    need: Need,
-}
-
-/// What a ticket needs when it is next due.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Need {
-    /// To keep its place behind one holder.
-    Stay,
-    /// To keep its place where the key has to be settled too, or to give its place up.
-    Upkeep,
-    /// Someone may be waiting for it.
-    Answer,
+    /// It is behind one holder, so a `Stay` will do when it is next due.
+    may_stay: bool,
 }
 
 /// The lease that the store keeps for a ticket, as far as this service knows.
@@ -115,11 +100,9 @@ pub struct StoreLease {
 }
 
 struct Closing {
-    min_hold_until: Time,
+    kept_until: Time,
     send_at: Time,
     abandon_at: Time,
-    /// When its queue entry ends by itself. From then on it needs no release.
-    expires_at: Time,
     /// When the lease that it held may end by itself.
     valid_until: Time,
     report: Report,
@@ -145,7 +128,7 @@ impl Ticket {
     ) -> Self {
         let state = TicketState::Asking { claim, queued: None, offer: None };
         let exit = if voucher.is_some() { Exit::GiveBack } else { Exit::Release };
-        Self { number, lane, state, presence: Presence::None, voucher, exit, is_redeemed: false }
+        Self { number, lane, state, presence: Presence::None, voucher, exit }
     }
 
     /// One that is closing from the start, to revoke a reservation that it never had.
@@ -165,7 +148,6 @@ impl Ticket {
             presence: Presence::Possible,
             voucher: None,
             exit: Exit::Revoke(Voucher { proof, stamp: Stamp::LAST }),
-            is_redeemed: false,
         }
     }
 
@@ -177,19 +159,6 @@ impl Ticket {
     pub fn end_reservation(&mut self) {
         if let Some((voucher, held)) = self.voucher.zip(self.holding()) {
             self.exit = Exit::Revoke(Voucher { stamp: held.latest_stamp(), ..voucher });
-        }
-    }
-
-    /// The same, for good.
-    pub fn redeem(&mut self) {
-        self.end_reservation();
-        self.is_redeemed = true;
-    }
-
-    /// If it has resumed a reservation, the key is to go back to that.
-    pub fn keep_reservation(&mut self) {
-        if self.is_resumed() && !self.is_redeemed {
-            self.set_exit(Exit::GiveBack);
         }
     }
 
@@ -214,14 +183,11 @@ impl Ticket {
         }
     }
 
-    pub fn need(&self) -> Need {
-        match self.state {
-            TicketState::Asking { queued: Some(queued), .. } => queued.need,
-            TicketState::Closing(Closing { expires_at, .. }) if expires_at != Time::NEVER => {
-                Need::Upkeep
-            }
-            _ => Need::Answer,
-        }
+    pub fn may_stay(&self) -> bool {
+        matches!(
+            self.state,
+            TicketState::Asking { queued: Some(Queued { may_stay: true, .. }), .. }
+        )
     }
 
     pub fn may_be_in_store(&self) -> bool {
@@ -242,32 +208,30 @@ impl Ticket {
         match &self.state {
             TicketState::Asking { .. } => Time::NEVER,
             TicketState::Holding(_, holding) => holding.valid_until,
-            TicketState::Closing(Closing {
-                report: Report::Owed { by, receipt },
-                expires_at,
-                ..
-            }) => receipt.map_or(*by, |(_, latest)| latest.min(*by)).min(*expires_at),
-            TicketState::Closing(closing) => closing.abandon_at.min(closing.expires_at),
+            TicketState::Closing(Closing { report: Report::Owed { by, receipt }, .. }) => {
+                receipt.map_or(*by, |(_, latest)| latest.min(*by))
+            }
+            TicketState::Closing(closing) => closing.abandon_at,
         }
     }
 
     /// Its step in a request that goes out now. In the queue it stands for `callers`.
     pub fn send(&mut self, claim: Option<&Claim>, callers: usize, now: Time) -> Step {
         let ticket = self.number;
-        match (&mut self.state, claim) {
-            (TicketState::Closing(closing), _) => Step::Reservation(match self.exit.clone() {
-                Exit::Revoke(voucher) if closing.min_hold_until <= now => {
+        match (&mut self.state, claim, claim.and_then(Claim::wait)) {
+            (TicketState::Closing(closing), ..) => Step::Reservation(match self.exit.clone() {
+                Exit::Revoke(voucher) if closing.kept_until <= now => {
                     ReservationStep::Revoke { ticket, voucher }
                 }
                 Exit::Release | Exit::Revoke(_) => {
-                    return Step::Release { ticket, min_hold_left: closing.min_hold_until - now };
+                    return Step::Release { ticket, min_hold_left: closing.kept_until - now };
                 }
                 Exit::GiveBack => ReservationStep::GiveBack { ticket, voucher: self.voucher },
                 Exit::Detach { voucher, span, desc } => {
                     ReservationStep::Detach { ticket, voucher, span, desc }
                 }
             }),
-            (TicketState::Holding(_, holding), Some(claim)) => {
+            (TicketState::Holding(_, holding), Some(claim), _) => {
                 let committed =
                     claim.run().is_some() || !claim.is_pending() && claim.needs_full_lease();
                 let lease = if committed { claim.full_lease(now) } else { claim.short_lease() };
@@ -276,9 +240,9 @@ impl Ticket {
                 holding.update_at = Time::NEVER;
                 Step::Renew { ticket, lease, desc }
             }
-            (TicketState::Asking { .. }, Some(claim)) if let Some(wait) = claim.wait() => {
+            (TicketState::Asking { .. }, Some(claim), Some(wait)) => {
                 self.presence = self.presence.max(Presence::InFlight);
-                let lease = if wait.last_key { claim.full_lease(now) } else { claim.short_lease() };
+                let lease = claim.first_lease(now);
                 if let Some(voucher) = self.voucher {
                     return Step::Reservation(ReservationStep::Resume { ticket, voucher, lease });
                 }
@@ -286,7 +250,7 @@ impl Ticket {
                     ticket,
                     mode: claim.mode(),
                     lease,
-                    age: now - wait.place,
+                    age: now - wait.arrived,
                     waiters: if let ClaimState::Waiting(..) = claim.state() { callers } else { 0 },
                     desc: claim.terms().desc.clone(),
                 }
@@ -328,20 +292,15 @@ impl Ticket {
         match &mut self.state {
             TicketState::Holding(_, holding) => holding.update_at = at.min(holding.update_at),
             TicketState::Asking { queued: Some(queued), .. } => {
-                (queued.ask_at, queued.need) = (at.min(queued.ask_at), Need::Answer);
+                (queued.ask_at, queued.may_stay) = (at.min(queued.ask_at), false);
             }
             _ => wrong_state(),
         }
     }
 
     pub fn pass_to(&mut self, heir: ClaimId) {
-        match &mut self.state {
-            TicketState::Holding(claim, holding) => {
-                (*claim, holding.passes, holding.passed_on) = (heir, holding.passes + 1, true);
-            }
-            TicketState::Asking { claim, .. } => *claim = heir,
-            TicketState::Closing(_) => wrong_state(),
-        }
+        let TicketState::Holding(claim, holding) = &mut self.state else { return wrong_state() };
+        (*claim, holding.passes, holding.passed_on) = (heir, holding.passes + 1, true);
     }
 
     pub fn set_exit(&mut self, exit: Exit) {

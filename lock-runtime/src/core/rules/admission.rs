@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use super::fail_open::Moment;
 use super::tickets::LAZY_WRITE;
-use crate::core::records::{Claim, OfferBasis, TicketId};
+use crate::core::records::{Claim, OfferBasis, Stage, TicketId};
 use crate::core::{ClaimId, Core};
 use crate::model::{Mode, Time};
 use crate::store::LaneId;
 
 /// A ticket is passed on in memory only if the store confirmed it this recently. Otherwise a
-/// deleted key would go on admitting new holders.
+/// deleted key would go on admitting new holders. It is twice [`LAZY_WRITE`], so that a busy line
+/// is confirmed again in time.
 const CONFIRMED_WITHIN: Duration = Duration::from_millis(10);
 
-/// How long before the cutoff a busy line asks for a later one.
+/// How long before the cutoff a busy line asks for a later one: a round trip within one zone.
 const LOOKAHEAD: Duration = Duration::from_micros(300);
 
 impl Core {
@@ -60,12 +61,8 @@ impl Core {
             lane.line_mut().leave(claim);
             lane.admitted.add(claim.serial(), id, claim.mode());
         }
-        self.open_offers.forget(claim);
-        self.use_left_place(claim.lane());
-        // While it still waits, so that a nudge that it was spared counts.
         self.effects.wake(self.claims[id].nudge(now));
         self.claims[id].offer(basis, fence.unwrap_or(0), now);
-        self.open_offers.expect(&self.claims[id]);
         if self.awaits_full_lease(&self.claims[id]) {
             self.send_by(id, now);
         }
@@ -87,18 +84,14 @@ impl Core {
         let heir_id = lane.waiting().next().filter(|_| self.settings.saves_round_trips)?;
         let (heir, holding) = (&self.claims[heir_id], self.holding(holder)?);
         let (wait, confirmed) = (heir.wait()?, holding.confirmed()?);
-        let plain =
-            |claim: &Claim| claim.mode() == Mode::Exclusive && claim.terms().min_hold.is_zero();
         // The store learns of the heir a little late, so a holder that an operator may be looking
         // at goes through the store instead.
         let brief = holder.run().is_none_or(|run| now - run.since <= CONFIRMED_WITHIN);
         let inherits = brief
-            && plain(holder)
+            && holder.terms().can_pass_to(heir.terms())
             && self.tickets[holder.ticket()?].is_plain()
-            && plain(heir)
-            && holder.min_hold_left(now).is_zero()
-            && wait.last_key
-            && heir.terms().ttl == holder.terms().ttl
+            && holder.kept_for(now).is_zero()
+            && wait.stage == Stage::Alone
             && lane.admitted.has_room(Mode::Exclusive)
             && holding.can_serve(wait.arrived)
             && now - confirmed <= CONFIRMED_WITHIN

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::max_waiters;
-use crate::core::records::{Claim, ClaimState, LaneKey, Wait};
+use super::overload::overloaded;
+use crate::core::records::{Claim, ClaimState, Wait};
 use crate::core::{ClaimId, Core, Event, Standing};
 use crate::model::{BusyReason, LockError, Mode, Terms, Time};
 
@@ -28,15 +29,6 @@ impl Core {
             Some(outer) => self.reentry_mode(outer, new.key, new.terms, now)?,
             None => new.terms.mode,
         };
-        let server = self.servers.server_of(new.key);
-        let is_overloaded = new.outer.is_none()
-            && self.is_overloaded(server, new.wait.give_up, new.terms.fail_open, now);
-        // In a flood most calls end here, so no lane is made for them.
-        if is_overloaded
-            && !self.lane_of.contains_key(&LaneKey { name: new.key.clone(), within: None })
-        {
-            return Err(self.refuse_newcomer(server, now).to_error());
-        }
         let (lane, mut wait) = (self.lane_for(new.key, new.outer), new.wait);
         let state = if wait.deadline > now && max_waiters::may_wait(new.terms) {
             ClaimState::Waiting(wait, None)
@@ -52,8 +44,11 @@ impl Core {
             return Err(self.busy(lane, BusyReason::TooManyWaiters, now));
         } else if blocked && !waits {
             return Err(self.busy(lane, BusyReason::Held, now));
-        } else if !blocked && is_overloaded {
-            return Err(self.refuse_newcomer(server, now).to_error());
+        } else if !blocked
+            && new.outer.is_none()
+            && self.is_overloaded(lane, new.wait.give_up, new.terms.fail_open, now)
+        {
+            return Err(overloaded().to_error());
         }
 
         self.check_for_surplus(&claim);
@@ -62,12 +57,6 @@ impl Core {
         self.lanes[lane].line_mut().note_taken_until(new.taken_until);
         if blocked && self.reports_waiting {
             self.notify(id, Event::Waiting);
-        }
-        // A release that lingers goes with the newcomer's request.
-        if let Some((_, ticket)) = self.lanes[lane].last_ticket()
-            && self.tickets[ticket].is_awaited()
-        {
-            self.tickets[ticket].release_at(now);
         }
         self.admit(lane, now);
         Ok(id)

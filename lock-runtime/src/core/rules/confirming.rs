@@ -1,15 +1,11 @@
 //! The wait for the store to confirm a release. Whoever waits holds a receipt.
 
 use std::task::{Poll, Waker};
-use std::time::Duration;
 
 use crate::core::records::TicketId;
 use crate::core::{Core, ReceiptId, ReleaseOutcome};
 use crate::model::Time;
 use crate::store::FaultKind;
-
-/// How long a release that nobody waits for is held back.
-const LINGER: Duration = Duration::from_millis(1);
 
 impl Core {
     pub(in crate::core) fn issue_receipt(&mut self, id: TicketId) -> Option<ReceiptId> {
@@ -25,19 +21,6 @@ impl Core {
             ticket.attach(receipt, Time::NEVER);
         }
         Some(receipt)
-    }
-
-    /// Holds a release back for a moment if nobody is known to want the key, so that a new call for
-    /// it can share the round trip.
-    pub fn linger(&mut self, id: ReceiptId, now: Time) {
-        let Some(ticket) = self.receipts.awaited_ticket(id) else { return };
-        let lane = &self.lanes[self.tickets[ticket].lane()];
-        // A newcomer takes only the lane's last ticket along.
-        let is_last = lane.last_ticket().is_some_and(|(_, last)| last == ticket);
-        let unwanted = lane.claims() == 0 && !lane.has_rivals();
-        if is_last && unwanted && self.settings.saves_round_trips {
-            self.tickets[ticket].release_at(now + LINGER);
-        }
     }
 
     /// Makes a receipt ready by `deadline`, whatever the store does.

@@ -10,10 +10,7 @@ impl Core {
     /// The next of a claim's deadlines.
     pub(in crate::core) fn claim_deadline(&self, claim: &Claim) -> Time {
         match claim.state() {
-            // The answers to its heartbeats nudge it, and they slow down under load.
-            ClaimState::Waiting(wait, Some(_)) => wait.deadline,
-            ClaimState::Waiting(wait, None) if claim.spared_nudge().is_some() => wait.deadline,
-            ClaimState::Waiting(wait, None) => wait.deadline.min(wait.nudge_at()),
+            ClaimState::Waiting(wait, _) => wait.deadline.min(wait.nudge_at()),
             ClaimState::Trying(wait, _) => wait.give_up,
             ClaimState::Offered { wait, .. } => {
                 let give_up =
@@ -68,13 +65,9 @@ impl Core {
         let failing = self.lanes[lane]
             .last_failure()
             .is_some_and(|failure| failure.fault.kind != FaultKind::Transient);
-        let is_hopeless = self.is_blocked(claim, true) || self.has_met_a_crowd(claim, now);
         // `fail_open` needs to know whether the store is still failing.
-        if failing && !claim.terms().fail_open || is_hopeless {
+        if failing && !claim.terms().fail_open || self.is_blocked(claim, true) {
             return self.turn_away(id, now);
-        }
-        if claim.spared_nudge().is_some_and(|at| at < now) {
-            self.effects.wake(self.claims[id].nudge(now));
         }
         // The key may be free, and a short timeout must not turn that into `Busy`.
         self.lanes[lane].stop_waiting(self.claims[id].serial());

@@ -7,7 +7,7 @@ use crate::core::{ClaimId, Core, Standing};
 use crate::model::Time;
 use crate::store::{Contact, FaultKind};
 
-/// How old news of an outage may be and still count as the present.
+/// How old news of an outage may be and still count as the present, as for [`Contact::Down`].
 const FRESH: Duration = Duration::from_millis(100);
 
 /// When the question is asked.

@@ -6,12 +6,17 @@ use crate::model::{Mode, Time};
 
 use super::tickets::LAZY_WRITE;
 
-/// The most waiters of one lane that have tickets. The rest get theirs as the line moves up,
-/// and their age puts them in their rightful place in the store's queue.
-pub(super) const LONGEST_HEAD: usize = 64;
+/// The most waiters of one lane that have tickets: as many as one script hands a key to. The rest
+/// get theirs as the line moves up, and their age puts them in their rightful place in the queue.
+pub(super) const LONGEST_HEAD: usize = 128;
 
-/// The most that wait for permits with tickets before the store has said how many others do.
-const FIRST_HEAD: usize = 8;
+/// About how many tickets all services together keep in the queue for one key's permits. Each costs
+/// Redis a write for every heartbeat, and two if its caller times out.
+const TICKETS_FOR_PERMITS: usize = 512;
+
+/// The least of those that a line has, beyond the permits that its service holds and may hand back
+/// together. That is its share among the hundred services that the lock is built for.
+const LEAST_SHARE: usize = 4;
 
 impl Core {
     /// The waiters that the store could admit before it hears from this lane again, and the
@@ -22,12 +27,18 @@ impl Core {
             let id = if full { None } else { waiting.next() }?;
             let (claim, mode) = (&self.claims[id], self.claims[id].mode());
             count += 1;
-            // Permits that are full for these waiters may not be for another service's.
-            full = mode == Mode::Exclusive
-                || count > mode.capacity()
-                || count == LONGEST_HEAD
-                || mode != Mode::Shared && lane.queue().is_none() && count >= FIRST_HEAD
-                || waiting.peek().is_some_and(|next| self.misses_the_turn(claim, *next, count));
+            // A ticket that has been given stays in the head, so that all share a heartbeat.
+            let mut has_its_share = || {
+                count >= tickets_for_permits(lane)
+                    && waiting.peek().is_some_and(|next| self.claims[*next].ticket().is_none())
+            };
+            full = count == LONGEST_HEAD
+                || match mode {
+                    Mode::Exclusive => true,
+                    Mode::Shared => false,
+                    // Permits that are full for these waiters may not be for another service's.
+                    Mode::Permits(_) => count > mode.capacity() || has_its_share(),
+                };
             Some((id, claim))
         })
     }
@@ -52,8 +63,15 @@ impl Core {
         match holder.map(|claim| (claim.run(), claim.wait())) {
             None => arrived,
             Some((Some(run), _)) => run.since.max(arrived) + LAZY_WRITE,
-            Some((_, Some(wait))) if wait.last_key => Time::NEVER,
+            Some((_, Some(wait))) if wait.stage.is_last() => Time::NEVER,
             Some(_) => arrived + LAZY_WRITE,
         }
     }
+}
+
+/// Until the store has counted its rivals, a line takes it that there are many.
+fn tickets_for_permits(lane: &Lane) -> usize {
+    let own = lane.waiters().max(1);
+    let share = lane.queue().map_or(0, |queue| TICKETS_FOR_PERMITS * own / (own + queue.rivals));
+    lane.admitted.len() + share.max(LEAST_SHARE)
 }

@@ -10,14 +10,13 @@
 //! | `admission` | who in a lane is offered the key |
 //! | `fail_open` | whether a claim may go on without the store |
 //! | `running` | how a claim stands while its body runs |
+//! | `cancelling` | how long the key of a body that is cut short stays taken |
 //! | `release` | the end of a claim |
 //! | `confirming` | how long a caller waits for the store to confirm a release |
 //! | `redeeming` | whether a reservation ends with the hold that resumed it |
 //! | `shutdown` | the end of the service, and of its leaders |
 //! | `reporting` | what an operator is told |
 //! | `head` | which waiters have tickets |
-//! | `crowd` | what a line for permits leaves out while a crowd waits |
-//! | `turns` | where its waiters queue meanwhile |
 //! | `tickets` | a ticket's numbers and deadlines |
 //! | `querying` | a query, from its arrival to its answer |
 //! | `sending` | when a lane sends, and whether for its tickets or for a query |
@@ -25,8 +24,8 @@
 
 mod admission;
 mod arrival;
+mod cancelling;
 mod confirming;
-mod crowd;
 mod deadlines;
 mod fail_open;
 mod head;
@@ -42,11 +41,9 @@ mod running;
 mod sending;
 mod shutdown;
 mod tickets;
-mod turns;
 mod waiting;
 
 pub(super) use arrival::NewClaim;
-pub(crate) use crowd::CROWD;
 pub(super) use max_waiters::may_wait;
 pub(crate) use querying::RECALL;
 pub(super) use waiting::Progress;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use super::overload::overloaded;
 use super::request::STEPS;
 use crate::core::records::{Priority, Query, Retry, SMALL_BYTES};
 use crate::core::{ClaimId, Core, QueryId, Standing};
@@ -13,7 +14,7 @@ use crate::store::{Answer, Fault, LARGEST_VALUE, LaneId, Request, ServerId, Step
 /// A read of the key's value. How much it may bring is decided when it is sent.
 pub const RECALL: Step = Step::Value(ValueStep::Recall { most_bytes: 0 });
 
-/// What a look is taken to bring.
+/// What a look is taken to bring: some eighty lines.
 const PAGE_BYTES: usize = 8 * 1024;
 
 impl Core {
@@ -65,10 +66,9 @@ impl Core {
         self.lanes[lane].queries_mut().add(id, &self.queries[id], now);
         if let Retry::ForCaller { fail_open, .. } = retry
             && !self.serves_a_hold(id)
-            && self.is_overloaded(self.server_of(lane), give_up, fail_open, now)
+            && self.is_overloaded(lane, give_up, fail_open, now)
         {
-            let fault = self.refuse_newcomer(self.server_of(lane), now);
-            self.end_query(id, Err(fault), now);
+            self.end_query(id, Err(overloaded()), now);
         }
         id
     }
@@ -101,10 +101,15 @@ impl Core {
         let failure = self.lanes[lane].queries().and_then(|queries| queries.retries.last_failure());
         let (fault, until) =
             (self.why_unanswered(lane, failure), self.worth_waiting_until(lane, failure));
-        match self.kept_claim(id) {
-            None => self.end_query(id, Err(fault), now),
-            Some(_) if until > now => self.queries[id].wait_until(until),
-            Some(_) => self.queries[id].tell(Err(fault), &mut self.effects),
+        match self.queries[id].retry() {
+            Retry::ForCache { give_up } if until.min(give_up) > now => {
+                self.queries[id].wait_until(until.min(give_up));
+            }
+            Retry::WhileHeld { .. } if until > now => self.queries[id].wait_until(until),
+            Retry::WhileHeld { .. } => self.queries[id].tell(Err(fault), &mut self.effects),
+            Retry::ForCaller { .. } | Retry::ForCache { .. } | Retry::UntilValue { .. } => {
+                self.end_query(id, Err(fault), now);
+            }
         }
     }
 

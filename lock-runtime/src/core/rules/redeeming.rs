@@ -2,22 +2,17 @@
 
 use std::sync::Arc;
 
-use crate::core::records::{Claim, Ticket};
-use crate::core::{ClaimId, Core, GrantedKey, ReceiptId, Standing};
+use crate::core::records::Ticket;
+use crate::core::{Core, GrantedKey, ReceiptId, Standing};
 use crate::model::{Proof, Time};
 
 impl Core {
-    /// The key will go back to its reservation, unless it is [redeemed](Self::redeem).
-    pub fn keep_reservation(&mut self, id: ClaimId) {
-        if let Some(ticket) = self.claims.get(id).and_then(Claim::ticket) {
-            self.tickets[ticket].keep_reservation();
-        }
-    }
-
-    /// For a guard that is about to close: if it has lost one reserved key, all go back.
-    pub fn keep_reservation_if_lost(&mut self, keys: &[GrantedKey], now: Time) {
-        if keys.iter().any(|held| self.standing(held.claim, now) != Standing::Held) {
-            keys.iter().for_each(|held| self.keep_reservation(held.claim));
+    /// For a guard that is about to be unlocked: its reservation ends with the hold. But if it has
+    /// lost one reserved key, its work may still run, and all go back.
+    pub fn end_reservation(&mut self, keys: &[GrantedKey], now: Time) {
+        if keys.iter().all(|held| self.standing(held.claim, now) == Standing::Held) {
+            let tickets = keys.iter().filter_map(|held| self.claims[held.claim].ticket());
+            tickets.for_each(|ticket| self.tickets[ticket].end_reservation());
         }
     }
 
@@ -26,7 +21,7 @@ impl Core {
         let Some(ticket) = self.claims[held.claim].ticket() else {
             return self.revoke(&held.key, proof, now);
         };
-        self.tickets[ticket].redeem();
+        self.tickets[ticket].end_reservation();
         None
     }
 

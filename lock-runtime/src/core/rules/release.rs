@@ -39,15 +39,15 @@ impl Core {
     fn stop(&mut self, id: ClaimId, now: Time) -> Option<TicketId> {
         let claim = &self.claims[id];
         let (run, lane, serial) = (*claim.run()?, claim.lane(), claim.serial());
-        // The store may be unable to enforce the `min_hold` against this service's own callers.
-        let cools = claim.terms().fail_open && claim.outer().is_none();
+        // In an outage, the store cannot keep the key from this service's own `fail_open` callers.
+        let is_open = claim.terms().fail_open && claim.outer().is_none();
+        let until = if is_open { now + claim.kept_for(now) } else { run.delayed_until };
         #[cfg(feature = "metrics")]
         self.notify(id, crate::core::Event::Stopped(now - run.since));
         self.wake_watchers(id);
-        self.gather_releases(id, now);
 
         let closing;
-        if let Some(until) = run.min_hold_until.filter(|until| cools && *until > now) {
+        if until > now {
             closing = self.close_ticket(id, now);
             if let Backing::Held(_) = run.backing {
                 self.lanes[lane].admitted.mark_lost(serial);
@@ -76,13 +76,9 @@ impl Core {
             ClaimState::Ended { .. } => return None,
             ClaimState::Waiting(..) | ClaimState::Trying(..) => {
                 self.lanes[claim.lane()].line_mut().leave(claim);
-                if self.pass_place_on(id, now) {
-                    return None;
-                }
             }
             _ => {
                 self.lanes[claim.lane()].admitted.remove(claim.serial());
-                self.open_offers.forget(claim);
                 if self.pass_on(id, now) {
                     return None;
                 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::tickets::LAZY_WRITE;
-use crate::core::records::{Grant, LaneKey, Load, QueueView, TicketId};
+use crate::core::records::{Grant, LaneKey, QueueView, TicketId};
 use crate::core::{ClaimId, Core, Event, ReleaseOutcome};
 use crate::model::{LockError, Mode, Owner, Purpose, Time};
 use crate::store::{
@@ -11,14 +11,14 @@ use crate::store::{
     Token,
 };
 
-/// Callers that arrive this close together count as simultaneous.
+/// Callers that arrive this close together count as simultaneous, as docs/guarantees.md says.
 const SAME_INSTANT: Duration = Duration::from_millis(1);
 
-/// Between two attempts at a request that fails.
+/// Between two attempts at a request that fails. A call's default `io_timeout` has room for two.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-/// How many of a lane's holders are looked at where any would do.
-const SAMPLE: usize = 256;
+/// How many of a lane's holders are looked at where any would do: as many as one request renews.
+const SAMPLE: usize = super::request::STEPS;
 
 impl Core {
     pub fn on_reply(
@@ -30,17 +30,11 @@ impl Core {
     ) {
         // Whether a lease ran out for want of an answer must be judged before the answer counts.
         self.each_step(lane, request, |core, ticket, _| core.check_deadline(ticket, now));
-        let (flight, sent) = (self.lanes[lane].receive(), self.lanes[lane].last_sent());
+        let flight = self.lanes[lane].receive();
         let window = self.outbox.window(flight.server);
-        match &result {
-            Ok(_) => window.on_answer(flight.load, sent, now),
-            Err(_) => window.on_failure(flight.load, now),
-        }
-        if let (Ok(reply), [Step::Acquire { waiters, .. }], Load::Bytes(_)) =
-            (&result, &request.steps[..], flight.load)
-        {
-            let has_joined = *waiters > 0 && reply.answers[0] == Answer::Blocked;
-            self.outbox.on_acquire(flight.server, has_joined, sent, now);
+        window.remove(flight.bytes);
+        if result.is_ok() {
+            window.last_answer = now;
         }
         match (result, flight.is_query) {
             (Ok(reply), true) => self.on_query_answers(lane, &request.steps, &reply.answers, now),
@@ -81,16 +75,7 @@ impl Core {
                 let ours = asking.filter_map(|id| self.tickets[id].queued_callers()).sum();
                 (key.waiters, key.waiters.saturating_sub(ours))
             });
-            let is_crowd = self.sees_a_crowd(&self.lanes[lane], waiters, rivals);
-            let lane = &mut self.lanes[lane];
-            let rival_wait = snapshot.and_then(|key| key.rival_wait).unwrap_or(Duration::MAX);
-            lane.note_queue(QueueView {
-                is_contended: blocked || waiters > 0,
-                is_crowd,
-                rivals,
-                first_rival: lane.last_sent() - rival_wait,
-                asked: lane.last_sent(),
-            });
+            self.lanes[lane].note_queue(QueueView { is_contended: blocked || waiters > 0, rivals });
         }
         if let Some(snapshot) = snapshot.filter(|_| blocked) {
             decided &= self.note_blocker(lane, snapshot, now);
@@ -150,14 +135,12 @@ impl Core {
                 return accepted;
             }
             (&Step::Acquire { waiters, .. }, Answer::Blocked, Some(snapshot)) => {
-                self.nudge_waiter(id, now);
                 self.on_blocked(id, waiters, snapshot, now);
             }
             (Step::Stay(_), ..) if self.tickets[id].queued_callers().is_none() => {}
-            (Step::Stay(_), _, None) => self.tickets[id].on_missed(now),
+            (Step::Stay(_), _, None) => self.tickets[id].send_by(now),
             (Step::Stay(_), _, Some(snapshot)) => {
                 self.tickets[id].on_stayed(sent, snapshot, now);
-                self.nudge_waiter(id, now);
             }
             (Step::Reservation(Resume { .. }), Answer::Blocked | Answer::Gone, Some(snapshot)) => {
                 let claim = self.tickets[id].claim();
@@ -196,7 +179,18 @@ impl Core {
                     self.finish_ticket(id, outcome);
                 }
             }
-            _ => {
+            // The store has put it off. Every step is named, so that a new one has to be judged here.
+            (
+                Step::Acquire { .. }
+                | Step::Renew { .. }
+                | Step::Release { .. }
+                | Step::Reservation(_)
+                | Step::Evict(_)
+                | Step::Look(_)
+                | Step::Check
+                | Step::Value(_),
+                ..,
+            ) => {
                 self.on_unanswered(id, step, true, now);
                 return false;
             }
@@ -240,14 +234,6 @@ impl Core {
         }
     }
 
-    fn nudge_waiter(&mut self, id: TicketId, now: Time) {
-        if let Some(claim) =
-            self.tickets[id].claim().filter(|it| self.claims[*it].is_worth_a_nudge(now))
-        {
-            self.effects.wake(self.claims[claim].nudge(now));
-        }
-    }
-
     /// Remembers who is in the way. False if it is a ticket of ours that should not exist.
     fn note_blocker(&mut self, lane: LaneId, snapshot: &Snapshot, now: Time) -> bool {
         let lane = &mut self.lanes[lane];
@@ -263,6 +249,10 @@ impl Core {
         // This service's own holders are accounted for as they come and go.
         let only_ours = ours.is_some() && holder.0.mode == Mode::Exclusive;
         let taken_until = if only_ours { Time::ZERO } else { now + snapshot.last_expiry };
+        let earlier = lane.line_mut().blocker().map(|earlier| &earlier.0.owner);
+        if earlier.is_some_and(|earlier| *earlier != holder.0.owner) && lane.queries().is_some() {
+            lane.queries_mut().look_again();
+        }
         lane.line_mut().note_blocker(Some(holder.clone()), taken_until);
         let unknown_ticket = ours.filter(|ticket| lane.ticket(*ticket).is_none());
         unknown_ticket.inspect(|ticket| lane.line_mut().note_unknown_ticket(*ticket)).is_none()
@@ -357,12 +347,9 @@ impl Core {
         if self.settings.confirm_offers {
             ticket.send_by(now);
         } else if let Some(wait) = claim.wait() {
-            let cutoff = Some((wait.place + offer.head_start + SAME_INSTANT, true));
+            let cutoff = Some((wait.arrived + offer.head_start + SAME_INSTANT, true));
             self.lanes[claim.lane()].note_hand_over();
             self.accept(id, offer.token, &Grant { sent, length: claim.short_lease(), cutoff }, now);
-            if let Some(at) = self.first_renewal_in_a_crowd(&self.claims[claim_id], now) {
-                self.tickets[id].put_off_renewal(at);
-            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::core::{ClaimId, Core, Event, Notice};
+use crate::core::{ClaimId, Core, Event, Occurrence};
 use crate::model::CallSpan;
 
 impl Core {
@@ -10,7 +10,8 @@ impl Core {
         let claim = &self.claims[id];
         let (type_name, key) =
             (claim.terms().type_name.clone(), self.lanes[claim.lane()].key().name.clone());
-        self.effects.notices.push(Notice { type_name, key, event, span: self.span_of(id) });
+        let span = claim.terms().span.clone();
+        self.effects.occurrences.push(Occurrence { type_name, key, event, span });
     }
 
     /// It must be dropped outside the core's mutex.

@@ -6,15 +6,16 @@ use smallvec::SmallVec;
 
 use super::head::LONGEST_HEAD;
 use crate::core::Core;
-use crate::core::records::{Lane, Need, TicketId};
+use crate::core::records::{Lane, TicketId};
 use crate::model::{Mode, Time};
 use crate::store::{LaneId, Request, ReservationStep, Step};
 
-/// The most tickets in one request, during which the store does nothing else.
+/// The most tickets in one request, during which the store does nothing else: a few milliseconds.
 pub(super) const STEPS: usize = 256;
 
-/// How soon the store hears that the number of waiters has changed. Where many wait, there is more
-/// time for each of them, and the next heartbeat may come first.
+/// How soon the store hears that the number of waiters has changed, which is quick enough for an
+/// operator's eye. Where many wait there is more time for each, so that a fleet sends at most 500
+/// recounts a second for one key.
 const COUNT_DELAY: Duration = Duration::from_millis(50);
 const COUNT_DELAY_EACH: Duration = Duration::from_millis(2);
 
@@ -29,7 +30,7 @@ impl Core {
             Some(line) if line.is_count_reported() => self.head_due(lane),
             Some(_) => self.head_due(lane).min(self.recount_due(lane)),
         };
-        lane.after_backoff(wanted.max(lane.gathers_until()))
+        lane.after_backoff(wanted)
     }
 
     fn recount_due(&self, lane: &Lane) -> Time {
@@ -40,20 +41,13 @@ impl Core {
         self.asking(lane).next().map_or(Time::NEVER, |_| lane.last_sent() + each.max(COUNT_DELAY))
     }
 
-    /// Whether the next request would only keep the lane's entries in the queue up to date.
-    pub(super) fn needs_only_upkeep(&self, lane: &Lane, now: Time) -> bool {
-        lane.line().is_none_or(|line| !line.has_question())
-            && lane.due().all(|id| self.tickets[id].need() != Need::Answer)
-            && self.head_due(lane) > now
-    }
-
     /// The lane's one waiting ticket, if the store's entry for it needs no change.
     fn only_stays(&self, lane: &Lane, now: Time) -> Option<TicketId> {
-        let is_unchanged = lane.line()?.is_count_reported() && self.needs_only_upkeep(lane, now);
-        let ticket = lane.due().next().filter(|_| is_unchanged && lane.due_count() == 1)?;
-        let counts_all = self.tickets[ticket].queued_callers() == Some(lane.waiters());
-        (self.tickets[ticket].need() == Need::Stay && counts_all && self.asking(lane).eq([ticket]))
-            .then_some(ticket)
+        let id = lane.due().next().filter(|id| self.tickets[*id].may_stay())?;
+        let line = lane.line().filter(|line| line.is_count_reported() && !line.has_question())?;
+        let is_unchanged =
+            self.tickets[id].queued_callers() == Some(line.waiters()) && self.head_due(lane) > now;
+        (is_unchanged && lane.due_count() == 1 && self.asking(lane).eq([id])).then_some(id)
     }
 
     pub(super) fn compose(&mut self, id: LaneId, now: Time) -> Request {
@@ -95,36 +89,33 @@ impl Core {
     /// Lists the head's tickets that belong in this request. Returns the last one, and the number
     /// of callers that it stands for: its own, and all those that have no ticket.
     fn list_head(&mut self, id: LaneId, now: Time) -> Option<(TicketId, usize)> {
-        let lane = &self.lanes[id];
-        let is_in_a_crowd = self.waits_in_a_crowd(lane);
-        if self.head_due(lane) <= now || is_in_a_crowd {
+        if self.head_due(&self.lanes[id]) <= now {
             for claim in Vec::from_iter(self.head(&self.lanes[id]).map(|(id, _)| id)) {
-                self.join_turn(claim);
                 self.issue_ticket(claim);
             }
         }
         let asking = SmallVec::<[_; 4]>::from_iter(self.asking(&self.lanes[id]));
-        let ((&last, others), lane) = (asking.split_last()?, &mut self.lanes[id]);
-        // Heartbeats go together, and a release may let the first waiters in on the spot.
-        let mut tickets = asking.iter().map(|id| &self.tickets[*id]);
-        let heartbeat =
-            tickets.any(|ticket| ticket.queued_callers().is_some() && ticket.due() <= now);
-        let releases =
-            lane.due().take(LONGEST_HEAD).filter(|id| self.tickets[*id].claim().is_none()).count();
-        // In a crowd, only a heartbeat is worth the writing of an entry that is there already.
-        let may_rewrite = heartbeat || !is_in_a_crowd;
-        let counted = |id: &TicketId| self.tickets[*id].queued_callers().filter(|_| !may_rewrite);
-        let in_others: usize = others.iter().map(|id| counted(id).unwrap_or(1)).sum();
-        let last_count = lane.waiters().saturating_sub(in_others).max(1);
-        for (place, &id) in asking.iter().enumerate() {
-            let callers = if id == last { last_count } else { 1 };
-            let queued = self.tickets[id].queued_callers();
-            let is_wanted = heartbeat || place < releases || queued != Some(callers);
-            if queued.is_none() || may_rewrite && is_wanted {
-                lane.mark_due(self.tickets[id].number(), id);
+        let (&last, others) = asking.split_last()?;
+        let last_count = self.lanes[id].waiters() - others.len();
+        let asking_anyway = self.asking_anyway(&self.lanes[id], &asking, now);
+        for (place, &ticket) in asking.iter().enumerate() {
+            let callers = if ticket == last { last_count } else { 1 };
+            if place < asking_anyway || self.tickets[ticket].queued_callers() != Some(callers) {
+                self.lanes[id].mark_due(self.tickets[ticket].number(), ticket);
             }
         }
         Some((last, last_count))
+    }
+
+    /// How many of the head's first tickets go in this request even if their entries are right.
+    fn asking_anyway(&self, lane: &Lane, asking: &[TicketId], now: Time) -> usize {
+        let mut tickets = asking.iter().map(|id| &self.tickets[*id]);
+        // Heartbeats go together.
+        if tickets.any(|ticket| ticket.queued_callers().is_some() && ticket.due() <= now) {
+            return asking.len();
+        }
+        // Each release may let a waiter in on the spot.
+        lane.due().take(LONGEST_HEAD).filter(|id| self.tickets[*id].claim().is_none()).count()
     }
 
     /// One answer serves all the exclusive callers that only try: at most one of them can win.

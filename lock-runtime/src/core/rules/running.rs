@@ -22,17 +22,15 @@ impl Core {
 
         if let Some(outer) = outer {
             self.add_guard(outer);
-            if let Some(until) = run.min_hold_until {
+            if run.min_hold_until > now {
                 let root = self.root(id);
-                self.claims[root].extend_min_hold(until);
+                self.claims[root].extend_min_hold(run.min_hold_until);
                 self.send_by(root, now);
             }
-        } else if let Backing::Held(ticket) = run.backing {
+        } else if let Backing::Held(_) = run.backing {
             if self.has_short_lease(&self.claims[id]) {
-                let in_a_crowd = self.first_renewal_in_a_crowd(&self.claims[id], now);
-                self.send_by(id, in_a_crowd.unwrap_or(now + LAZY_WRITE));
+                self.send_by(id, now + LAZY_WRITE);
             }
-            self.tickets[ticket].end_reservation();
         } else {
             self.notify(id, Event::Degraded);
         }
@@ -48,7 +46,7 @@ impl Core {
         ancestry(&self.claims, id)
     }
 
-    fn root(&self, id: ClaimId) -> ClaimId {
+    pub(super) fn root(&self, id: ClaimId) -> ClaimId {
         self.ancestry(id).last().unwrap_or(id)
     }
 
@@ -95,8 +93,7 @@ impl Core {
 
     /// Ends a hold under its guard, which may live on, and gives back what the hold rested on.
     pub(super) fn lose(&mut self, id: ClaimId, loss: Loss, now: Time) {
-        // Its body may still run, so a reserved key must not go to anyone else.
-        self.keep_reservation(id);
+        self.delay_for_aborts(id, now);
         let closing = self.close_ticket(id, now);
         self.claims[id].lose(loss, closing);
         self.notify(id, Event::Lost(loss));

@@ -7,7 +7,8 @@ use crate::core::{ClaimId, Core, Event, Loss, ReleaseOutcome};
 use crate::model::{TicketNumber, Time};
 use crate::store::LaneId;
 
-/// How long a write that only tidies up may wait, in case a release makes it needless.
+/// How long a write that only tidies up may wait, in case a release makes it needless: as long
+/// as a body of a few database queries takes.
 pub(super) const LAZY_WRITE: Duration = Duration::from_millis(5);
 
 impl Core {
@@ -72,7 +73,6 @@ impl Core {
             _ if ticket.deadline() > now => {}
             (Some(claim), _) if self.is_running(claim) => self.expire(claim, now),
             (Some(_), _) => self.on_gone(id, now),
-            (None, _) if ticket.has_expired(now) => self.finish_ticket(id, ReleaseOutcome::Done),
             (None, None) => self.check_report(id, now),
             (None, Some(outcome)) => self.finish_ticket(id, outcome),
         }
@@ -105,13 +105,7 @@ impl Core {
             self.finish_ticket(id, ReleaseOutcome::Done);
             return None;
         }
-        let is_in_flight = self.lanes[self.tickets[id].lane()].is_in_flight();
-        self.tickets[id].close(
-            &self.claims[claim],
-            is_in_flight,
-            now + self.settings.answer_timeout,
-            now,
-        );
+        self.tickets[id].close(&self.claims[claim], now + self.settings.answer_timeout, now);
         self.receipts.begin_work();
         Some(id)
     }

@@ -3,7 +3,7 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use crate::core::records::{Claim, ClaimState, Ending, OfferBasis};
+use crate::core::records::{Claim, ClaimState, Ending, OfferBasis, Stage};
 use crate::core::{ClaimId, Core};
 use crate::model::{BusyReason, Holder, HolderFacts, LockError, Owner, TicketNumber, Time};
 use crate::store::LaneId;
@@ -36,10 +36,8 @@ impl Core {
             _ => Progress::Pending,
         };
         let claim = &mut self.claims[id];
-        self.open_offers.forget(claim);
         let starts_now = matches!(progress, Progress::Offered)
-            && claim.wait().is_some_and(|wait| wait.last_key)
-            && claim.terms().min_hold.is_zero();
+            && claim.wait().is_some_and(|wait| wait.stage == Stage::Alone);
         if !starts_now {
             claim.on_poll(now);
             self.effects.register(&mut claim.waker, waker);
@@ -74,9 +72,9 @@ impl Core {
         claim.needs_full_lease() && self.has_short_lease(claim)
     }
 
-    /// The caller has been offered all its keys, so this one's `min_hold` can be written.
-    pub(in crate::core) fn make_last_key(&mut self, id: ClaimId, give_up: Time, now: Time) {
-        self.claims[id].become_last_key(give_up);
+    /// The caller has been offered all its keys, so this one's full lease can be written.
+    pub(in crate::core) fn prepare(&mut self, id: ClaimId, give_up: Time, now: Time) {
+        self.claims[id].become_prepared(give_up);
         if self.awaits_full_lease(&self.claims[id]) {
             self.send_by(id, now);
         }

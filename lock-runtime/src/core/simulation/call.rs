@@ -9,8 +9,9 @@ use smallvec::SmallVec;
 
 use super::call_kind::{CallKind, CallKinds};
 use super::parts::Woken;
+use super::timing::millis;
 use crate::core::{Acquisition, ClaimId, Detachment, GrantedKey, QueryId, ReceiptId, WatchId};
-use crate::model::{Mode, Stamp, Terms, Text, TicketNumber, Time};
+use crate::model::{Mode, Purpose, Stamp, Terms, Text, TicketNumber, Time};
 
 pub const LONGEST_MIN_HOLD: Duration = Duration::from_millis(700);
 pub const LONGEST_TTL: Duration = Duration::from_secs(6);
@@ -41,8 +42,8 @@ pub struct Call {
     pub guards: u32,
     /// Something outside the lock's control has delayed it.
     pub hindered: bool,
-    /// Its line has had a caller that waited for a permit in a crowd.
-    pub was_in_a_crowd: bool,
+    /// When it was polled too late for its deadline, and asked once more.
+    pub asked_again: Option<Time>,
     /// What the checks remember of each of its keys.
     pub notes: HashMap<Arc<str>, KeyNotes>,
 }
@@ -102,11 +103,7 @@ pub struct Habits {
     pub reads: bool,
     /// A caller that has had its turn calls again at once.
     pub loops: bool,
-    pub jobs: CallKinds,
-}
-
-pub fn millis(rng: &mut Rng, choices: &[u64]) -> Duration {
-    Duration::from_millis(choices[rng.usize(..choices.len())])
+    pub kinds: CallKinds,
 }
 
 impl Habits {
@@ -119,7 +116,7 @@ impl Habits {
             fail_open: rng.u32(..3) == 0,
             loops: rng.u32(..4) == 0,
             reads: rng.u32(..6) == 0,
-            jobs: CallKinds::random(rng),
+            kinds: CallKinds::random(rng),
         }
     }
 }
@@ -177,9 +174,39 @@ impl Call {
             outlives_loss: rarely(),
             guards: 1,
             hindered: false,
-            was_in_a_crowd: false,
+            asked_again: None,
             notes: HashMap::new(),
         }
+    }
+
+    /// Gives it a kind, and only the terms that the API allows for that.
+    pub fn of_kind(mut self, kind: CallKind, rng: &mut Rng) -> Self {
+        self.kind = kind;
+        match kind {
+            CallKind::Lock => return self,
+            CallKind::Lead => {
+                (self.terms.fail_open, self.terms.max_waiters) = (false, u32::MAX);
+                (self.terms.purpose, self.timeout) = (Purpose::Leader, Duration::MAX);
+                self.body = millis(rng, &[20, 900, 9000]);
+                return self;
+            }
+            CallKind::Once(..) if rng.u32(..3) == 0 => {
+                (self.terms.purpose, self.terms.fail_open) = (Purpose::Cache, false)
+            }
+            CallKind::Once(..) => self.terms.purpose = Purpose::Once,
+            CallKind::Resume(..) | CallKind::Redeem(..) => {
+                self.terms = Terms::new(self.terms.type_name.clone(), self.terms.ttl);
+                self.timeout = Duration::ZERO;
+            }
+            CallKind::Reserve(_) => {
+                self.terms.mode = Mode::Exclusive;
+                return self;
+            }
+            CallKind::Ask(_) => {}
+        }
+        self.keys.truncate(1);
+        self.terms.mode = Mode::Exclusive;
+        self
     }
 
     pub fn grants(&self) -> &[GrantedKey] {
@@ -187,6 +214,12 @@ impl Call {
             CallState::Running { grants, .. } | CallState::Storing { grants, .. } => grants,
             _ => &[],
         }
+    }
+
+    /// Whether it stands for an async body with `on_lost = "abort"`, and not for a guard.
+    pub fn is_droppable_body(&self) -> bool {
+        !self.outlives_loss
+            && matches!(self.kind, CallKind::Lock | CallKind::Once(..) | CallKind::Lead)
     }
 
     pub fn is_acquiring(&self, key: &str) -> bool {

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::call::{Call, Habits, millis};
-use crate::model::{Mode, Purpose, Terms};
+use super::timing::millis;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallKind {
@@ -15,7 +14,7 @@ pub enum CallKind {
     Lead,
     /// Locks, and then detaches for this long.
     Reserve(Duration),
-    /// Resumes a reservation, and then detaches for this long or releases.
+    /// Resumes a reservation, and then detaches for this long or unlocks.
     Resume(usize, Option<Duration>),
     /// Resumes a reservation, which ends only if its body succeeds.
     Redeem(usize, bool),
@@ -32,7 +31,7 @@ pub enum Question {
     Cancel(usize),
 }
 
-/// The jobs that a history has, beside plain locks.
+/// The kinds of call that a history has, beside plain locks.
 #[derive(Clone, Copy, Default)]
 pub struct CallKinds {
     pub values: bool,
@@ -57,47 +56,15 @@ impl CallKind {
         if let Self::Resume(seat, _) | Self::Redeem(seat, _) = self { Some(seat) } else { None }
     }
 
-    pub fn random(rng: &mut Rng, Habits { jobs, .. }: Habits) -> Self {
+    pub fn random(rng: &mut Rng, kinds: CallKinds) -> Self {
         match rng.u32(..12) {
-            0..6 if jobs.values => {
+            0..6 if kinds.values => {
                 Self::Once(rng.choice([8, 8, 8, 100_000]).unwrap(), random_span(rng))
             }
-            6 if jobs.values => Self::Ask(Question::Forget),
-            7..9 if jobs.reservations => Self::Reserve(random_span(rng)),
-            9 | 10 if jobs.leaders => Self::Lead,
+            6 if kinds.values => Self::Ask(Question::Forget),
+            7..9 if kinds.reservations => Self::Reserve(random_span(rng)),
+            9 | 10 if kinds.leaders => Self::Lead,
             _ => Self::Lock,
         }
-    }
-}
-
-impl Call {
-    /// Gives it a job, and only the terms that the API allows for that.
-    pub fn with_job(mut self, kind: CallKind, rng: &mut Rng) -> Self {
-        self.kind = kind;
-        match kind {
-            CallKind::Lock => return self,
-            CallKind::Lead => {
-                (self.terms.fail_open, self.terms.max_waiters) = (false, u32::MAX);
-                (self.terms.purpose, self.timeout) = (Purpose::Leader, Duration::MAX);
-                self.body = millis(rng, &[20, 900, 9000]);
-                return self;
-            }
-            CallKind::Once(..) if rng.u32(..3) == 0 => {
-                (self.terms.purpose, self.terms.fail_open) = (Purpose::Cache, false)
-            }
-            CallKind::Once(..) => self.terms.purpose = Purpose::Once,
-            CallKind::Resume(..) | CallKind::Redeem(..) => {
-                self.terms = Terms::new(self.terms.type_name.clone(), self.terms.ttl);
-                self.timeout = Duration::ZERO;
-            }
-            CallKind::Reserve(_) => {
-                self.terms.mode = Mode::Exclusive;
-                return self;
-            }
-            CallKind::Ask(_) => {}
-        }
-        self.keys.truncate(1);
-        self.terms.mode = Mode::Exclusive;
-        self
     }
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::call::{Call, CallState, Pace, millis};
+use super::call::{Call, CallState, Pace};
 use super::call_kind::{CallKind, Question};
-use super::world::{ANSWER_TIMEOUT, CallEvent, HOP, Rarity, Weather, World, WorldEvent};
+use super::timing::{ANSWER_TIMEOUT, HOP, millis};
+use super::world::{CallEvent, Rarity, Weather, World, WorldEvent};
 use crate::core::{Acquired, Acquisition, Standing, WantedKey};
 
 /// Where callers that loop stop.
@@ -18,8 +19,8 @@ const SHORTEST_TTL_IN_A_FLOOD: Duration = Duration::from_millis(1000);
 
 impl World {
     pub fn random_call(&mut self, client: usize) -> Call {
-        let kind = CallKind::random(&mut self.rng, self.habits);
-        Call::random(&mut self.rng, client, self.habits).with_job(kind, &mut self.rng)
+        let kind = CallKind::random(&mut self.rng, self.habits.kinds);
+        Call::random(&mut self.rng, client, self.habits).of_kind(kind, &mut self.rng)
     }
 
     pub fn has_room_for_calls(&self) -> bool {
@@ -50,7 +51,10 @@ impl World {
             CallEvent::Arrive => self.arrive(index),
             CallEvent::Poll => self.poll(index),
             CallEvent::GuardDrops => self.drop_guard(index),
-            CallEvent::Cancel => self.cancel(index),
+            CallEvent::Cancel => {
+                self.cut_short(index);
+                self.cancel(index);
+            }
         }
     }
 
@@ -122,6 +126,7 @@ impl World {
             CallState::Running { grants, watch } => {
                 let mut standings = grants.iter().map(|grant| core.standing(grant.claim, now));
                 if standings.any(|standing| matches!(standing, Standing::Lost(_))) {
+                    self.cut_short(index);
                     return self.release(index);
                 }
                 if grants.iter().any(|grant| core.is_dismissed(grant.claim)) {
@@ -162,8 +167,11 @@ impl World {
 
     fn stay_pending(&mut self, index: usize) {
         let call = &mut self.calls[index];
-        let overdue = self.now > call.arrived + call.timeout + ANSWER_TIMEOUT;
-        assert!(!overdue, "a poll past the deadline got no answer");
+        if self.now > call.arrived + call.timeout + ANSWER_TIMEOUT {
+            let asked_again = *call.asked_again.get_or_insert(self.now);
+            let is_excused = call.hindered && self.now <= asked_again + ANSWER_TIMEOUT;
+            assert!(is_excused, "a poll past the deadline got no answer");
+        }
         if let Pace::Every(period) = call.pace {
             call.poll_due = true;
             self.at(self.now + period, WorldEvent::Call(index, CallEvent::Poll));
@@ -174,11 +182,10 @@ impl World {
     fn begin_body(&mut self, index: usize) {
         self.check_start(index);
         let call = &mut self.calls[index];
-        if let CallKind::Redeem(..) = call.kind {
-            call.outlives_loss = true;
-            call.grants()
-                .iter()
-                .for_each(|held| self.clients[call.client].core.keep_reservation(held.claim));
+        call.outlives_loss |= matches!(call.kind, CallKind::Redeem(..));
+        if call.is_droppable_body() {
+            let core = &mut self.clients[call.client].core;
+            call.grants().iter().for_each(|held| core.set_aborts(held.claim, true));
         }
         let Call { client, body, ref keys, parent, .. } = self.calls[index];
         let key = keys[0].clone();
@@ -196,13 +203,13 @@ impl World {
             _ => 0,
         };
         for _ in 0..children {
-            let kind = match CallKind::random(&mut self.rng, self.habits) {
+            let kind = match CallKind::random(&mut self.rng, self.habits.kinds) {
                 kind @ CallKind::Once(..) => kind,
                 _ if self.rng.u32(..6) == 0 => CallKind::Ask(Question::Verify),
                 _ => CallKind::Lock,
             };
             let child =
-                Call::random(&mut self.rng, client, self.habits).with_job(kind, &mut self.rng);
+                Call::random(&mut self.rng, client, self.habits).of_kind(kind, &mut self.rng);
             self.add_call(Call { parent: Some(index), keys: vec![key.clone()], ..child }, body);
         }
         self.poll(index);
@@ -228,13 +235,26 @@ impl World {
         match self.calls[index].kind {
             CallKind::Once(bytes, span) => self.store_value(index, bytes, span),
             CallKind::Redeem(seat, true) => self.redeem(index, seat),
+            CallKind::Resume(seat, None) => self.unlock_resumed(index, seat),
             CallKind::Reserve(span) | CallKind::Resume(_, Some(span)) => self.detach(index, span),
             _ => self.release(index),
         }
     }
 
+    /// Its body, if it has one that is running, is dropped.
+    fn cut_short(&mut self, index: usize) {
+        let call = &self.calls[index];
+        if matches!(call.state, CallState::Running { .. }) && call.is_droppable_body() {
+            self.note_cut_short(index);
+            let call = &self.calls[index];
+            let core = &mut self.clients[call.client].core;
+            call.grants().iter().for_each(|grant| core.cut_short(grant.claim, self.now));
+        }
+    }
+
     /// A leader's body is dropped. A guard that it has moved elsewhere lives on.
     fn dismiss(&mut self, index: usize) {
+        self.cut_short(index);
         let call = &mut self.calls[index];
         let core = &mut self.clients[call.client].core;
         call.grants().iter().for_each(|grant| core.stop_leading(grant.claim));
@@ -243,7 +263,6 @@ impl World {
     }
 
     pub fn release(&mut self, index: usize) {
-        self.note_release(index);
         let (now, call) = (self.now, &mut self.calls[index]);
         let core = &mut self.clients[call.client].core;
         if let CallState::Storing { query, .. } = call.state {
@@ -254,15 +273,11 @@ impl World {
         else {
             return;
         };
-        core.keep_reservation_if_lost(grants, now);
         grants.iter().for_each(|grant| core.stop_leading(grant.claim));
         grants.iter().for_each(|grant| core.unwatch(grant.claim, *watch));
         let shares = (0..call.guards).flat_map(|_| grants);
         let receipts: SmallVec<[_; 2]> =
             shares.filter_map(|grant| core.close(grant.claim, now)).collect();
-        if self.rng.u32(..4) == 0 {
-            receipts.iter().for_each(|receipt| core.linger(*receipt, now));
-        }
         call.state = CallState::Releasing { receipts, since: now };
         if self.habits.loops && call.parent.is_none() && self.has_room_for_calls() {
             let again = self.random_call(self.calls[index].client);

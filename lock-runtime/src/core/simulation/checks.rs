@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::call::{Call, CallState, LONGEST_MIN_HOLD, LONGEST_TTL};
 use super::call_kind::CallKind;
-use super::world::{ANSWER_TIMEOUT, HOP, LEAD_GRACE, Rarity, Shutdown, Weather, World, id_of};
+use super::timing::{ANSWER_TIMEOUT, CANCEL_DELAY, HOP, LEAD_GRACE};
+use super::world::{Rarity, Shutdown, Weather, World, id_of};
 use crate::core::{ClaimId, Loss, Standing};
 use crate::model::{BusyReason, LockError, Mode, Owner, Purpose, TicketNumber, Time};
 use crate::store::{Answer, Fault, Reply, Request, Step};
@@ -22,25 +23,6 @@ const OUTAGE_AT_LAPSE: Duration = Duration::from_millis(600);
 
 /// How long a caller that is not polled may keep others waiting.
 const UNPOLLED: Duration = Duration::from_secs(3);
-
-#[derive(Default)]
-pub struct KeyHistory {
-    fences: Vec<(Mode, i64)>,
-    /// The end of the last exclusive holder's `min_hold`, at the earliest.
-    kept_until: Time,
-    evicted: Vec<(Owner, Time)>,
-}
-
-impl KeyHistory {
-    pub fn has_evictions(&self) -> bool {
-        !self.evicted.is_empty()
-    }
-
-    pub fn note_eviction(&mut self, owner: &Owner, now: Time) {
-        self.kept_until = Time::ZERO;
-        self.evicted.push((owner.clone(), now));
-    }
-}
 
 fn owner(call: &Call, ticket: TicketNumber) -> Owner {
     Owner::Ticket { client: id_of(call.client), ticket }
@@ -154,14 +136,25 @@ impl World {
         assert!(!(refused && readers), "a try kept a reader out");
     }
 
-    pub fn note_crowds(&mut self) {
-        for index in 0..self.calls.len() {
-            let call = &mut self.calls[index];
-            let core = &self.clients[call.client].core;
-            if call.keys.iter().any(|key| call.is_acquiring(key) && core.has_a_crowd(key)) {
-                call.was_in_a_crowd = true;
-                self.saw(Rarity::Crowd);
-            }
+    /// A body is dropped, so the keys that it may be writing under are to stay taken.
+    pub fn note_cut_short(&mut self, index: usize) {
+        let Call { terms, keys, .. } = &self.calls[index];
+        if terms.mode != Mode::Exclusive || terms.purpose == Purpose::Cache {
+            return;
+        }
+        for key in keys.clone() {
+            // A lease that runs out, or a reservation's own way back, takes the key with it.
+            let is_sure = self.weather != Weather::Stormy && self.seats.is_empty();
+            let dropped_at = match self.standing(index, &key) {
+                Some(Standing::Held) if is_sure => self.now,
+                Some(Standing::Lost(Loss::MaxHold)) if is_sure => {
+                    self.calls[index].notes[&key].started
+                }
+                _ => continue,
+            };
+            let history = self.history.entry(key).or_default();
+            history.kept_until = history.kept_until.max(dropped_at + CANCEL_DELAY);
+            self.saw(Rarity::CutShort);
         }
     }
 
@@ -223,10 +216,22 @@ impl World {
                 self.check_opening(index, &key);
             } else if self.evicted_at(index, &key).is_none() {
                 self.check_grant(index, &key, fence);
+                self.check_first_lease(index, &key);
             }
         }
         if let CallKind::Once(..) = self.calls[index].kind {
             self.check_once(index);
+        }
+    }
+
+    /// Only a plain caller that has waited starts on a short lease.
+    fn check_first_lease(&self, index: usize, key: &str) {
+        let call = &self.calls[index];
+        let is_plain = call.grants().len() == 1 && !call.terms.purpose.wants_value();
+        if self.weather == Weather::Calm && (!is_plain || call.timeout.is_zero()) {
+            let later = self.now + call.terms.ttl / 2;
+            let is_held = self.store.is_held_by(key, &self.owner(index, key).unwrap(), later);
+            assert!(is_held, "a body started on a short lease");
         }
     }
 
@@ -245,14 +250,17 @@ impl World {
         let history = self.history.entry(key.clone()).or_default();
         let mut rivals = history.fences.iter().filter(|(mode, _)| !mode.mixes_with(terms.mode));
         assert!(fence > 0 && rivals.all(|(_, earlier)| *earlier < fence), "a token did not rise");
-        assert!(self.now >= history.kept_until, "min_hold was cut short");
+        assert!(
+            self.now >= history.kept_until,
+            "a key was free before its min_hold or cancel delay"
+        );
         history.fences.push((terms.mode, fence));
         if terms.mode == Mode::Exclusive {
             history.kept_until = arrived + terms.min_hold;
         }
         let passed_on = fence % 1024 != 0;
         let is_ordered = match self.weather {
-            Weather::Calm => true,
+            Weather::Calm | Weather::Overloaded => true,
             // Only an exclusive holder's line has room to say that waiters could not be queued, and
             // that is lost if the line runs out.
             Weather::Migrating => {
@@ -261,7 +269,7 @@ impl World {
                         call.terms.mode == Mode::Exclusive && call.terms.min_hold.is_zero()
                     })
             }
-            Weather::Overloaded | Weather::Stormy => false,
+            Weather::Stormy => false,
         };
         if is_ordered {
             self.check_order(index);
@@ -305,23 +313,37 @@ impl World {
         let call = &self.calls[index];
         // A read comes before a place in the queue, and a reservation's owner needs none.
         let margin = |other: &Call| {
-            if other.kind == CallKind::Lock { SIMULTANEOUS } else { SIMULTANEOUS + HOP * 8 }
+            let requests = if other.kind == CallKind::Lock { 0 } else { 4 };
+            SIMULTANEOUS + HOP * 2 * requests + self.slowest_request * (2 + requests)
         };
         let overtaken = |other: &Call| {
             matches!(other.state, CallState::Acquiring(_))
-                // In a crowd, a caller may get another's place, or its own late.
-                && ![call, other].iter().any(|call| call.was_in_a_crowd)
                 && ![call, other].iter().any(|call| call.kind.seat().is_some())
                 && matches!(self.clients[other.client].shutdown, Shutdown::Unasked)
                 && other.parent.is_none()
                 && other.keys == call.keys
                 && other.keys.len() == 1
-                && !other.terms.mode.mixes_with(call.terms.mode)
+                && (!other.terms.mode.mixes_with(call.terms.mode)
+                    || self.is_queued_alike(other, call))
                 && other.arrived + margin(other) < call.arrived
                 && other.arrived + other.timeout > self.now
                 && other.terms.max_waiters == u32::MAX
         };
         assert_eq!(self.calls.iter().position(overtaken), None, "a waiter was overtaken");
+    }
+
+    /// Two callers for the same permits may be granted together, and start in either order.
+    fn is_queued_alike(&self, waiter: &Call, call: &Call) -> bool {
+        let CallState::Acquiring(acquisition) = &waiter.state else { return false };
+        let core = &self.clients[waiter.client].core;
+        let is_granted = acquisition.claims().any(|claim| {
+            let claim = &core.claims[claim];
+            let ticket = claim.ticket().map(|id| owner(waiter, core.tickets[id].number()));
+            !claim.is_pending()
+                || ticket
+                    .is_some_and(|owner| self.store.is_held_by(&call.keys[0], &owner, self.now))
+        });
+        waiter.terms.mode == call.terms.mode && call.terms.mode != Mode::Shared && !is_granted
     }
 
     pub fn check_deadline(&self, index: usize) {

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use crate::core::Core;
-use crate::core::records::{Backing, ClaimState};
-use crate::core::records::{LaneKey, Load};
+use crate::core::records::{Backing, ClaimState, LaneKey};
 use crate::model::{TicketNumber, Time};
 
 impl Core {
@@ -16,11 +15,6 @@ impl Core {
             assert!(self.query_timers.fires_at(id) <= query.deadline(), "a query has no timer");
             assert!(!query.is_spent(), "a query is for nobody");
         }
-        let offers = self
-            .claims
-            .values()
-            .filter(|claim| matches!(claim.state(), ClaimState::Offered { .. }));
-        assert!(self.open_offers.len() <= offers.count(), "a pickup is for no offer");
         let running = self.claims.values().filter(|claim| claim.run().is_some()).count();
         assert_eq!(self.receipts.counts().1, running + owed, "shutdown would miscount");
     }
@@ -77,12 +71,7 @@ impl Core {
 
     fn check_lanes(&self, now: Time) {
         assert_eq!(self.lanes.len(), self.lane_of.len());
-        let in_flight = self
-            .lanes
-            .values()
-            .filter_map(|lane| lane.flight())
-            .filter(|it| !matches!(it.load, Load::Upkeep(_)))
-            .count();
+        let in_flight = self.lanes.values().filter(|lane| lane.is_in_flight()).count();
         assert_eq!(self.outbox.in_flight(), in_flight, "the window miscounts");
         let mut members = 0;
         for (id, lane) in self.lanes.iter() {
@@ -106,12 +95,6 @@ impl Core {
     pub(super) fn has_ticket(&self, key: &Arc<str>, ticket: TicketNumber) -> bool {
         let lane = self.lane_of.get(&LaneKey { name: key.clone(), within: None });
         lane.is_some_and(|lane| self.lanes[*lane].ticket(ticket).is_some())
-    }
-
-    pub(super) fn has_a_crowd(&self, key: &Arc<str>) -> bool {
-        let lane = self.lane_of.get(&LaneKey { name: key.clone(), within: None });
-        let mut waiting = lane.into_iter().flat_map(|lane| self.lanes[*lane].waiting());
-        waiting.any(|id| self.is_in_a_crowd(&self.claims[id]))
     }
 
     pub(super) fn check_is_empty(&mut self) {

@@ -2,19 +2,26 @@
 //!
 //! `SIM_SEEDS=100000` runs more seeds, and `SIM_SEED=n` only the one that a failure printed, and
 //! tells its story.
+//!
+//! `world` has the state, which is made of `call`, `connection` and `ledger`. The files that move it
+//! on or check it import `world`, and not each other. `flood`, `rush`, `tries` and `unpolled` drive
+//! cores by hand, at sizes that the histories do not reach.
 
 mod call;
 mod call_kind;
 mod callers;
 mod checks;
-mod crowds;
+mod connection;
 mod flood;
 mod invariants;
+mod ledger;
 mod network;
 mod parts;
 mod queries;
 mod reservations;
 mod rush;
+mod timing;
+mod tries;
 mod unpolled;
 mod values;
 mod world;
@@ -69,7 +76,7 @@ fn a_sound_network_serves_callers_in_order() {
             Redeemed,
             SeveralSeats,
             Stayed,
-            Crowd,
+            CutShort,
         ],
     );
 }

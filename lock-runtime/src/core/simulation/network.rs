@@ -1,108 +1,19 @@
 //! The way to the store and back.
 
-use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::call::millis;
-use super::world::{ClientEvent, HOP, Rarity, Weather, World, WorldEvent};
+use super::timing::{HOP, STORE_TIMEOUT, millis};
+use super::world::{ClientEvent, Rarity, Weather, World, WorldEvent};
 use crate::model::{Identity, Mode, Time};
 use crate::store::memory::Table;
 use crate::store::{
-    Answer, Contact, Fault, FaultKind, LaneId, News, Push, Reply, Request, ServerId, Servers,
-    Snapshot, Step, ValueStep,
+    Answer, Fault, FaultKind, LaneId, News, Push, Reply, Request, Snapshot, Step, ValueStep,
 };
-
-const STORE_TIMEOUT: Duration = Duration::from_millis(450);
 
 /// What an overloaded store takes for a request, and for each byte of a value.
 const PER_REQUEST: Duration = Duration::from_millis(6);
 const PER_BYTE: Duration = Duration::from_nanos(200);
-
-/// Less silence than this is no reason for anything: a third of the shortest lease.
-const NOTICEABLE: Duration = Duration::from_millis(33);
-
-/// A client's connection, which knows of outages what a real one would.
-#[derive(Default)]
-pub struct Connection(Mutex<ConnectionState>);
-
-#[derive(Default)]
-struct ConnectionState {
-    cut: Range<Time>,
-    owed: usize,
-    owed_since: Time,
-    contact: Option<Contact>,
-    last_trouble: Time,
-    last_fault: Time,
-    last_answer: Time,
-}
-
-impl Connection {
-    pub fn cut(&self, span: Range<Time>) {
-        self.0.lock().unwrap().cut = span;
-    }
-
-    /// Brings the link up to `now`. It learns nothing while its process is paused.
-    pub fn observe(&self, awake_since: Time, now: Time) {
-        let link = &mut *self.0.lock().unwrap();
-        let silence = now - link.owed_since.max(awake_since);
-        link.contact =
-            if link.cut.contains(&now) && now - link.cut.start.max(awake_since) > STORE_TIMEOUT {
-                Some(Contact::Down)
-            } else {
-                (link.owed > 0 && silence >= NOTICEABLE).then_some(Contact::Silent(silence))
-            };
-        if link.contact.is_some() {
-            link.last_trouble = now;
-        }
-    }
-
-    /// Says whether the request gets through.
-    fn on_send(&self, now: Time) -> bool {
-        let link = &mut *self.0.lock().unwrap();
-        if link.owed == 0 {
-            link.owed_since = now;
-        }
-        link.owed += 1;
-        !link.cut.contains(&now)
-    }
-
-    pub fn on_reply(&self, result: &Result<Reply, Fault>, now: Time) {
-        let link = &mut *self.0.lock().unwrap();
-        (link.owed, link.owed_since) = (link.owed - 1, now);
-        *if result.is_ok() { &mut link.last_answer } else { &mut link.last_fault } = now;
-        if result.as_ref().is_err_and(|fault| fault.kind == FaultKind::Outage) {
-            link.last_trouble = now;
-        }
-    }
-
-    pub fn last_answer(&self) -> Time {
-        self.0.lock().unwrap().last_answer
-    }
-
-    pub fn last_fault(&self) -> Time {
-        self.0.lock().unwrap().last_fault
-    }
-
-    pub fn was_cut(&self) -> bool {
-        !self.0.lock().unwrap().cut.is_empty()
-    }
-
-    /// When the client last had a reason to think that the store was away.
-    pub fn last_trouble(&self) -> Time {
-        self.0.lock().unwrap().last_trouble
-    }
-}
-
-impl Servers for Connection {
-    fn server_of(&self, _: &str) -> ServerId {
-        ServerId::default()
-    }
-
-    fn contact(&self, _: ServerId) -> Contact {
-        self.0.lock().unwrap().contact.unwrap_or(Contact::Answering)
-    }
-}
 
 /// Whether a store may answer this without looking at the key as a whole.
 fn needs_no_snapshot(request: &Request, reply: &Reply) -> bool {
@@ -133,6 +44,7 @@ impl World {
                 _ => 0,
             };
             self.busy_until = self.busy_until.max(self.now) + PER_REQUEST + PER_BYTE * bytes as u32;
+            self.slowest_request = self.slowest_request.max(self.busy_until - self.now);
         }
         self.busy_until
     }

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Wake;
 use std::time::Duration;
 
-use super::network::Connection;
-use super::world::ANSWER_TIMEOUT;
-use crate::core::{Acquisition, CROWD, Core, Settings, WantedKey, WindowSizes};
+use super::connection::Connection;
+use super::timing::{ANSWER_TIMEOUT, CANCEL_DELAY, LEAD_GRACE};
+use crate::core::{Acquisition, Core, Settings, WINDOW, WantedKey};
 use crate::model::{Identity, Mode, Terms, Text};
 
 pub const TTL: Duration = Duration::from_secs(30);
@@ -28,19 +28,21 @@ impl Wake for Woken {
     }
 }
 
-pub fn client(client: u64) -> (Identity, Core) {
-    let identity = Identity { client, host: "host".into(), pid: 1 };
-    let settings = Settings {
-        identity: identity.clone(),
+pub fn settings(client: u64) -> Settings {
+    Settings {
+        identity: Identity { client, host: "host".into(), pid: 1 },
         answer_timeout: ANSWER_TIMEOUT,
-        lead_grace: ANSWER_TIMEOUT,
+        lead_grace: LEAD_GRACE,
+        cancel_delay: CANCEL_DELAY,
         confirm_offers: false,
         saves_round_trips: true,
-        window: WindowSizes::default(),
-        crowd: CROWD,
-        queued_tasks: || 0,
-    };
-    (identity, Core::new(settings, Arc::<Connection>::default()))
+        window: WINDOW,
+    }
+}
+
+pub fn client(client: u64) -> (Identity, Core) {
+    let settings = settings(client);
+    (settings.identity.clone(), Core::new(settings, Arc::<Connection>::default()))
 }
 
 pub fn terms(mode: Mode) -> Terms {

@@ -1,41 +1,15 @@
 //! Reservations, and what they promise.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::call::{Call, CallState, millis};
+use super::call::{Call, CallState};
 use super::call_kind::{CallKind, Question, random_span};
+use super::ledger::Seat;
+use super::timing::millis;
 use super::world::{Rarity, Weather, World};
 use crate::core::{Detachment, Standing};
 use crate::model::{LockError, Proof, Purpose, Time};
 use crate::store::{Answer, Reply, Request, ReservationStep, Step};
-
-/// A reservation that was asked for.
-pub struct Seat {
-    /// Sorted.
-    keys: Vec<Arc<str>>,
-    pub proof: Proof,
-    /// Its owner has its text, and has not used it up.
-    is_given_out: bool,
-    /// Until when the key is certain to be its owner's.
-    promised_until: Time,
-    /// The last call that has begun to detach it, when, and for how long.
-    detach: (usize, Time, Duration),
-    /// Its owner or an operator may have ended it.
-    is_let_go: bool,
-    /// A release that was being waited for has ended it.
-    is_cancelled: bool,
-}
-
-impl Seat {
-    pub fn let_go(&mut self) {
-        self.is_let_go = true;
-    }
-
-    fn is_promised(&self, now: Time) -> bool {
-        !self.is_let_go && now < self.promised_until
-    }
-}
 
 impl World {
     pub fn detach(&mut self, index: usize, span: Duration) {
@@ -99,7 +73,7 @@ impl World {
         };
         let (client, soon) =
             (rng.usize(..self.clients.len()), millis(rng, &[1, 50, 9000]).min(span));
-        let mut call = Call::random(rng, client, self.habits).with_job(kind, rng);
+        let mut call = Call::random(rng, client, self.habits).of_kind(kind, rng);
         call.keys.clone_from(&self.seats[seat].keys);
         // The API asks about one key at a time.
         if let CallKind::Ask(_) = kind {
@@ -111,17 +85,15 @@ impl World {
         self.add_call(call, soon);
     }
 
-    /// Releasing a resumed guard ends its reservation, unless its lease was lost first.
-    pub fn note_release(&mut self, index: usize) {
-        if let CallKind::Resume(seat, _) = self.calls[index].kind
-            && self.seats[seat]
-                .keys
-                .clone()
-                .iter()
-                .all(|key| self.standing(index, key) == Some(Standing::Held))
-        {
+    /// Unlocking a resumed guard ends its reservation, unless its lease was lost first.
+    pub fn unlock_resumed(&mut self, index: usize, seat: usize) {
+        let keys = self.seats[seat].keys.clone();
+        if keys.iter().all(|key| self.standing(index, key) == Some(Standing::Held)) {
             self.seats[seat].let_go();
         }
+        let call = &self.calls[index];
+        self.clients[call.client].core.end_reservation(call.grants(), self.now);
+        self.release(index);
     }
 
     pub fn redeem(&mut self, index: usize, seat: usize) {

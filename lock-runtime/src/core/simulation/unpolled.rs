@@ -1,20 +1,30 @@
-//! Long lines of callers that are polled once, and never again.
+//! Callers that are polled late, or once and never again.
 
-use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::parts::{Woken, call, client, terms};
-use crate::model::{Mode, Terms, Time};
+use super::parts::{call, client, terms};
+use crate::core::Core;
+use crate::model::{Identity, Mode, Purpose, Terms, Time};
 use crate::store::memory::Table;
 
 const ROUND_TRIP: Duration = Duration::from_millis(20);
 
-/// Lets a line wait for a key that is free after `taken_for`. Returns when the line is gone, and
-/// when its last caller is first woken.
-fn run(timeout: Duration, taken_for: Duration) -> (Duration, Duration) {
+/// Fires the timers and makes one request. Returns the time after that.
+fn exchange(core: &mut Core, store: &mut Table, identity: &Identity, now: Time) -> Time {
+    while core.tick(now) {}
+    let (sent, now) = (core.next_request(now), now + ROUND_TRIP);
+    if let Some((lane, request)) = sent {
+        let reply = store.apply(now, identity, &request, &mut Vec::new());
+        core.on_reply(lane, &request, Ok(reply), now);
+    }
+    now
+}
+
+/// Lets a line wait for a key that is free after `taken_for`. Returns when the line is gone.
+fn run(timeout: Duration, taken_for: Duration) -> Duration {
     let ((identity, mut core), mut store) = (client(1), Table::default());
-    let (began, last) = (Time::ZERO + Duration::from_secs(1), Arc::<Woken>::default());
+    let began = Time::ZERO + Duration::from_secs(1);
     store.write_foreign(began, &"key".into(), "taken", began + taken_for);
     // The next waiter gets its ticket late.
     let first = taken_for.saturating_sub(ROUND_TRIP * 3).max(ROUND_TRIP).min(timeout);
@@ -22,39 +32,42 @@ fn run(timeout: Duration, taken_for: Duration) -> (Duration, Duration) {
     for seconds in 10..=500 {
         let terms = Terms { ttl: Duration::from_secs(seconds), ..terms(Mode::Exclusive) };
         let timeout = if seconds == 10 { first } else { timeout };
-        let waker = if seconds == 500 { last.clone().into() } else { Waker::noop().clone() };
-        assert!(call("key", terms, timeout).poll(&mut core, began, &waker).is_pending());
+        assert!(call("key", terms, timeout).poll(&mut core, began, Waker::noop()).is_pending());
     }
-    let (mut now, mut woken_at) = (began, Time::NEVER);
+    let mut now = began;
     while !core.is_idle() && now - began < Duration::from_secs(60) {
-        while core.tick(now) {}
-        core.effects.wakers.drain(..).for_each(Waker::wake);
-        if last.take() {
-            woken_at = woken_at.min(now);
-        }
-        let sent = core.next_request(now);
-        now = now + ROUND_TRIP;
-        if let Some((lane, request)) = sent {
-            let reply = store.apply(now, &identity, &request, &mut Vec::new());
-            core.on_reply(lane, &request, Ok(reply), now);
-        }
+        now = exchange(&mut core, &mut store, &identity, now);
     }
-    (now - began, woken_at - began)
+    now - began
 }
 
 #[test]
 fn it_is_gone_within_three_seconds_from_a_distant_store() {
     for timeout in [500, 1500, 2000, 2100, 2700, 3000, u64::MAX].map(Duration::from_millis) {
         for taken_for in [0, 400, 1400, 1900, 2000].map(Duration::from_millis) {
-            let (gone_after, _) = run(timeout, taken_for);
+            let gone_after = run(timeout, taken_for);
             assert!(gone_after < Duration::from_secs(3), "{timeout:?} {taken_for:?}");
         }
     }
 }
 
 #[test]
-fn only_a_waiter_with_a_long_timeout_is_woken_before_it() {
-    let woken_after = |seconds| run(Duration::from_secs(seconds), Duration::from_secs(50)).1;
-    assert!(woken_after(2) >= Duration::from_secs(2));
-    assert!(woken_after(3) < Duration::from_secs(1));
+fn a_caller_that_comes_too_late_for_a_free_key_asks_once_more() {
+    for purpose in [Purpose::Work, Purpose::Once] {
+        for (pauses, is_served) in [(1, true), (2, false)] {
+            let ((identity, mut core), mut store) = (client(1), Table::default());
+            let mut call = call("key", Terms { purpose, ..terms(Mode::Exclusive) }, Duration::ZERO);
+            let (mut now, mut polls) = (Time::ZERO + Duration::from_secs(1), 0);
+            let outcome = loop {
+                if let Poll::Ready(outcome) = call.poll(&mut core, now, Waker::noop()) {
+                    break outcome;
+                }
+                polls += 1;
+                for _ in 0..if polls <= pauses { 150 } else { 1 } {
+                    now = exchange(&mut core, &mut store, &identity, now);
+                }
+            };
+            assert_eq!(outcome.is_ok(), is_served, "{purpose:?} after {pauses} pauses of 3 s");
+        }
+    }
 }

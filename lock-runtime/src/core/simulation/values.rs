@@ -1,26 +1,14 @@
 //! `once` and `forget`, and what they promise.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::call::{CallState, LONGEST_TTL};
 use super::call_kind::{CallKind, Question};
+use super::ledger::Value;
 use super::world::{Rarity, Weather, World};
 use crate::core::Standing;
 use crate::model::{Purpose, Time};
 use crate::store::{Answer, Fault, Reply, Request, Step, ValueStep};
-
-/// What became of the value of one body.
-pub struct Value {
-    key: Arc<str>,
-    made: Time,
-    span: Duration,
-    /// When the store first had it, and when it last did.
-    stored: Time,
-    gone: Time,
-    /// Its caller has been told that it is stored.
-    confirmed: bool,
-}
 
 /// A value names the call that made it.
 pub fn maker(value: &[u8]) -> usize {

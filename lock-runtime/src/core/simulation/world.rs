@@ -8,24 +8,16 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::call::{Call, CallState, Habits, millis};
+use super::call::{Call, CallState, Habits};
 use super::call_kind::CallKinds;
-use super::checks::KeyHistory;
-use super::network::Connection;
-use super::parts::Woken;
-use super::reservations::Seat;
-use super::values::Value;
-use crate::core::{Core, Settings, WindowSizes};
+use super::connection::Connection;
+use super::ledger::{KeyHistory, Seat, Value};
+use super::parts::{Woken, settings};
+use super::timing::{HOP, millis};
+use crate::core::{Core, Settings, WINDOW};
 use crate::model::{Identity, Mode, Time};
 use crate::store::memory::Table;
 use crate::store::{Fault, LaneId, Push, Reply, Request};
-
-pub const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
-
-pub const LEAD_GRACE: Duration = Duration::from_secs(2);
-
-/// The longest that a message or a woken task takes when nothing is wrong.
-pub const HOP: Duration = Duration::from_micros(300);
 
 /// Since 1970, as a store counts.
 const START: Duration = Duration::from_secs(1_700_000_000);
@@ -34,7 +26,7 @@ const CALLS: usize = 30;
 
 /// A flood's calls and keys, and a window that is as small beside them as a real one.
 const FLOOD: (usize, u32) = (90, 40);
-const NARROW: WindowSizes = WindowSizes { smallest: 2, burst: 8, largest: 16 };
+const NARROW: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Weather {
@@ -85,7 +77,7 @@ pub enum Rarity {
     Redeemed,
     SeveralSeats,
     Stayed,
-    Crowd,
+    CutShort,
 }
 
 #[derive(Default)]
@@ -133,6 +125,12 @@ pub struct Client {
     pub shutdown_began: Time,
 }
 
+impl Client {
+    fn needed_at(&self) -> Time {
+        self.resumes.max(if self.core.can_send() { Time::ZERO } else { self.core.next_tick() })
+    }
+}
+
 /// What the store calls a client. To it, 0 is nobody.
 pub fn id_of(client: usize) -> u64 {
     client as u64 + 1
@@ -156,6 +154,8 @@ pub struct World {
     pub last_served: Time,
     /// Until when an overloaded store is at work on earlier requests.
     pub busy_until: Time,
+    /// The longest that it has kept a request waiting, which to a client is network delay.
+    pub slowest_request: Duration,
     pub last_granted: HashMap<Arc<str>, Time>,
     pub store: Table,
     /// By the call that made each.
@@ -176,21 +176,10 @@ impl World {
         let (confirm_offers, saves_round_trips) = (rng.u32(..5) == 0, rng.u32(..5) != 0);
         let has_rush = rng.u32(..16) == 0;
         let client = |client| {
-            let identity = Identity { client: id_of(client), host: "host".into(), pid: 1 };
-            let settings = Settings {
-                identity: identity.clone(),
-                answer_timeout: ANSWER_TIMEOUT,
-                lead_grace: LEAD_GRACE,
-                confirm_offers,
-                saves_round_trips,
-                crowd: if has_rush { 3 } else { usize::MAX },
-                queued_tasks: || 0,
-                window: if weather == Weather::Overloaded {
-                    NARROW
-                } else {
-                    WindowSizes::default()
-                },
-            };
+            let window = if weather == Weather::Overloaded { NARROW } else { WINDOW };
+            let settings =
+                Settings { confirm_offers, saves_round_trips, window, ..settings(id_of(client)) };
+            let identity = settings.identity.clone();
             let link = Arc::<Connection>::default();
             let core = Core::new(settings, link.clone());
             Client {
@@ -216,6 +205,7 @@ impl World {
             now,
             last_served: now,
             busy_until: now,
+            slowest_request: Duration::ZERO,
             last_granted: HashMap::new(),
             store: Table::default(),
             values: BTreeMap::new(),
@@ -244,16 +234,16 @@ impl World {
             let call = world.random_call(client);
             world.add_call(call, span);
         }
-        if world.habits.jobs.leaders || world.rng.u32(..8) == 0 {
-            let span = if world.habits.jobs.leaders { Duration::from_secs(2) } else { span };
+        if world.habits.kinds.leaders || world.rng.u32(..8) == 0 {
+            let span = if world.habits.kinds.leaders { Duration::from_secs(2) } else { span };
             world.within(span * 2, WorldEvent::Client(0, ClientEvent::PollShutdown));
         }
         world
     }
 
     fn plan_flood(&mut self, span: Duration) {
-        let jobs = CallKinds { values: true, ..self.habits.jobs };
-        self.habits = Habits { jobs, loops: true, ..self.habits };
+        let kinds = CallKinds { values: true, ..self.habits.kinds };
+        self.habits = Habits { kinds, loops: true, ..self.habits };
         self.clients.truncate(2);
         for _ in 0..FLOOD.0 {
             let key = self.rng.u32(..FLOOD.1).to_string().into();
@@ -323,18 +313,7 @@ impl World {
         let limit = self.now + Duration::from_secs(600);
         loop {
             let live = self.clients.iter().enumerate().filter(|(_, client)| !client.crashed);
-            let tick = live
-                .map(|(index, client)| {
-                    (
-                        client
-                            .core
-                            .next_tick()
-                            .min(client.core.send_at(self.now))
-                            .max(client.resumes),
-                        index,
-                    )
-                })
-                .min();
+            let tick = live.map(|(index, client)| (client.needed_at(), index)).min();
             let next_event = self.events.first_key_value().map_or(Time::NEVER, |((at, _), _)| *at);
             let client = if let Some((at, client)) = tick.filter(|(at, _)| *at < next_event) {
                 self.move_to(at);
@@ -347,7 +326,6 @@ impl World {
                 break;
             };
             assert!(self.now < limit, "the history never ends");
-            self.note_crowds();
             self.check_holders();
             self.check_seats();
             self.flush();

@@ -80,7 +80,8 @@ async fn a_panic_anywhere_in_the_service_is_told_to_every_caller_and_holder() {
         |_, store| store.2.store(true, Ordering::Relaxed),
     ];
     for panic in panics {
-        let (handle, store) = Handle::start(HOUR, HOUR, |identity, outlet| {
+        let timing = Timing { io_timeout: HOUR, lead_grace: HOUR, cancel_delay: HOUR };
+        let (handle, store) = Handle::start(timing, |identity, outlet| {
             Arc::new(Brittle(MemoryStore::new(identity.clone()), outlet.clone(), false.into()))
         })
         .unwrap();

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Need, Presence, Queued, Ticket, TicketState};
+use super::{Presence, Queued, Ticket, TicketState};
 use crate::core::records::wrong_state;
 use crate::model::{Holder, Mode, Time};
-use crate::store::{Offer, QUEUE_LIFE, Snapshot};
+use crate::store::{Offer, Snapshot};
 
 /// How often a queued ticket is kept alive. This is also the poll for what publishes nothing. With
 /// the life of an entry it stays within the 3 s that dead waiters may cost.
-pub const HEARTBEAT: Duration = Duration::from_millis(800);
+const HEARTBEAT: Duration = Duration::from_millis(800);
 
-/// The same behind a foreign holder, whose release is never published.
+/// The same behind a foreign holder, whose release is never published. docs/guarantees.md has it.
 const FOREIGN_HEARTBEAT: Duration = Duration::from_millis(500);
 
 /// Heartbeats fall on multiples of this, so that those of many keys share a script.
@@ -40,27 +40,23 @@ impl Ticket {
             let period = if is_foreign { FOREIGN_HEARTBEAT } else { HEARTBEAT } - HEARTBEAT_GRID;
             let early = queued.is_none().then(|| sent.jitter(self.lane, period * 4 / 5));
             let expiry = key.next_expiry.map_or(Time::NEVER, |left| now + left + ROUNDING);
-            let ends = now + QUEUE_LIFE + QUEUE_LIFE / 100;
             let ask_at =
                 expiry.min((sent + period - early.unwrap_or_default()).round_up(HEARTBEAT_GRID));
-            let (floor, need) = (key.floor, Need::after(key));
+            let (floor, may_stay) = (key.floor, needs_no_settling(key));
             *queued = (callers > 0).then_some(Queued {
                 lease_from: sent,
                 floor,
                 ask_at,
-                ends,
                 callers,
-                need,
+                may_stay,
             });
             *offer = offer.filter(|_| callers > 0);
         }
     }
 
     pub fn on_offer(&mut self, news: Offer) {
-        match &mut self.state {
-            TicketState::Asking { offer, .. } => *offer = Some(news),
-            TicketState::Closing(closing) => closing.expires_at = Time::NEVER,
-            TicketState::Holding(..) => {}
+        if let TicketState::Asking { offer, .. } = &mut self.state {
+            *offer = Some(news);
         }
     }
 
@@ -89,28 +85,12 @@ impl Ticket {
             queued.lease_from = before.lease_from;
         }
     }
-
-    /// A `Stay` did not find it. That usually means an offer, so it asks at once. But if the `Stay`
-    /// was late, the entry has just expired, and hurrying would make other heartbeats late too.
-    pub fn on_missed(&mut self, now: Time) {
-        let TicketState::Asking { queued: Some(queued), .. } = &mut self.state else {
-            return wrong_state();
-        };
-        let is_late = now >= queued.ends;
-        (queued.ask_at, queued.need) = (now, if is_late { Need::Upkeep } else { Need::Answer });
-    }
 }
 
-impl Need {
-    fn after(key: &Snapshot) -> Self {
-        let has_one_holder = key.blocker.as_ref().is_some_and(|it| it.0.mode == Mode::Exclusive);
-        // A store that counts this waiter and not its rivals has not been able to queue it.
-        let is_unqueued = key.waiters > 0 && key.rival_wait.is_none();
-        match key.next_expiry {
-            Some(Duration::ZERO) => Self::Answer,
-            _ if is_unqueued => Self::Answer,
-            _ if has_one_holder => Self::Stay,
-            _ => Self::Upkeep,
-        }
-    }
+/// Whether a waiter is behind one holder, with nothing more to learn from the store.
+fn needs_no_settling(key: &Snapshot) -> bool {
+    let has_one_holder = key.blocker.as_ref().is_some_and(|it| it.0.mode == Mode::Exclusive);
+    // A store that counts this waiter and not its rivals has not been able to queue it.
+    let is_unqueued = key.waiters > 0 && key.rival_wait.is_none();
+    has_one_holder && !is_unqueued && key.next_expiry != Some(Duration::ZERO)
 }

@@ -6,11 +6,12 @@ use super::{Closing, Exit, Presence, Report, Ticket, TicketState};
 use crate::core::records::{Claim, ReceiptId, ReleaseOutcome, wrong_state};
 use crate::model::Time;
 
-/// How often a release is repeated.
+/// How often a release is repeated, and so how long a late request can block a key: half of what
+/// a dead waiter costs.
 const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How long a release is repeated for a request that may yet arrive, from a slow network or a
-/// frozen server.
+/// frozen server. After the default `ttl` it would cost no more than a dead holder does.
 const RELEASE_PERSISTENCE: Duration = Duration::from_secs(30);
 
 impl Ticket {
@@ -21,25 +22,12 @@ impl Ticket {
     }
 
     /// Its claim has gone. Whoever waits for the release is let go by `report_by`.
-    pub fn close(&mut self, claim: &Claim, is_in_flight: bool, report_by: Time, now: Time) {
+    pub fn close(&mut self, claim: &Claim, report_by: Time, now: Time) {
         let Some(_) = self.claim() else { return wrong_state() };
-        let (min_hold_left, lease) = (claim.min_hold_left(now), claim.full_lease(now));
-        let expires_at = match (&self.state, self.presence, is_in_flight) {
-            (TicketState::Asking { queued: Some(queued), .. }, Presence::Possible, false) => {
-                queued.ends
-            }
-            _ => Time::NEVER,
-        };
         self.state = TicketState::Closing(Closing {
-            expires_at,
             valid_until: self.deadline(),
-            ..Closing::new(min_hold_left, lease, report_by, now)
+            ..Closing::new(claim.kept_for(now), claim.full_lease(now), report_by, now)
         });
-    }
-
-    /// Whether it is closing, and its entry has ended while the release waited for its turn.
-    pub fn has_expired(&self, now: Time) -> bool {
-        matches!(&self.state, TicketState::Closing(closing) if closing.expires_at <= now)
     }
 
     /// Whether it is closing, and its lease may have ended before the release reached the store.
@@ -50,12 +38,6 @@ impl Ticket {
     /// Whether it is closing, and its release has not been reported.
     pub fn is_awaited(&self) -> bool {
         matches!(self.state, TicketState::Closing(Closing { report: Report::Owed { .. }, .. }))
-    }
-
-    /// Moves a release that is awaited.
-    pub fn release_at(&mut self, at: Time) {
-        let TicketState::Closing(closing) = &mut self.state else { return wrong_state() };
-        closing.send_at = at;
     }
 
     /// Its release was answered. False if a late request may yet undo that, so it is to be repeated.
@@ -118,17 +100,11 @@ impl Ticket {
 }
 
 impl Closing {
-    pub(super) fn new(
-        min_hold_left: Duration,
-        lease: Duration,
-        report_by: Time,
-        now: Time,
-    ) -> Self {
+    pub(super) fn new(kept_for: Duration, lease: Duration, report_by: Time, now: Time) -> Self {
         Self {
-            min_hold_until: now + min_hold_left,
+            kept_until: now + kept_for,
             send_at: now,
             abandon_at: now + lease + RELEASE_PERSISTENCE,
-            expires_at: Time::NEVER,
             valid_until: Time::NEVER,
             report: Report::Owed { by: report_by, receipt: None },
         }

@@ -7,7 +7,8 @@ use crate::core::records::{Claim, wrong_state};
 use crate::model::{Mode, Stamp, Time};
 use crate::store::Token;
 
-/// How many callers may hold under one token. A fence is `token * CALLERS_PER_TOKEN + passes`.
+/// How many callers may hold under one token. A fence is `token * CALLERS_PER_TOKEN + passes`,
+/// which fits an `i64` for any token below 2^53.
 const CALLERS_PER_TOKEN: u16 = 1024;
 
 /// A lease that the store gave in answer to a request sent at `sent`.
@@ -30,8 +31,12 @@ impl Grant {
         let third = self.length.min(claim.terms().ttl) / 3;
         match claim.mode() {
             Mode::Exclusive => self.sent + third,
-            // Holders of one key had better renew in one request.
-            _ => (self.sent + third * 3 / 4).round_up(third / 4),
+            // The holders of one key renew in one request. Each key has a phase of its own, because
+            // such a request costs the store too much for those of many keys to come in a wave.
+            _ => {
+                let phase = Time::ZERO.jitter(claim.lane(), third);
+                (self.sent + Duration::from_nanos(1) + phase).round_up(third) - phase
+            }
         }
     }
 }
@@ -94,11 +99,6 @@ impl Ticket {
         if let Some(token) = token {
             (holding.token, holding.passes) = (token, 0);
         }
-    }
-
-    pub fn put_off_renewal(&mut self, until: Time) {
-        let Some(holding) = self.holding_mut() else { return wrong_state() };
-        holding.renew_at = holding.renew_at.max(until);
     }
 
     /// Renews it at once, after a sign that the store may no longer have its lease.

@@ -1,4 +1,4 @@
-use super::super::claim::{Serial, Wait};
+use super::super::{Serial, Stage, Wait};
 use super::*;
 use crate::model::{Mode, Terms};
 use crate::store::Snapshot;
@@ -11,7 +11,7 @@ fn at(millis: u64) -> Time {
 
 fn sent() -> (Ticket, Claim, Step) {
     let (terms, lane) = (Terms::new(Text::Static("T"), SECOND), LaneId::default());
-    let wait = Wait::new(Time::NEVER, Time::NEVER, true, false, at(0));
+    let wait = Wait::new(Time::NEVER, Time::NEVER, Stage::Alone, false, at(0));
     let claim =
         Claim::new(lane, Serial(1), terms, Mode::Exclusive, None, ClaimState::Waiting(wait, None));
     let mut ticket = Ticket::new(TicketNumber(1), lane, ClaimId::default(), None);
@@ -52,7 +52,7 @@ fn a_release_is_repeated_only_after_an_acquire_that_may_yet_arrive() {
         let (mut ticket, claim, step) = sent();
         ticket.on_unanswered(&step, may_have_arrived, at(1));
         assert_eq!(ticket.may_be_in_store(), may_have_arrived);
-        ticket.close(&claim, false, at(500), at(2));
+        ticket.close(&claim, at(500), at(2));
         assert_eq!(ticket.on_released(at(3)), !may_have_arrived);
     }
 }

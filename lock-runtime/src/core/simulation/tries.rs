@@ -4,7 +4,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::parts::{call, client, terms};
-use super::world::HOP;
+use super::timing::HOP;
 use crate::model::{LockError, Mode, Time};
 use crate::store::memory::Table;
 use crate::store::{Fault, FaultKind};
@@ -41,14 +41,14 @@ fn requests_to_refuse(modes: impl Iterator<Item = Mode>) -> usize {
 }
 
 #[test]
-fn a_crowd_of_tries_is_asked_for_once_after_a_fault() {
-    for crowd in [1, 200, 256, 257, 3000] {
-        let requests = usize::div_ceil(crowd, 256);
+fn many_tries_are_asked_for_once_after_a_fault() {
+    for tries in [1, 200, 256, 257, 3000] {
+        let requests = usize::div_ceil(tries, 256);
         for mode in [Mode::Shared, Mode::Permits(5)] {
-            assert_eq!(requests_to_refuse((0..crowd).map(|_| mode)), requests, "{crowd} {mode:?}");
+            assert_eq!(requests_to_refuse((0..tries).map(|_| mode)), requests, "{tries} {mode:?}");
         }
-        assert_eq!(requests_to_refuse((0..crowd).map(|_| Mode::Exclusive)), 1, "{crowd}");
-        let mixed = [Mode::Exclusive, Mode::Shared].into_iter().cycle().take(crowd);
-        assert!(requests_to_refuse(mixed) <= requests + 1, "{crowd} mixed");
+        assert_eq!(requests_to_refuse((0..tries).map(|_| Mode::Exclusive)), 1, "{tries}");
+        let mixed = [Mode::Exclusive, Mode::Shared].into_iter().cycle().take(tries);
+        assert!(requests_to_refuse(mixed) <= requests + 1, "{tries} mixed");
     }
 }
