@@ -22,6 +22,11 @@ pub struct Postgres {
 
 impl Postgres {
     pub fn start() -> Self {
+        Self::with_settings(&[])
+    }
+
+    /// Each is `name=value`.
+    pub fn with_settings(settings: &[&str]) -> Self {
         let (port, home) = (Port::reserve(), Home::new());
         let mut initdb = home.command(Self::program("initdb"));
         initdb.args("-D data -U postgres -A trust -E UTF8 --no-locale --no-sync".split(' '));
@@ -30,6 +35,7 @@ impl Postgres {
 
         let mut server = home.command(Self::program("postgres"));
         server.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &port.number.to_string()]);
+        server.args(settings.iter().flat_map(|setting| ["-c", setting]));
         let process = Process::spawn(server.args(["-c", "synchronous_commit=off"]));
         let mut postgres = Self { process, port, home };
         eventually("PostgreSQL answers", || {

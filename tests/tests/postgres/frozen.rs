@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use lock_runtime::postgres::{fence, fence_all};
+use lock_harness::Postgres;
+use lock_runtime::postgres::{SCHEMA, fence, fence_all};
 use lock_tests::{key, soon};
 
 use crate::support::{Session, holder, server};
@@ -39,8 +40,14 @@ async fn so_is_one_that_stops_reading_a_large_result() {
 
 #[tokio::test]
 async fn the_idle_limit_is_the_shortest_ttl_or_the_users_own_and_ends_with_the_transaction() {
-    let server = server();
-    let session = Session::open(&server.url()).await;
+    for strings in ["on", "off"] {
+        let server = Postgres::with_settings(&[&format!("standard_conforming_strings={strings}")]);
+        server.run(SCHEMA);
+        check_idle_limits(&Session::open(&server.url()).await).await;
+    }
+}
+
+async fn check_idle_limits(session: &Session) {
     let minutes = async |count: u64| holder(&key(count).ttl(Duration::from_secs(60 * count))).await;
     let (two, five, years) = (minutes(2).await, minutes(5).await, minutes(5_000_000).await);
     let mut names = vec!["idle_in_transaction_session_timeout"];

@@ -6,5 +6,7 @@ mod leases;
 mod order;
 mod placement;
 mod schema;
+mod statistics;
 mod support;
 mod sweep;
+mod upgrade;

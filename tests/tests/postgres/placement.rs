@@ -37,3 +37,11 @@ async fn a_fence_that_would_protect_nothing_fails_and_the_manual_says_why() {
     session.run("SAVEPOINT s; ROLLBACK TO s; COMMIT").await;
     assert_eq!(session.value("SELECT count(*) FROM business_lock.fences").await, "1");
 }
+
+#[tokio::test]
+async fn a_released_lease_is_refused_in_the_same_way_with_array_nulls_off() {
+    let server = Postgres::with_settings(&["array_nulls=off"]);
+    server.run(SCHEMA);
+    let lease = holder(&key("a")).await.lease();
+    assert!(!Session::open(&server.url()).await.admits(&lease).await);
+}

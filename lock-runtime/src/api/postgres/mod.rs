@@ -30,10 +30,11 @@ use std::time::Duration;
 use super::Lease;
 use crate::model::Mode;
 
-/// SQL for your migration, which `lockctl postgres-schema` also prints. It is safe to run again.
+/// SQL for your migration, which `lockctl postgres-schema` also prints. It is safe to run again,
+/// by any role, and updates the schema of an earlier release if its owner runs it.
 ///
-/// It makes the schema `business_lock`, with one table and one procedure. The table needs no
-/// upkeep: fences delete the rows of keys that were idle for a week.
+/// It makes the schema `business_lock`, with a table, a procedure and a function. The table needs
+/// no upkeep: fences delete the rows of keys that were idle for a week.
 pub const SCHEMA: &str = include_str!("schema.sql");
 
 /// The SQLSTATE of a refusal. The transaction is aborted, and trying again needs a new lock.
@@ -43,6 +44,9 @@ pub const FENCED: &str = "LK001";
 /// nothing there: the read may be stale, and a rollback or autocommit would unlock its rows.
 const CHECK_PLACE: &str =
     "SET TRANSACTION NOT DEFERRABLE; SAVEPOINT business_lock; RELEASE business_lock;";
+
+/// For a lease that is not held. The schema refuses it.
+const NO_TOKEN: &str = "0";
 
 /// The most that PostgreSQL's timeouts take.
 const LONGEST_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
@@ -65,6 +69,9 @@ pub fn fence(lease: &Lease) -> String {
 /// As [`fence`], for a transaction under several leases. The shortest `ttl` is its idle limit.
 ///
 /// A transaction takes only one fence, so that all its keys are locked in one order.
+///
+/// With no lease it writes nothing, but still fails if the schema is missing or outdated, or the
+/// role lacks a grant. So a program can run `fence_all([])` when it starts.
 #[must_use = "this is only SQL: run it first in the transaction"]
 pub fn fence_all<'a>(leases: impl IntoIterator<Item = &'a Lease>) -> String {
     let (mut keys, mut tokens, mut modes) = (Vec::new(), Vec::new(), Vec::new());
@@ -74,17 +81,17 @@ pub fn fence_all<'a>(leases: impl IntoIterator<Item = &'a Lease>) -> String {
         idle_limit = idle_limit.min(hold.ttl);
         if hold.is_unlocked {
             keys.push(hex(&hold.type_name));
-            tokens.push("NULL".to_owned());
+            tokens.push(NO_TOKEN.to_owned());
             modes.push(mode_name(hold.mode));
         }
         for held in &hold.keys {
             keys.push(hex(&held.key));
-            tokens.push(if is_held { held.fence.to_string() } else { "NULL".to_owned() });
+            tokens.push(if is_held { held.fence.to_string() } else { NO_TOKEN.to_owned() });
             modes.push(mode_name(hold.mode));
         }
     }
     format!(
-        "{CHECK_PLACE} CALL business_lock.fence('{{{}}}', '{{{}}}', '{{{}}}', {});",
+        "{CHECK_PLACE} SELECT business_lock.fence_v2('{{{}}}', '{{{}}}', '{{{}}}', {});",
         keys.join(","),
         tokens.join(","),
         modes.join(","),

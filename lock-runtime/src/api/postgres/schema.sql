@@ -1,12 +1,30 @@
--- The fence of lock_runtime::postgres. This is safe to run again, also from several sessions at
--- once. Any role but the one that runs it also needs:
+-- The fence of lock_runtime::postgres. This is safe to run again, by any role, and from several
+-- sessions at once. Any role but the one that first ran it also needs:
 --
 --   GRANT USAGE ON SCHEMA business_lock TO app;
 --   GRANT EXECUTE ON PROCEDURE business_lock.fence TO app;
 DO $schema$
+DECLARE
+  its_owner pg_catalog.regrole;
+  is_current boolean;
 BEGIN
   -- IF NOT EXISTS fails when two sessions race. The number is "bus_lock" in ASCII.
   PERFORM pg_catalog.pg_advisory_xact_lock(7094703641670411115);
+
+  -- The catalogue's tables need no grant, unlike a lookup by name.
+  SELECT max(proowner) FILTER (WHERE proname = 'fence'), count(*) FILTER (WHERE proname = 'fence_v2') > 0
+    INTO its_owner, is_current
+    FROM pg_catalog.pg_proc JOIN pg_catalog.pg_namespace ON pg_namespace.oid = pronamespace
+    WHERE nspname = 'business_lock';
+
+  -- Only its owner may replace the procedure.
+  IF NOT pg_catalog.pg_has_role(its_owner, 'USAGE') THEN
+    IF is_current THEN
+      RETURN;
+    END IF;
+    RAISE 'the schema business_lock is outdated, and only its owner % can update it', its_owner
+      USING ERRCODE = 'insufficient_privilege';
+  END IF;
 
   -- CREATE INDEX IF NOT EXISTS would wait for every fenced transaction, and hold up new ones.
   IF NOT EXISTS (SELECT FROM pg_catalog.pg_tables
@@ -38,7 +56,8 @@ BEGIN
     -- Ends this transaction if its client freezes. The second is for one with an unread result.
     FOREACH setting IN ARRAY ARRAY['idle_in_transaction_session_timeout', 'tcp_user_timeout'] LOOP
       -- A stricter limit stays. A bare number is in milliseconds, and 0 is no limit.
-      IF regexp_replace(current_setting(setting), '(\d)$', '\1ms')::interval
+      -- Only in an E string does a backslash mean the same under every setting.
+      IF regexp_replace(current_setting(setting), '([0-9])$', E'\\1ms')::interval
           NOT BETWEEN interval '1ms' AND idle_ms * interval '1ms' THEN
         PERFORM set_config(setting, idle_ms::text, true);
       END IF;
@@ -101,5 +120,21 @@ BEGIN
 
   -- Whoever can call it can shut out a key's holders.
   REVOKE ALL ON PROCEDURE business_lock.fence(text[], bigint[], text[], integer) FROM PUBLIC;
+
+  -- What programs call. Before PostgreSQL 17, pg_stat_statements keeps an entry for each CALL with
+  -- new arguments, but one for all such SELECTs. It runs as its caller, so the procedure's grants
+  -- decide. Its name changes whenever a program must not meet an older one.
+  IF NOT is_current THEN
+    CREATE OR REPLACE FUNCTION business_lock.fence_v2(
+      hex_keys text[], tokens bigint[], modes text[], idle_ms integer
+    ) RETURNS void LANGUAGE plpgsql AS $fence$
+    BEGIN
+      -- With array_nulls off, the text of an array cannot have a NULL.
+      tokens := pg_catalog.array_replace(tokens, 0::bigint, NULL);
+      CALL business_lock.fence(hex_keys, tokens, modes, idle_ms);
+    END
+    $fence$;
+    GRANT EXECUTE ON FUNCTION business_lock.fence_v2 TO PUBLIC;
+  END IF;
 END
 $schema$;
