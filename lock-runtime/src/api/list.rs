@@ -20,7 +20,8 @@ impl LockService {
     ///
     /// Under a type's prefix, any key counts, as it would block a call: one that another kind of
     /// client wrote has a [foreign](Holder::is_foreign) holder. With `None`, only this crate's
-    /// locks count, so the application's other keys never show.
+    /// locks count, so the application's other keys never show. A lock of another namespace that
+    /// starts with this service's shows too, but without its waiters.
     ///
     /// It scans the whole of Redis, so it is for an admin page and not for each request. A lock
     /// that is taken or released meanwhile may be listed or not.
@@ -56,6 +57,15 @@ impl LockService {
         };
         let service = self.clone();
         LockList { service, state, takes_foreign, seen: HashSet::new(), scanned: 0, skipped: 0 }
+    }
+
+    /// Takes keys as Redis has them, and answers in their order.
+    pub(crate) async fn inspect_keys(
+        &self,
+        keys: Vec<Arc<str>>,
+    ) -> Result<Vec<LockStatus>, LockError> {
+        let looks: Vec<_> = keys.into_iter().map(|key| self.inspect_key(key)).collect();
+        stream::iter(looks).buffered(INSPECTED_AT_ONCE).try_collect().await
     }
 }
 
@@ -132,9 +142,7 @@ impl LockList {
             return Ok(None);
         };
         page.keys.retain(|key| self.seen.insert(key.clone()));
-        let looks: Vec<_> = page.keys.into_iter().map(|key| service.inspect_key(key)).collect();
-        let mut locks: Vec<_> =
-            stream::iter(looks).buffered(INSPECTED_AT_ONCE).try_collect().await?;
+        let mut locks = service.inspect_keys(page.keys).await?;
         // Some have been released or overwritten since they were found.
         let counts = |holder: &Holder| self.takes_foreign || !holder.is_foreign();
         locks.retain(|lock: &LockStatus| lock.holders.iter().any(counts));

@@ -13,7 +13,7 @@ use crate::LockType;
 const EXIT_STATUSES: &str = "\
 Exit status:
     0  done
-    1  release did not release, or doctor found a fault
+    1  release or forget was not carried out, or doctor found a fault
    75  run: the lock is busy
    76  run: the lease was lost, and the command was stopped
   125  lockctl failed: bad arguments, or Redis cannot be used
@@ -31,7 +31,7 @@ pub struct Arguments {
     pub command: Command,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Common options")]
 pub struct Options {
     /// Required: redis://host:port, unix:///path, redis+cluster://host:port,.. or redis+sentinel://host:port,../name
@@ -60,9 +60,9 @@ pub enum Command {
     /// Show who holds a lock, and who waits for it
     Show(Lock),
     /// Take a lock from its holders, after showing them and asking
-    Release(ReleaseArguments),
-    /// Delete the value that is remembered or cached for a key, so that its work runs again
-    Forget(Lock),
+    Release(Removal),
+    /// Delete the value that is remembered or cached for a key, so that its work runs again. On a terminal it asks
+    Forget(Removal),
     /// Run a command under a lock, with the fencing token in $LOCK_FENCE
     #[cfg(unix)]
     #[command(after_help = EXIT_STATUSES)]
@@ -123,7 +123,7 @@ fn type_before_key(name: &str) -> Result<LockType, String> {
 }
 
 #[derive(Args)]
-pub struct ReleaseArguments {
+pub struct Removal {
     #[command(flatten)]
     pub lock: Lock,
     /// Do not ask

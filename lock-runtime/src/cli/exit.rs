@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use crate::LockError;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 #[cfg_attr(not(unix), allow(dead_code, reason = "`run` is for Unix"))]
 pub enum Exit {
     Done,
@@ -59,6 +59,13 @@ impl From<LockError> for Failure {
 
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
+        Self::new(Exit::Failed, error)
+    }
+}
+
+#[cfg(unix)]
+impl From<nix::Error> for Failure {
+    fn from(error: nix::Error) -> Self {
         Self::new(Exit::Failed, error)
     }
 }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::arguments::List;
 use super::exit::{Exit, Failure};
+use super::namespaces::Namespaces;
 use super::output::{self, Format};
 use super::show::{HOLDER_HEADINGS, holder_cells, status_json};
 use super::target::Target;
@@ -16,6 +17,7 @@ pub struct Found {
     /// What all their keys start with.
     stem: String,
     pub locks: Vec<LockStatus>,
+    pub elsewhere: Namespaces,
 }
 
 impl Found {
@@ -46,6 +48,7 @@ pub async fn list(target: &Target, list: List, format: Format) -> Result<Exit, F
         }
         Format::Text => output::print(&table(&found))?,
     }
+    output::to_stderr(&found.elsewhere.hint());
     Ok(Exit::Done)
 }
 
@@ -67,7 +70,30 @@ pub async fn find(target: &Target, lock_type: Option<LockType>) -> Result<Found,
         output::note(format!("left out keys that are not UTF-8: {}", search.skipped()));
     }
     locks.sort_by(|a, b| a.key.cmp(&b.key));
-    Ok(Found { stem, locks })
+    let elsewhere = Namespaces::survey(target).await?;
+    count_waiters_elsewhere(target, &elsewhere, &mut locks).await?;
+    Ok(Found { stem, locks, elsewhere })
+}
+
+/// A lock of a longer namespace is found too, but only a service of that one sees its queue.
+async fn count_waiters_elsewhere(
+    target: &Target,
+    elsewhere: &Namespaces,
+    sorted: &mut [LockStatus],
+) -> Result<(), Failure> {
+    for (namespace, queued) in elsewhere.queues() {
+        let place = |key: &String| sorted.binary_search_by(|lock| lock.key.cmp(key)).ok();
+        let places: Vec<_> = queued.iter().filter_map(place).collect();
+        if places.is_empty() {
+            continue;
+        }
+        let service = target.in_namespace(namespace)?.service;
+        let keys = places.iter().map(|place| sorted[*place].key.as_str().into()).collect();
+        for (place, lock) in places.into_iter().zip(service.inspect_keys(keys).await?) {
+            (sorted[place].waiters, sorted[place].queue) = (lock.waiters, lock.queue);
+        }
+    }
+    Ok(())
 }
 
 fn table(found: &Found) -> String {

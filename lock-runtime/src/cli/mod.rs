@@ -5,11 +5,15 @@ mod doctor;
 mod exit;
 mod forget;
 mod list;
+mod namespaces;
 mod output;
 mod postgres_schema;
+mod question;
 mod release;
+mod remembered;
 #[cfg(unix)]
 mod run;
+mod runtime;
 mod show;
 mod target;
 mod top;
@@ -18,6 +22,7 @@ use std::process::ExitCode;
 
 use arguments::{Arguments, Command};
 use exit::{Exit, Failure};
+use runtime::block_on;
 use target::Target;
 
 pub fn main() -> ExitCode {
@@ -40,18 +45,15 @@ fn execute(Arguments { options, command }: Arguments) -> Result<Exit, Failure> {
             .init();
     }
     let (target, format) = (|| Target::new(&options), options.format());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
-        match command {
-            Command::List(list) => list::list(&target()?, list, format).await,
-            Command::Top(top) => top::top(&target()?, top, format).await,
-            Command::Show(lock) => show::show(&target()?, lock, format).await,
-            Command::Release(release) => release::release(&target()?, release, format).await,
-            Command::Forget(lock) => forget::forget(&target()?, lock, format).await,
-            #[cfg(unix)]
-            Command::Run(run) => run::run(&target()?, run).await,
-            Command::Doctor => doctor::doctor(&target()?, format).await,
-            Command::PostgresSchema => postgres_schema::print(format),
-        }
-    })
+    match command {
+        Command::List(list) => block_on(list::list(&target()?, list, format)),
+        Command::Top(top) => block_on(top::top(&target()?, top, format)),
+        Command::Show(lock) => block_on(show::show(&target()?, lock, format)),
+        Command::Release(release) => block_on(release::release(&target()?, release, format)),
+        Command::Forget(forget) => block_on(forget::forget(&target()?, forget, format)),
+        #[cfg(unix)]
+        Command::Run(run) => run::run(&options, run),
+        Command::Doctor => block_on(doctor::doctor(&target()?, format)),
+        Command::PostgresSchema => postgres_schema::print(format),
+    }
 }

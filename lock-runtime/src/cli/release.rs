@@ -1,22 +1,18 @@
 //! `lockctl release`.
 
-use std::io::{self, IsTerminal};
-
 use serde_json::json;
 
-use super::arguments::ReleaseArguments;
+use super::arguments::Removal;
 use super::exit::{Exit, Failure};
+use super::namespaces::Namespaces;
 use super::output::{self, Format};
+use super::question;
 use super::show::{describe, holder_json};
 use super::target::Target;
 use crate::LockStatus;
 use crate::model::{Owner, Plain};
 
-pub async fn release(
-    target: &Target,
-    release: ReleaseArguments,
-    format: Format,
-) -> Result<Exit, Failure> {
+pub async fn release(target: &Target, release: Removal, format: Format) -> Result<Exit, Failure> {
     let key = release.lock.key.clone();
     let mutex = target.mutex(release.lock);
     let status = target.service.inspect(&mutex).await?;
@@ -37,16 +33,18 @@ pub async fn release(
         }
     }
 
-    let name = Plain(&status.key);
+    let (name, is_free) = (Plain(&status.key), status.holders.is_empty());
+    let elsewhere = Namespaces::glance_if(is_free, target).await;
     match format {
         Format::Json => {
             let released: Vec<_> = released.into_iter().map(holder_json).collect();
             output::print_json(
-                &json!({ "key": key, "redis_key": status.key, "released": released }),
+                &elsewhere
+                    .add_to(json!({ "key": key, "redis_key": status.key, "released": released })),
             )
         }
-        Format::Text if status.holders.is_empty() => {
-            output::print(&format!("{name} is already free\n"))
+        Format::Text if is_free => {
+            output::print(&format!("{name} is already free\n{}", elsewhere.hint()))
         }
         Format::Text => released
             .iter()
@@ -57,21 +55,15 @@ pub async fn release(
 
 fn confirm(status: &LockStatus) -> Result<(), Failure> {
     output::to_stderr(&format!("{}\n", describe(status)));
-    if !io::stdin().is_terminal() {
+    if !question::can_be_asked() {
         return Err(refusal(
             "there is no terminal to ask on; give --yes to release without asking",
         ));
     }
-    output::to_stderr(
-        "A holder that is still running may be in the middle of a write. Release? [y/N] ",
-    );
-    let mut answer = String::new();
-    if io::stdin().read_line(&mut answer)? == 0 {
-        output::to_stderr("\n");
-    }
-    match &*answer.trim().to_lowercase() {
-        "y" | "yes" => Ok(()),
-        _ => Err(refusal("the answer was not yes")),
+    let question = "A holder that is still running may be in the middle of a write. Release?";
+    match question::is_answered_yes(question)? {
+        true => Ok(()),
+        false => Err(refusal("the answer was not yes")),
     }
 }
 

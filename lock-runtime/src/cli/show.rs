@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use super::arguments::Lock;
 use super::exit::{Exit, Failure};
+use super::namespaces::Namespaces;
 use super::output::{self, Format};
+use super::remembered::Remembered;
 use super::target::Target;
 use crate::model::Plain;
 use crate::{Holder, HolderState, LockMode, LockStatus, Waiter};
@@ -17,17 +19,19 @@ const SHOWN_BYTES: usize = 1024;
 pub async fn show(target: &Target, lock: Lock, format: Format) -> Result<Exit, Failure> {
     let key = lock.key.clone();
     let mutex = target.mutex(lock);
-    let (status, bytes) =
-        (target.service.inspect(&mutex).await?, target.service.remembered_bytes(&mutex).await?);
+    let status = target.service.inspect(&mutex).await?;
+    let value = Remembered::find(target, &mutex, &status.key).await?;
+    let has_nothing = status.holders.is_empty() && value.is_none();
+    let elsewhere = Namespaces::glance_if(has_nothing, target).await;
     match format {
         Format::Text => {
-            let value =
-                bytes.map(|bytes| format!("\nIt has a remembered value, of {bytes} bytes.\n"));
-            output::print(&(describe(&status) + &value.unwrap_or_default()))?;
+            let value = value.map(|value| format!("\nIt has {}.\n", value.describe()));
+            output::print(&(describe(&status) + &value.unwrap_or_default() + &elsewhere.hint()))?;
         }
         Format::Json => {
-            let mut json = status_json(&key, &status);
-            json["remembered"] = bytes.is_some().into();
+            let mut json = elsewhere.add_to(status_json(&key, &status));
+            json["remembered"] = value.is_some().into();
+            json["remembered_left_ms"] = value.and_then(|value| value.left).map(millis).into();
             output::print_json(&json)?;
         }
     }
@@ -38,7 +42,8 @@ pub fn describe(LockStatus { key, holders, waiters, queue, .. }: &LockStatus) ->
     let state = if holders.is_empty() { "free" } else { "held" };
     let mut text = format!("{} is {state}, with {waiters} waiting\n", Plain(key));
     for holder in holders {
-        let facts = HOLDER_HEADINGS.into_iter().zip(holder_cells(holder));
+        let id = holder.0.owner.id().map(|id| ("id", id));
+        let facts = HOLDER_HEADINGS.into_iter().zip(holder_cells(holder)).chain(id);
         text += "\n";
         text += &output::table(facts.map(|(heading, cell)| [format!("  {heading}"), cell]));
     }
@@ -63,13 +68,15 @@ pub fn holder_cells(holder: &Holder) -> [String; 6] {
         None => "a foreign client".into(),
     };
     let state = match holder.state() {
+        HolderState::Running if holder.is_waiting() => "waiting for another key",
         HolderState::Running => "running",
         HolderState::MinHold => "ended; kept by min_hold",
         HolderState::Reserved => "reserved",
         HolderState::Foreign => "unknown",
     };
     let description = holder.description();
-    let shown = &description[..description.floor_char_boundary(SHOWN_BYTES)];
+    let fits = (0..=SHOWN_BYTES).rev().find_map(|end| description.get(..end));
+    let shown = fits.unwrap_or_default();
     [
         process,
         state.into(),
@@ -112,12 +119,14 @@ pub fn status_json(key: &str, status: &LockStatus) -> Value {
 pub fn holder_json(holder: &Holder) -> Value {
     let (mode, permits) = mode_json(holder.mode());
     json!({
+        "id": holder.0.owner.id(),
         "description": holder.description(),
         "host": holder.host(),
         "pid": holder.pid(),
         "foreign": holder.is_foreign(),
         "mode": mode,
         "permits": permits,
+        "waiting": holder.is_waiting(),
         "kept_by_min_hold": holder.state() == HolderState::MinHold,
         "reserved": holder.state() == HolderState::Reserved,
         "held_for_ms": holder.held_for().map(millis),

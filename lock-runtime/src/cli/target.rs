@@ -14,8 +14,7 @@ const IO_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Target {
     pub service: LockService,
     store: Arc<RedisStore>,
-    namespace: String,
-    prefix: Option<String>,
+    options: Options,
 }
 
 impl Target {
@@ -23,16 +22,21 @@ impl Target {
         let url = options.url.as_deref().filter(|url| !url.is_empty()).ok_or_else(|| {
             Failure::new(Exit::Failed, "no Redis is named: give --url, or set REDIS_URL")
         })?;
-        let namespace = options.namespace.clone().unwrap_or_default();
         let (service, store) = LockService::builder(url)
-            .namespace(&namespace)
+            .namespace(options.namespace.as_deref().unwrap_or_default())
             .io_timeout(IO_TIMEOUT)
             .build_with_store()?;
-        Ok(Self { service, store, namespace, prefix: options.prefix.clone() })
+        Ok(Self { service, store, options: options.clone() })
+    }
+
+    pub fn in_namespace(&self, namespace: &str) -> Result<Self, Failure> {
+        let mut options = self.options.clone();
+        options.namespace = Some(namespace.into());
+        Self::new(&options)
     }
 
     pub fn namespace(&self) -> &str {
-        &self.namespace
+        self.options.namespace.as_deref().unwrap_or_default()
     }
 
     pub fn mutex(&self, Lock { lock_type, key }: Lock) -> MutexElement {
@@ -41,12 +45,12 @@ impl Target {
 
     /// What the Redis key of every lock of the type, or of any type, starts with.
     pub fn stem(&self, lock_type: Option<&LockType>) -> String {
-        let prefix = lock_type.map(|it| it.key_prefix().concat()).or(self.prefix.clone());
-        self.namespace.clone() + &prefix.unwrap_or_default()
+        let prefix = lock_type.map(|it| it.key_prefix().concat()).or(self.options.prefix.clone());
+        self.namespace().to_owned() + &prefix.unwrap_or_default()
     }
 
     pub fn prefixed(&self, lock_type: LockType) -> LockType {
-        self.prefix.iter().fold(lock_type, LockType::with_prefix)
+        self.options.prefix.iter().fold(lock_type, LockType::with_prefix)
     }
 
     /// The service knows its primaries only once a request has had its answer.

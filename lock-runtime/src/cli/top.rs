@@ -81,8 +81,9 @@ fn text(found: &Found) -> String {
     let wanted_headings = ["MOST WANTED", "WAITERS", "LONGEST WAIT", "HOLDER", "DESCRIPTION"];
     let hold_headings = ["LONGEST HELD", "HELD FOR", "STATE", "HOLDER", "DESCRIPTION"];
     format!(
-        "{} held, {waiters} waiting\n\n{}\n{}",
+        "{} held, {waiters} waiting\n{}\n{}\n{}",
         found.locks.len(),
+        found.elsewhere.hint(),
         output::table([wanted_headings.map(String::from)].into_iter().chain(wanted)),
         output::table([hold_headings.map(String::from)].into_iter().chain(holds)),
     )
@@ -93,9 +94,9 @@ fn json(found: &Found) -> Value {
     let holds = longest_holds(found).into_iter().map(|(lock, holder)| {
         json!({ "key": found.key(lock), "redis_key": lock.key, "holder": holder_json(holder) })
     });
-    json!({
+    found.elsewhere.add_to(json!({
         "held": found.locks.len(),
         "most_wanted": wanted.collect::<Value>(),
         "longest_held": holds.collect::<Value>(),
-    })
+    }))
 }

@@ -40,6 +40,20 @@ impl Owner {
 
     /// Keeps a key for waiters that the store could not queue.
     pub const PLACEHOLDER: Self = Self::Kept { client: 0, ticket: TicketNumber(0) };
+
+    /// `<client>.<ticket>` as Redis has it, if a call stands behind it. With the key it names a hold.
+    #[cfg(feature = "cli")]
+    pub fn id(&self) -> Option<String> {
+        /// docs/redis-format.md gives a stored ticket 19 digits.
+        const STORED_BASE: u64 = 10_u64.pow(18);
+        match *self {
+            Self::Ticket { client: 0, .. } | Self::Kept { client: 0, .. } => None,
+            Self::Ticket { client, ticket } | Self::Kept { client, ticket } => {
+                Some(format!("{client:016x}.{}", ticket.0.wrapping_add(STORED_BASE)))
+            }
+            Self::Foreign(_) | Self::Unknown => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,6 +89,9 @@ pub(crate) struct HolderFacts {
 pub struct Holder(pub(crate) Arc<HolderFacts>);
 
 impl Holder {
+    /// Goes before the stored description of a call that has this key and waits for another.
+    pub(crate) const WAITING: &str = "(waiting for another key) ";
+
     pub(crate) fn new(facts: HolderFacts) -> Self {
         Self(Arc::new(facts))
     }
@@ -82,6 +99,12 @@ impl Holder {
     /// False if a service described one of its own callers from memory.
     pub(crate) fn is_from_store(&self) -> bool {
         self.0.since.is_some() || self.is_foreign()
+    }
+
+    /// Whether its body has not started, because its call waits for another of its keys.
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.description() != &*self.0.desc
     }
 
     /// How long it stays, if it is alone and nobody runs under it or renews it.
@@ -94,7 +117,8 @@ impl Holder {
     /// The holder's `desc`, or the key's value if the holder [is foreign](Self::is_foreign).
     /// Either is cut to 1,024 bytes.
     pub fn description(&self) -> &str {
-        &self.0.desc
+        let bare = self.0.desc.strip_prefix(Self::WAITING).filter(|_| !self.is_foreign());
+        bare.unwrap_or(&self.0.desc)
     }
 
     /// Who may hold beside it. A foreign holder is exclusive.
@@ -127,7 +151,9 @@ impl Holder {
         self.0.held_for
     }
 
-    /// How long the key stays taken unless the holder renews it. `None` if it has no expiry.
+    /// How long it stays the holder unless it renews. `None` if it has no expiry.
+    ///
+    /// A resumed reservation gives its lease. If that runs out, the key is reserved as before.
     pub fn lease_left(&self) -> Option<Duration> {
         self.0.lease_left
     }
@@ -151,7 +177,8 @@ impl Holder {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HolderState {
-    /// A body or a guard, whose process renews the lease or died less than a lease ago.
+    /// A body, a guard, or a call that waits for another of its `keys`. Its process renews the
+    /// lease, or died less than a lease ago.
     Running,
     /// The body has ended, and its `min_hold` has not.
     MinHold,

@@ -34,7 +34,9 @@ fn user(server: &Server, rules: &str) -> String {
 #[test]
 fn a_plain_server_passes_and_keeps_no_probe() {
     let server = Server::start();
-    for name in ["connection", "version", "acl", "batching", "pubsub", "eviction", "tokens"] {
+    for name in
+        ["connection", "version", "acl", "batching", "pubsub", "eviction", "tokens", "recovery"]
+    {
         assert_eq!(check(&server.url(), 0, name)["verdict"], "ok", "{name}");
     }
     assert_has(
@@ -62,6 +64,8 @@ fn the_least_rights_pass_without_info_or_config() {
         ("pubsub", "ok"),
         ("eviction", "unknown"),
         ("replicas", "unknown"),
+        ("recovery", "warn"),
+        ("persistence", "unknown"),
     ] {
         assert_eq!(check(&url, 0, name)["verdict"], verdict, "{name}");
     }
@@ -104,6 +108,36 @@ fn an_evicting_policy_fails_once_there_is_a_limit() {
     server.run(&["CONFIG", "SET", "maxmemory", "100mb"]);
     assert_has(&check(&server.url(), 1, "eviction")["fix"].to_string(), "noeviction");
     assert_has(&check(&server.url(), 1, "eviction")["fix"].to_string(), "evicted_keys");
+}
+
+#[test]
+fn it_says_what_info_would_gain_and_the_printed_fix_works() {
+    let server = Server::start();
+    let url = user(&server, "");
+    let finding = check(&url, 0, "recovery");
+    assert_has(finding["detail"].as_str().unwrap(), "a failover, may go unseen");
+    set_user(&server, finding["fix"].as_str().unwrap().strip_prefix("ACL SETUSER <user>").unwrap());
+    assert_eq!(check(&url, 0, "recovery")["verdict"], "ok");
+}
+
+#[test]
+fn what_it_says_of_a_restart_comes_true() {
+    for (config, words, survives) in [
+        ("", "loses all", false),
+        ("save 3600 1", "since the last snapshot", false),
+        ("appendonly yes", "survive a restart, but for the last second", true),
+        ("appendonly yes\nappendfsync always", "survive a restart\"", true),
+    ] {
+        let mut server = Server::with_config(config);
+        server.run(&["SET", "~bl:memo:JOB:a", "json 17", "EX", "3600"]);
+        assert_has(&check(&server.url(), 0, "persistence")["detail"].to_string(), words);
+        for right in ["+info", "+config"] {
+            let verdict = &check(&user(&server, right), 0, "persistence")["verdict"];
+            assert_eq!(verdict, if survives { "ok" } else { "warn" }, "{config} with {right}");
+        }
+        server.restart();
+        assert_eq!(shown(&server.url())["remembered"], survives, "{config}");
+    }
 }
 
 #[test]

@@ -180,3 +180,17 @@ fn a_long_scan_shows_its_progress() {
     assert_has(&printed.err, "keys so far");
     assert!(keys_of(&printed.json()).is_empty());
 }
+
+#[test]
+fn each_holder_has_the_id_that_redis_stores() {
+    let server = Server::start();
+    let locks = service(&server.url());
+    let _readers = [(); 2].map(|()| hold(&locks, &job("a").shared()));
+    let stored: String = server.call(&["GET", "JOB:a"]);
+    let ids: Vec<_> = stored.lines().map(|line| line.split(' ').nth(4).unwrap()).collect();
+    assert_ne!(ids[0], ids[1]);
+    for (index, id) in ids.into_iter().enumerate() {
+        assert_eq!(shown(&server.url())["holders"][index]["id"], id);
+        assert_has(&lockctl(&server.url(), "show JOB a").exits(0).out, id);
+    }
+}

@@ -3,8 +3,12 @@
 
 mod arguments;
 mod doctor;
+#[cfg(target_os = "linux")]
+mod like_flock;
 mod list;
+mod namespaces;
 mod release;
+mod remembered;
 mod run;
 mod support;
 #[cfg(target_os = "linux")]

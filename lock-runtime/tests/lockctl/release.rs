@@ -1,32 +1,15 @@
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::process::Stdio;
-
 use lock_harness::{Server, eventually};
 
 use crate::support::*;
 
-/// Runs `release` on a terminal, and types `answer` once it has asked and `meanwhile` has run.
-fn answered(server: &Server, answer: &str, meanwhile: impl FnOnce()) -> (Option<i32>, String) {
-    let pty = nix::pty::openpty(None, None).unwrap();
-    let mut command = lockctl(&server.url(), "release JOB a");
-    command.stdin(pty.slave).stdout(Stdio::null()).stderr(Stdio::piped());
-    let mut child = command.spawn().unwrap();
-    let (mut stderr, mut said) = (BufReader::new(child.stderr.take().unwrap()), Vec::new());
-    stderr.read_until(b'?', &mut said).unwrap();
-    meanwhile();
-    let mut keyboard = File::from(pty.master);
-    keyboard.write_all(answer.as_bytes()).unwrap();
-    stderr.read_to_end(&mut said).unwrap();
-    (child.wait().unwrap().code(), String::from_utf8(said).unwrap())
-}
+const RELEASE: &str = "release JOB a";
 
 #[test]
 fn only_a_yes_releases() {
     let server = Server::start();
     let guard = hold(&service(&server.url()), &job("a"));
     for answer in ["n\n", "\n", "yesterday\n", "\u{4}"] {
-        let (status, said) = answered(&server, answer, || {});
+        let (status, said) = answered(&server, RELEASE, answer, || {});
         assert_eq!(status, Some(1));
         assert_has(&said, "nightly report");
         assert_has(&said, "nothing released");
@@ -34,7 +17,7 @@ fn only_a_yes_releases() {
     assert_has(&lockctl(&server.url(), "release JOB a").exits(1).err, "no terminal");
     pollster::block_on(guard.verify()).unwrap();
 
-    assert_eq!(answered(&server, " Y\n", || {}).0, Some(0));
+    assert_eq!(answered(&server, RELEASE, " Y\n", || {}).0, Some(0));
     eventually("the holder is told", || !guard.is_held());
 }
 
@@ -43,7 +26,7 @@ fn a_holder_that_came_during_the_question_is_spared() {
     let server = Server::start();
     let locks = service(&server.url());
     let (first, mut second) = (hold(&locks, &job("a")), None);
-    let (status, said) = answered(&server, "y\n", || {
+    let (status, said) = answered(&server, RELEASE, "y\n", || {
         drop(first);
         second = Some(hold(&locks, &job("a")));
     });
@@ -69,15 +52,4 @@ fn a_foreign_lock_is_released_but_other_data_is_not() {
     assert_has(&lockctl(&server.url(), "release JOB a -y").exits(0).out, "\"java\"");
     assert_has(&lockctl(&server.url(), "release JOB hash -y").exits(1).err, "not a string");
     assert_eq!(server.lock_keys(), ["JOB:hash"]);
-}
-
-#[test]
-fn show_tells_of_a_remembered_value_and_forget_deletes_it() {
-    let server = Server::start();
-    server.run(&["SET", "~bl:memo:JOB:a", "json 17", "EX", "3600"]);
-    let say = |words| lockctl(&server.url(), words).exits(0).out;
-    assert_has(&say("show JOB a"), "a remembered value, of 7 bytes");
-    assert_has(&say("forget JOB a"), "forgot the value of JOB:a");
-    assert_has(&say("forget JOB a"), "JOB:a has no remembered value");
-    assert!(!say("show JOB a").contains("remembered") && server.lock_keys().is_empty());
 }

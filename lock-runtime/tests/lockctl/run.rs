@@ -1,3 +1,4 @@
+use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
 use lock_harness::{Flow, Process, Proxy, Server, eventually};
@@ -112,7 +113,7 @@ fn the_lock_is_held_until_the_commands_children_have_ended_too() {
     assert_eq!(process.line(), "stopping");
     run_script(&server.url(), "--timeout 500ms", "true").exits(75);
     process.say("");
-    assert_eq!(process.wait().code(), Some(128 + 15));
+    assert_eq!(process.wait().signal(), Some(15));
     assert!(server.lock_keys().is_empty());
 }
 
@@ -140,8 +141,58 @@ fn a_signal_ends_the_wait() {
     let mut waiter = Process::spawn(&mut run_script(&server.url(), "--timeout 600", "echo ran"));
     eventually("it waits", || shown(&server.url())["waiters"] == 1);
     waiter.signal(Signal::SIGTERM);
-    assert_eq!(waiter.wait().code(), Some(128 + 15));
+    assert_eq!(waiter.wait().signal(), Some(15));
     assert!(waiter.lines_so_far().is_empty());
+}
+
+#[test]
+fn a_waiter_that_is_killed_never_runs_its_command() {
+    let server = Server::start();
+    let guard = hold(&service(&server.url()), &job("a"));
+    let mut waiter = Process::spawn(&mut run_script(&server.url(), "--timeout 600", "echo ran"));
+    eventually("it waits", || shown(&server.url())["waiters"] == 1);
+    waiter.kill();
+    eventually("it has left", || shown(&server.url())["waiters"] == 0);
+    drop(guard);
+    run_script(&server.url(), "", "true").exits(0);
+    assert!(waiter.lines_so_far().is_empty());
+}
+
+#[test]
+fn the_pid_that_show_gives_takes_signals_for_the_command() {
+    let server = Server::start();
+    let mut process = started(run_script(&server.url(), "", UNTIL_TOLD));
+    let pid = shown(&server.url())["holders"][0]["pid"].as_i64().unwrap();
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), Signal::SIGTERM).unwrap();
+    assert_eq!(process.wait().signal(), Some(15));
+    assert!(server.lock_keys().is_empty());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_daemon_neither_keeps_the_lock_nor_is_signalled() {
+    let server = Server::start();
+    // It leaves after the command has ended, and no signal tells of that.
+    let script = "exec 3<&0; (sleep 0.3; exec setsid sh -c 'echo $$; read line; echo $line' <&3) &";
+    let mut command = run_script(&server.url(), "", script);
+    let (input, mut keyboard) = std::io::pipe().unwrap();
+    let mut child = command.stdin(input).stdout(std::process::Stdio::piped()).spawn().unwrap();
+    eventually("lockctl ends", || child.try_wait().unwrap().is_some());
+    assert!(server.lock_keys().is_empty());
+    std::io::Write::write_all(&mut keyboard, b"alive\n").unwrap();
+    assert_has(&String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap(), "alive");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_loss_stops_what_has_a_process_group_of_its_own() {
+    let server = Server::start();
+    let script = r#"timeout 120 sh -c 'trap "" TERM; echo $$; exec sleep 120'; :"#;
+    let mut process = Process::spawn(&mut run_script(&server.url(), "--kill-after 0.2", script));
+    let stubborn = process.line();
+    lockctl(&server.url(), "release JOB a --yes").exits(0);
+    assert_eq!(process.wait().code(), Some(76));
+    assert!(!is_alive(&stubborn));
 }
 
 #[test]

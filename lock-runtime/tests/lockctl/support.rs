@@ -1,4 +1,6 @@
-use std::process::{Command, Output};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
 use lock_runtime::{LockGuard, LockService, LockType, MutexElement};
@@ -89,4 +91,24 @@ pub fn shown(url: &str) -> Value {
 pub fn hold_for_years(server: &lock_harness::Server, key: &str) {
     let line = "bl1 1000000000000000 0 x 00000000000000aa.1000000000000000001 7 web-1 stuck job";
     server.run(&["SET", key, line, "PX", "600000"]);
+}
+
+/// Runs a command on a terminal, and types `answer` once it has asked and `meanwhile` has run.
+pub fn answered(
+    server: &lock_harness::Server,
+    words: &str,
+    answer: &str,
+    meanwhile: impl FnOnce(),
+) -> (Option<i32>, String) {
+    let pty = nix::pty::openpty(None, None).unwrap();
+    let mut command = lockctl(&server.url(), words);
+    command.stdin(pty.slave).stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let (mut stderr, mut said) = (BufReader::new(child.stderr.take().unwrap()), Vec::new());
+    stderr.read_until(b'?', &mut said).unwrap();
+    meanwhile();
+    let mut keyboard = File::from(pty.master);
+    keyboard.write_all(answer.as_bytes()).unwrap();
+    stderr.read_to_end(&mut said).unwrap();
+    (child.wait().unwrap().code(), String::from_utf8(said).unwrap())
 }

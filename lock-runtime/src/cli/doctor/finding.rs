@@ -13,6 +13,8 @@ pub enum Check {
     Batching,
     PubSub,
     Eviction,
+    Recovery,
+    Persistence,
     Replicas,
     Tokens,
 }
@@ -26,6 +28,8 @@ impl Check {
             Self::Batching => "batching",
             Self::PubSub => "pubsub",
             Self::Eviction => "eviction",
+            Self::Recovery => "recovery",
+            Self::Persistence => "persistence",
             Self::Replicas => "replicas",
             Self::Tokens => "tokens",
         }

@@ -2,6 +2,7 @@
 
 mod access;
 mod finding;
+mod restart;
 mod settings;
 
 use super::exit::{Exit, Failure};
@@ -53,6 +54,10 @@ async fn examine(target: &Target, primary: &mut Primary) -> Vec<(Check, Finding)
             (Check::Tokens, settings::tokens(primary, &capabilities).await),
         ]),
     }
-    findings.push((Check::Eviction, settings::eviction(&mut primary.connection).await));
+    findings.extend([
+        (Check::Eviction, settings::eviction(&mut primary.connection).await),
+        (Check::Recovery, restart::recovery(&mut primary.connection).await),
+        (Check::Persistence, restart::persistence(&mut primary.connection).await),
+    ]);
     findings
 }

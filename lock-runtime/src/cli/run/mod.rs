@@ -1,86 +1,61 @@
-//! `lockctl run`.
+//! `lockctl run`. It is three processes, all in the caller's process group.
+//!
+//! | Process | Job |
+//! |---|---|
+//! | the front | is what the caller started: it is suspended and killed as `flock` would be |
+//! | the keeper, its child | holds the lock, and blocks every signal so that it outlasts the command |
+//! | the command, the keeper's child | is forked before the wait, and starts when it gets the token |
+//!
+//! So the terminal needs no handling, and the command has the caller's signal mask and
+//! dispositions, which also decide whether a signal ends the wait.
 
-mod process_group;
-mod signals;
-mod terminal;
+mod command;
+#[cfg_attr(not(target_os = "linux"), path = "descendants_by_pipe.rs")]
+mod descendants;
+mod family;
+mod front;
+mod keeper;
+mod relay;
 
-use std::time::Duration;
+use std::io;
+use std::os::unix::net::UnixStream;
 
-use nix::sys::signal::Signal;
+use fork::{Fork, fork};
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::unistd::Pid;
+use tokio::signal::unix::{SignalKind, signal};
 
-use super::arguments::RunArguments;
+use super::arguments::{Options, RunArguments};
 use super::exit::{Exit, Failure};
-use super::output;
-use super::target::Target;
-use crate::{Lease, MutexElement};
-use process_group::ProcessGroup;
-use signals::Signals;
+use super::runtime::block_on;
+use descendants::Descendants;
+use family::Family;
 
-/// While the command runs, these go to it. Before that, they end the wait for the lock.
-const PASSED_ON: [Signal; 5] =
-    [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGUSR2];
-
-/// These would suspend `lockctl`, whose lease would then run out under the command.
-const SUSPENDING: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
-
-impl RunArguments {
-    fn mutex(&self, target: &Target) -> MutexElement {
-        // Anyone who is refused sees the description, and arguments may hold secrets.
-        let program = || format!("lockctl run {}", self.command[0].display());
-        let mutex = target
-            .mutex(self.lock.clone())
-            .desc(self.desc.clone().unwrap_or_else(program))
-            .ttl(self.ttl)
-            .min_hold(self.min_hold.unwrap_or_default())
-            .max_hold(self.max_hold.unwrap_or(Duration::MAX));
-        match self.permits {
-            Some(permits) => mutex.permits(permits),
-            None if self.shared => mutex.shared(),
-            None => mutex,
-        }
+/// It forks, so no thread may have been started yet. It returns in each of the processes.
+pub fn run(options: &Options, run: RunArguments) -> Result<Exit, Failure> {
+    keep_statuses()?;
+    let callers_mask = relay::awaited().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let (to_keeper, to_front) = UnixStream::pair()?;
+    if let Fork::Parent(keeper) = fork()? {
+        drop(to_front);
+        return front::stand_in(Pid::from_raw(keeper), to_keeper, callers_mask);
     }
-}
+    drop(to_keeper);
 
-pub async fn run(target: &Target, run: RunArguments) -> Result<Exit, Failure> {
-    let (mutex, mut signals) = (run.mutex(target), Signals::default());
-    signals.catch(&PASSED_ON)?;
-    let guard = tokio::select! {
-        biased;
-        signal = signals.next() => return Ok(Exit::Signal(signal as u8)),
-        guard = target.service.lock(&mutex, run.timeout) => guard?,
+    let (descendants, (gate, opener)) = (Descendants::adopt()?, io::pipe()?);
+    let Fork::Parent(command) = fork()? else {
+        drop((to_front, opener));
+        return command::start_when_told(&run.command, gate, callers_mask);
     };
-    let outcome = supervise(&run, &guard, signals).await;
-    match (outcome, guard.unlock().await) {
-        (Ok(Exit::Lost), Err(loss)) => {
-            Err(Failure::new(Exit::Lost, format!("{loss}; the command was stopped")))
-        }
-        // A command that ran to its end keeps its status, as an annotated function does.
-        (outcome, unlocked) => {
-            unlocked.unwrap_or_else(output::note);
-            outcome
-        }
-    }
+    drop(gate);
+
+    // Its threads inherit this.
+    SigSet::all().thread_block()?;
+    let family = Family::new(Pid::from_raw(command), opener, descendants);
+    block_on(keeper::keep(options, &run, family, to_front, callers_mask))
 }
 
-/// Returns once the command and the rest of its process group have ended.
-async fn supervise(
-    run: &RunArguments,
-    lease: &Lease,
-    mut signals: Signals,
-) -> Result<Exit, Failure> {
-    // A signal stays caught after its listener has gone.
-    Signals::default().catch(&SUSPENDING)?;
-    let mut job = ProcessGroup::start(&run.command, lease.fence())?;
-    // Only now, so that under `nohup` the command inherits that HUP is ignored.
-    signals.catch(&[Signal::SIGHUP])?;
-    loop {
-        tokio::select! {
-            biased;
-            exit = job.wait() => return exit,
-            () = lease.lost() => break,
-            signal = signals.next() => job.pass_on(signal),
-        }
-    }
-    job.stop(run.kill_after).await?;
-    Ok(Exit::Lost)
+/// The children of a process that ignores CHLD leave no status. Any handler undoes that.
+fn keep_statuses() -> Result<(), Failure> {
+    block_on(async { Ok(signal(SignalKind::child()).map(drop)?) })
 }
