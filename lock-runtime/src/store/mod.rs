@@ -42,10 +42,10 @@ use crate::model::Time;
 /// entry ends then too, so any number of dead waiters cost this much once. Part of format 1.
 pub(crate) const QUEUE_LIFE: Duration = Duration::from_secs(2);
 
-/// How many queue entries [`Step::Look`] shows.
+/// How many queue entries [`Step::Look`] shows: more than an operator reads, in a reply of some 30 kB.
 pub(crate) const QUEUE_SHOWN: usize = 256;
 
-/// The most that a caller may have remembered, with room for what goes before it.
+/// The 256 KiB that a caller may have remembered, and 1 KiB for what is stored with it.
 pub(crate) const LARGEST_VALUE: usize = 257 * 1024;
 
 pub(crate) trait Store: Servers {

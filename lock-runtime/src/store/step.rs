@@ -126,32 +126,44 @@ pub(crate) enum ReservationStep {
 
 impl Step {
     pub fn ticket(&self) -> Option<TicketNumber> {
-        use ReservationStep::{Detach, GiveBack, Resume, Revoke};
+        use ReservationStep::{Cancel, Detach, Extend, GiveBack, Prove, Resume, Revoke};
+        use ValueStep::{Forget, Recall, Remember, TellAfter};
         match *self {
             Self::Acquire { ticket, .. }
             | Self::Stay(ticket)
             | Self::Renew { ticket, .. }
             | Self::Release { ticket, .. }
-            | Self::Value(ValueStep::Remember { ticket, .. })
+            | Self::Value(Remember { ticket, .. })
             | Self::Reservation(
                 Detach { ticket, .. }
                 | Revoke { ticket, .. }
                 | Resume { ticket, .. }
                 | GiveBack { ticket, .. },
             ) => Some(ticket),
-            _ => None,
+            Self::Evict(_)
+            | Self::Look(_)
+            | Self::Check
+            | Self::Value(Recall { .. } | TellAfter(_) | Forget(_))
+            | Self::Reservation(Prove(_) | Extend { .. } | Cancel(_)) => None,
         }
     }
 
     /// Whether the caller will rely on what this step wrote, so that a failover must not lose it.
     pub fn needs_replicas(&self, answer: &Answer) -> bool {
         match self {
-            Self::Renew { .. }
+            Self::Acquire { .. }
+            | Self::Renew { .. }
             | Self::Reservation(_)
             | Self::Value(ValueStep::Remember { .. } | ValueStep::Forget(_)) => {
                 matches!(answer, Answer::Granted(_) | Answer::Done | Answer::MoreAfter(_))
             }
-            _ => matches!(answer, Answer::Granted(_)),
+            // If one of these is lost, a key stays taken for longer, or someone has to ask again.
+            Self::Release { .. }
+            | Self::Evict(_)
+            | Self::Stay(_)
+            | Self::Look(_)
+            | Self::Check
+            | Self::Value(ValueStep::Recall { .. } | ValueStep::TellAfter(_)) => false,
         }
     }
 }

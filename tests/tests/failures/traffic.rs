@@ -54,6 +54,31 @@ async fn an_uncontended_lock_takes_two_round_trips() {
 }
 
 #[tokio::test]
+async fn a_refusal_and_a_first_hand_over_take_one_round_trip_each() {
+    let rig = Rig::start().await;
+    for index in 0..20 {
+        let mutex = key(index);
+        let guard = rig.rival.lock(&mutex, NOW).await.unwrap();
+        let before = script_calls(&rig.server);
+        assert_error!(rig.locks.lock(&mutex, NOW).await, Busy);
+        assert_eq!(script_calls(&rig.server) - before, 1);
+
+        // A waiter that never answers, so that every script is the holder's.
+        let (seconds, _): (u64, u64) = rig.server.call(&["TIME"]);
+        let (arrived, ends) = (seconds * 1_000_000, (seconds + 60) * 1000);
+        let waiter =
+            format!("{arrived} {ends} x 30000 1 00000000000000aa.{} 1 host heir", 10_u64.pow(18));
+        rig.server.run(&["SET", &format!("~bl:queue:T:{index}"), &waiter]);
+        // Any look marks the holder's line, as the waiter's own script would have.
+        assert_eq!(rig.locks.inspect(&mutex).await.unwrap().waiters, 1);
+        let before = script_calls(&rig.server);
+        guard.unlock().await.unwrap();
+        assert_eq!(script_calls(&rig.server) - before, 1);
+        assert_eq!(rig.locks.inspect(&mutex).await.unwrap().holders[0].description(), "heir");
+    }
+}
+
+#[tokio::test]
 async fn waiters_are_nearly_idle_with_redis_up_or_down() {
     let rig = Rig::start().await;
     let guard = rig.rival.lock(&key("a"), NOW).await.unwrap();

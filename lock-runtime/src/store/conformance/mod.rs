@@ -1,15 +1,15 @@
 //! Holds every store to the contract in [`super`], through the [`Store`](super::Store) trait alone.
 
-mod jobs;
 mod subject;
+mod values_and_reservations;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
 
-use self::jobs::*;
 use self::subject::{KEY, Subject};
+use self::values_and_reservations::*;
 use super::Answer::{Blocked, Done, Gone, Granted};
 use super::{Answer, Contact, KeySearch, QUEUE_LIFE, Request, Step, Token};
 use crate::model::Mode::{self, Exclusive, Permits, Shared};
@@ -39,7 +39,7 @@ suite! {
     the_queue_is_in_order_of_arrival,
     an_entry_and_a_lease_that_was_handed_to_it_end_together,
     a_try_holds_nobody_up_and_does_not_jump_the_queue,
-    a_look_shows_every_holder_of_a_crowd,
+    a_look_shows_every_holder_of_a_large_group,
     only_the_holder_stores_a_value_and_it_expires,
     a_late_remember_or_forget_changes_nothing,
     a_reservation_moves_between_tickets_and_its_steps_may_run_twice,
@@ -176,7 +176,7 @@ async fn a_try_holds_nobody_up_and_does_not_jump_the_queue(store: Subject) {
     assert_eq!(store.who().await, ["1 3 4", "5"]);
 }
 
-async fn a_look_shows_every_holder_of_a_crowd(store: Subject) {
+async fn a_look_shows_every_holder_of_a_large_group(store: Subject) {
     for first in (0..1000).step_by(250) {
         store.ask((first..first + 250).map(|number| wait(number, Shared))).await;
     }
@@ -188,7 +188,7 @@ async fn a_list_has_every_held_key_under_its_prefix_and_no_other(store: Subject)
     let request = |key: String| Request::single(key.into(), wait(1, Exclusive));
     let many = (0..1500).map(|number| format!("T*:{number}"));
     store.submit(many.clone().map(request).collect()).await;
-    // A crowd of readers, with a queue behind it.
+    // A large group of readers, with a queue behind it.
     store
         .ask((0..40).map(|number| wait(number, if number < 20 { Shared } else { Exclusive })))
         .await;

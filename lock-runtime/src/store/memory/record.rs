@@ -119,7 +119,7 @@ impl StoredHolder {
             desc: self.desc.clone(),
             process: self.process.clone(),
             held_for: self.stamp().map(|_| now - self.since),
-            lease_left: Some(self.until - now),
+            lease_left: Some(self.resumed.map_or(self.until, |it| it.lease_ends) - now),
         })
     }
 }

@@ -10,7 +10,8 @@ use crate::store::ReservationStep::{
     self, Cancel, Detach, Extend, GiveBack, Prove, Resume, Revoke,
 };
 
-/// A detach raises the stamp by at least this, which tells it from the steps that add 1.
+/// A detach raises the stamp by at least this, which tells it from the steps that add 1: one hold
+/// has a few of those at most. Part of format 2.
 const MOVE: u64 = 64;
 
 impl Settlement<'_> {

@@ -11,7 +11,8 @@ use crate::store::{
 /// The floor when the counter is out of reach: above every token.
 const NO_FLOOR: Token = Token(1 << 53);
 
-/// How soon a waiter that could not be queued asks again, and how long the key is kept for it.
+/// How soon a waiter that could not be queued asks again, and how long the key is kept for it:
+/// for three such rounds, so that one slow reply does not cost its place. Part of format 2.
 const UNQUEUED_RETRY: Duration = Duration::from_millis(100);
 const UNQUEUED_LIFE: Duration = Duration::from_millis(300);
 

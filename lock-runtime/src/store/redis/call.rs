@@ -16,14 +16,12 @@ use super::layout::Layout;
 use crate::model::{Identity, Mode, Stamp, TicketNumber};
 use crate::store::{Answer, Page, Reply, Request, Snapshot, Step, Token};
 
-/// What a quick script can do for a request, in the order that `quick.lua` takes them.
+/// What `quick.lua` can do for a request, in the order that it takes them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum QuickStep {
     Take,
     Release,
     Renew,
-    /// A renewal for a new caller. It is never in a batch.
-    PassOn,
 }
 
 impl QuickStep {
@@ -33,18 +31,16 @@ impl QuickStep {
             [Step::Acquire { mode: Mode::Exclusive, .. }] => Some(Self::Take),
             [Step::Release { min_hold_left: Duration::ZERO, .. }] => Some(Self::Release),
             [Step::Renew { desc: None, .. }] => Some(Self::Renew),
-            [Step::Renew { .. }] => Some(Self::PassOn),
             _ => None,
         }
     }
 
-    /// The cheapest script for a call that has only this to do.
-    pub fn script_alone(self) -> Script {
+    /// How the settle script may do the same for one lock, before it looks at everything.
+    pub fn short_way(self) -> Option<&'static str> {
         match self {
-            Self::Take => Script::Take,
-            Self::Release => Script::Release,
-            Self::Renew => Script::Quick,
-            Self::PassOn => Script::PassOn,
+            Self::Take => Some("take"),
+            Self::Release => Some("release"),
+            Self::Renew => None,
         }
     }
 }
@@ -114,6 +110,8 @@ impl Encoder {
         }
         let mut args = Args { cmd, buffer: Vec::with_capacity(128) };
         args.cmd.arg(&self.channel_prefix).arg(&self.signature.client).arg(&self.signature.process);
+        let quick_step = QuickStep::of(request).filter(|_| script_keys == ScriptKeys::Whole);
+        args.cmd.arg(quick_step.and_then(QuickStep::short_way).unwrap_or_default());
         for step in &request.steps {
             args.add(|out| format::write_step(step, out).expect("writing to a Vec cannot fail"));
         }
@@ -153,34 +151,12 @@ impl Encoder {
         self.write_runs(runs.take(takes), &mut args);
     }
 
-    /// Appends the keys and arguments of a quick script that serves one lock.
-    pub fn alone(&self, script: Script, request: &Request, cmd: &mut Cmd) {
-        let Some(common) = CommonTerms::of(&request.steps[0]) else { return };
-        let side_keys: &[SideKey] = match script {
-            Script::Take => &[Layout::queue, Layout::counter],
-            Script::PassOn => &[Layout::counter],
-            _ => &[],
-        };
-        self.keys(&request.key, side_keys, cmd);
-        let mut line = Vec::with_capacity(128);
-        let mark = self.write_line(&common, &mut line);
-        cmd.arg(&line[..]);
-        match script {
-            Script::Take => cmd.arg(millis(common.lease)),
-            Script::PassOn => cmd.arg(millis(common.lease)).arg(mark),
-            _ => cmd,
-        };
-    }
-
-    /// Returns the length of the part that ends with the owner.
-    fn write_line(&self, common: &CommonTerms<'_>, out: &mut Vec<u8>) -> usize {
+    fn write_line(&self, common: &CommonTerms<'_>, out: &mut Vec<u8>) {
         format::write_mark(&self.signature.client, common.ticket, out);
-        let mark = out.len();
         if let Some(desc) = common.desc {
             out.extend_from_slice(self.signature.process.as_bytes());
             format::write_desc(desc, out);
         }
-        mark
     }
 
     fn write_runs<'a>(
@@ -194,7 +170,7 @@ impl Encoder {
                 continue;
             }
             args.cmd.arg(position);
-            args.add(|out| _ = self.write_line(&common, out));
+            args.add(|out| self.write_line(&common, out));
             args.cmd.arg(millis(common.lease));
         }
     }
@@ -212,7 +188,7 @@ impl<'a> CommonTerms<'a> {
     fn of(step: &'a Step) -> Option<Self> {
         let (lease, desc) = match step {
             Step::Acquire { lease, desc, .. } => (*lease, Some(&**desc)),
-            Step::Renew { lease, desc, .. } => (*lease, desc.as_deref()),
+            Step::Renew { lease, .. } => (*lease, None),
             _ => (Duration::ZERO, None),
         };
         Some(Self { ticket: step.ticket()?, lease, desc })
@@ -226,7 +202,7 @@ fn int(value: &Value) -> Option<i64> {
     }
 }
 
-/// What a quick script did.
+/// What `quick.lua` did.
 pub(super) struct QuickReply {
     token: Option<Token>,
     /// Positions of the requests that it left, from 1.
@@ -234,12 +210,7 @@ pub(super) struct QuickReply {
 }
 
 impl QuickReply {
-    pub fn read(script: Script, value: &Value) -> Option<Self> {
-        if script != Script::Quick {
-            let token = int(value)?;
-            let left = if token < 0 { vec![1] } else { Vec::new() };
-            return Some(Self { token: format::read_token(token), left });
-        }
+    pub fn read(value: &Value) -> Option<Self> {
         let (token, left) = value.as_sequence()?.split_first()?;
         let mut left = left.iter().map(int).collect::<Option<Vec<_>>>()?;
         left.sort_unstable();
@@ -250,7 +221,7 @@ impl QuickReply {
     pub fn reply(&self, index: usize, request: &Request) -> Option<Reply> {
         self.left.binary_search(&(index as i64 + 1)).err()?;
         let answer = match QuickStep::of(request)? {
-            QuickStep::Take | QuickStep::PassOn => Answer::Granted(self.token?),
+            QuickStep::Take => Answer::Granted(self.token?),
             QuickStep::Release | QuickStep::Renew => Answer::Done,
         };
         Some(answer.into())
@@ -281,7 +252,15 @@ pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Repl
         Script::Check => return int(value).map(|_| Answer::Done.into()),
         Script::Value => return value::read_value_answer(value).map(Reply::from),
         Script::Stay => return read_stay_replies(value, [request].into_iter())?.pop(),
-        Script::Quick | Script::Take | Script::Release | Script::PassOn | Script::Settle => {}
+        Script::Quick | Script::Settle => {}
+    }
+    if int(value).is_some() {
+        let answer = read_answer(value)?;
+        let is_short_way = matches!(
+            (QuickStep::of(request)?, &answer),
+            (QuickStep::Take, Answer::Granted(_)) | (QuickStep::Release, Answer::Done)
+        );
+        return is_short_way.then(|| answer.into());
     }
     let [floor, rival_wait, next_expiry, last_expiry, waiters, now, foreign, shown, rest @ ..] =
         value.as_sequence()?

@@ -1,13 +1,12 @@
 //! Holds the memory store and the Lua scripts to the same answers on random requests, so that
 //! what the simulation shows of one is true of the other.
 
-mod crowds;
-mod hand_overs;
-mod jobs;
 mod kvrocks;
+mod limits;
 mod mixed;
 mod rig;
 mod timing;
+mod values_and_reservations;
 
 use std::mem::discriminant;
 use std::time::Duration;
@@ -110,7 +109,7 @@ impl Pair {
     fn compare_batch(&mut self, client: u64, batch: &[Request]) -> usize {
         let encode = |cmd: &mut _| encoder(client).quick(batch.iter(), cmd);
         let value = self.redis.eval(Script::Quick.source(), encode);
-        let (quick, mut done) = (QuickReply::read(Script::Quick, &value).unwrap(), 0);
+        let (quick, mut done) = (QuickReply::read(&value).unwrap(), 0);
         for (index, request) in batch.iter().enumerate() {
             let reply = quick.reply(index, request).inspect(|_| done += 1);
             let reply = reply.unwrap_or_else(|| self.redis.ask(client, request));
@@ -124,7 +123,7 @@ impl Pair {
     }
 
     fn write_foreign(&mut self) {
-        let (now, value) = (self.redis.now(), "a Java job");
+        let (now, value) = (self.redis.now(), "a Java program");
         self.memory.write_foreign(now, &KEY.into(), value, now + Duration::from_millis(700));
         self.redis.eval("redis.call('SET', KEYS[1], ARGV[1], 'NX', 'PX', '700')", |cmd| {
             cmd.arg(1).arg(KEY).arg(value);
@@ -209,7 +208,7 @@ fn compare_runs(seeds: u64, mix: &Mix) -> Tally {
 
 const EVERY_MODE: &[Mode] =
     &[Mode::Exclusive, Mode::Exclusive, Mode::Shared, Mode::Permits(1), Mode::Permits(3)];
-const CROWD: Mix = Mix {
+const MANY: Mix = Mix {
     clients: 4,
     tickets: 10,
     steps: &[1, 1, 5, 20],
@@ -221,7 +220,7 @@ const CROWD: Mix = Mix {
 fn the_memory_store_answers_as_the_scripts_do() {
     let pauses = &[1, 1, 1, 50, 99, 600, 2000];
     let tally =
-        compare_runs(30, &Mix { clients: 3, tickets: 2, steps: &[1, 1, 2, 3], pauses, ..CROWD });
+        compare_runs(30, &Mix { clients: 3, tickets: 2, steps: &[1, 1, 2, 3], pauses, ..MANY });
     assert!(
         tally.grants > 500 && tally.later > 20 && tally.stays > 50 && tally.foreign > 100,
         "{tally:?}"
@@ -230,7 +229,7 @@ fn the_memory_store_answers_as_the_scripts_do() {
 
 #[test]
 fn so_it_does_with_a_long_queue() {
-    let tally = compare_runs(10, &CROWD);
+    let tally = compare_runs(10, &MANY);
     assert!(tally.long_queues > 1000 && tally.stays > 50 && tally.grants > 100, "{tally:?}");
 }
 
@@ -242,7 +241,7 @@ fn so_it_does_with_a_large_group() {
         modes
     };
     for modes in [&[Mode::Shared][..], &MOSTLY_READERS, &[Mode::Permits(18), Mode::Permits(22)]] {
-        let tally = compare_runs(6, &Mix { modes, ..CROWD });
+        let tally = compare_runs(6, &Mix { modes, ..MANY });
         assert!(tally.large_groups > 100, "{tally:?}");
     }
 }

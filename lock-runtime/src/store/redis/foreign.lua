@@ -1,6 +1,7 @@
 -- The first `bytes` of a foreign string, or nothing if MGET must read the key. MGET copies a whole
 -- value into Lua, which takes long for a huge one. `left` is the key's PTTL: ordinary leases are
--- spared the extra command, and a foreign value that is as short-lived will soon be gone.
+-- spared the extra command, and a foreign value that is as short-lived will soon be gone. A minute is
+-- twice the default `ttl`.
 local function start_of_foreign(key, left, bytes)
   if left ~= -1 and left <= 60000 then return nil end
   -- GETRANGE is not in the least ACL, and a refusal is logged. Only Redis 7 can be asked first, so

@@ -190,7 +190,11 @@ pub(super) fn read_holder(
     };
     let pid = fields.next()?.parse().ok()?;
     // What a reservation adds to its line follows white space.
-    let host = fields.next()?.split(char::is_whitespace).next()?;
+    let place = fields.next()?;
+    let host = place.split(char::is_whitespace).next()?;
+    let resumed_until =
+        place.split_once('\x0b').and_then(|(_, it)| it.split_once(',')?.0.parse().ok());
+    let lease_ends = if mode == Mode::Exclusive { resumed_until } else { Some(ends) };
     Some(Holder::new(HolderFacts {
         key: key.clone(),
         owner,
@@ -199,11 +203,9 @@ pub(super) fn read_holder(
         process: Some((Arc::from(host), pid)),
         desc: Text::Shared(read_desc(fields.next()?).into()),
         held_for: Some(Duration::from_millis(now.saturating_sub(since / 1000))),
-        lease_left: Some(if mode == Mode::Exclusive {
-            key_expiry
-        } else {
-            Duration::from_millis(ends.saturating_sub(now))
-        }),
+        lease_left: Some(
+            lease_ends.map_or(key_expiry, |ends| Duration::from_millis(ends.saturating_sub(now))),
+        ),
     }))
 }
 

@@ -39,7 +39,7 @@ if takes > 0 then
   local time = call('TIME')
   local now = time[1] * 1000000 + time[2]
   local head, left = string.format('bl1 %.0f', now), #reply
-  -- take.lua says why.
+  -- In Kvrocks NX replaces a key that is no string, such as a roster. Redis 7 names itself, and is trusted.
   local doubts_nx = (redis.REDIS_VERSION_NUM or 0) < 0x070000
   first = 1
   while first <= takes do

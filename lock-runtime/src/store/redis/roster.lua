@@ -8,6 +8,8 @@
 --   place    <owner> <line>     which sorts straight after <owner>
 local function open_roster(key, now)
   local call, format, match = redis.call, string.format, string.match
+  -- A place is a time in microseconds, so it is above FIRST_PLACE, and a total is below. To prune
+  -- PRUNED lines takes a millisecond or so.
   local MARKER, FIRST_PLACE, PRUNED = '~bl2', '1e14', 128
   local roster, minus_now = {}, format('%.0f', -now)
   local function at_rank(rank)

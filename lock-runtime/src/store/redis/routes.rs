@@ -9,7 +9,7 @@ use super::link::{Context, Health, Link, Route};
 use super::net::{Address, Node};
 use crate::store::ServerId;
 
-/// Enough keys that even a primary with few slots is likely to serve one.
+/// A primary with a hundredth of the slots serves none of these once in 20,000 times.
 const PROBE_CANDIDATES: u32 = 1000;
 
 pub(super) struct Routes {

@@ -48,7 +48,6 @@ impl ScriptCall {
             let script = match QuickStep::of(&job.request)
                 .filter(|_| job.script_keys == ScriptKeys::Whole)
             {
-                Some(QuickStep::PassOn) => Script::PassOn,
                 Some(_) => Script::Quick,
                 None => Script::of(&job.request),
             };
@@ -61,10 +60,11 @@ impl ScriptCall {
                 calls.push(Self { script, jobs: vec![job], misses: 0 });
             }
         }
-        for Self { script, jobs, .. } in calls.iter_mut().filter(|call| call.script.is_quick()) {
+        for Self { script, jobs, .. } in calls.iter_mut().filter(|it| it.script == Script::Quick) {
             match &mut jobs[..] {
-                [job] => {
-                    *script = QuickStep::of(&job.request).map_or(*script, QuickStep::script_alone)
+                // If it meets a rival there, it needs no second round trip.
+                [job] if QuickStep::of(&job.request).and_then(QuickStep::short_way).is_some() => {
+                    *script = Script::Settle
                 }
                 jobs => jobs.sort_by_cached_key(|job| {
                     (QuickStep::of(&job.request), job.request.steps[0].ticket())
@@ -86,8 +86,9 @@ impl ScriptCall {
         match script {
             Script::Quick => encoder.quick(jobs.iter().map(|job| &job.request), &mut cmd),
             Script::Stay => encoder.stay(jobs.iter().map(|job| &job.request), &mut cmd),
-            script if script.is_quick() => encoder.alone(*script, &jobs[0].request, &mut cmd),
-            _ => encoder.settle(&jobs[0].request, jobs[0].script_keys, &mut cmd),
+            Script::Settle | Script::Check | Script::Value => {
+                encoder.settle(&jobs[0].request, jobs[0].script_keys, &mut cmd)
+            }
         }
         cmd
     }
@@ -105,14 +106,14 @@ impl ScriptCall {
                 .for_each(|(job, reply)| each(Outcome::Answered(job, reply)));
             return Ok(());
         }
-        if !self.script.is_quick() {
+        if self.script != Script::Quick {
             let Some(reply) = read_settle_reply(value, &self.jobs[0].request) else {
                 return Err(self);
             };
             each(Outcome::Answered(self.jobs.remove(0), reply));
             return Ok(());
         }
-        let Some(quick) = QuickReply::read(self.script, value) else { return Err(self) };
+        let Some(quick) = QuickReply::read(value) else { return Err(self) };
         for (index, job) in self.jobs.into_iter().enumerate() {
             each(match quick.reply(index, &job.request) {
                 Some(reply) => Outcome::Answered(job, reply),
@@ -131,7 +132,7 @@ impl ScriptCall {
     /// After an error, the calls that may still do its jobs: one forbidden key must not fail the
     /// others in its batch, nor full memory hide a holder. Gives the jobs back if there are none.
     pub fn fall_back(self) -> Result<impl Iterator<Item = Self>, Vec<RoutedJob>> {
-        if self.script.is_quick() {
+        if self.script == Script::Quick {
             Ok(self.jobs.into_iter().map(Self::general))
         } else {
             Err(self.jobs)

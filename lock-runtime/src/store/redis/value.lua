@@ -5,6 +5,8 @@
 --       the lock, and then the value.
 -- ARGV  the verb, the part ("whole", "lock" or "value"), and what the verb takes.
 -- Returns an answer as the settle script does, or the name of another answer and what it has.
+
+-- The most waiters that one call tells, as many as the settle script shows.
 local PAGE = 256
 local verb, part = ARGV[1], ARGV[2]
 local lock, front_key, back_key = part ~= 'value' and KEYS[1], KEYS[4], KEYS[5]
@@ -82,4 +84,5 @@ end
 if verb == 'recall' then return recall(tonumber(ARGV[3])) end
 if verb == 'forget' then return forget(tonumber(ARGV[3])) end
 if verb == 'tell' then return tell(ARGV[3], ARGV[4]) end
-return remember(unpack(ARGV, 3))
+if verb == 'remember' then return remember(unpack(ARGV, 3)) end
+error('unknown step ' .. verb)

@@ -10,15 +10,16 @@ pub(crate) const SCRIPT_COMMANDS: [&str; 13] = [
     "zscore", "zcount",
 ];
 
-// The first three come before the locals, since each one that they captured would cost every call.
+// The three after the first come before the prelude's locals, since each one that they captured
+// would cost every call.
 const SETTLE: &str = concat!(
+    include_str!("../settle/alone.lua"),
     include_str!("../roster.lua"),
     include_str!("../foreign.lua"),
     include_str!("../settle/reservation.lua"),
     include_str!("../prelude.lua"),
     include_str!("../settle/start.lua"),
     include_str!("../settle/read_keys.lua"),
-    include_str!("../settle/hand_over.lua"),
     include_str!("../settle/read_holders.lua"),
     include_str!("../settle/read_queue.lua"),
     include_str!("../settle/apply_steps.lua"),
@@ -43,23 +44,12 @@ const VALUE: &str = concat!(
 );
 
 /// In the order of [`Script`].
-const SOURCES: [&str; Script::COUNT] = [
-    include_str!("../quick.lua"),
-    include_str!("../take.lua"),
-    include_str!("../release.lua"),
-    include_str!("../pass_on.lua"),
-    SETTLE,
-    include_str!("../check.lua"),
-    VALUE,
-    STAY,
-];
+const SOURCES: [&str; Script::COUNT] =
+    [include_str!("../quick.lua"), SETTLE, include_str!("../check.lua"), VALUE, STAY];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Script {
     Quick,
-    Take,
-    Release,
-    PassOn,
     Settle,
     Check,
     Value,
@@ -67,9 +57,9 @@ pub(crate) enum Script {
 }
 
 impl Script {
-    pub const COUNT: usize = 8;
+    pub const COUNT: usize = 5;
 
-    /// The script that can do whatever a request needs. It is never a quick one.
+    /// The script that can do whatever a request needs. It is never the quick one.
     pub fn of(request: &Request) -> Self {
         match request.steps[..] {
             [Step::Check] => Self::Check,
@@ -77,11 +67,6 @@ impl Script {
             [Step::Stay(_)] => Self::Stay,
             _ => Self::Settle,
         }
-    }
-
-    /// Whether it serves only locks that nobody else wants, and leaves the others untouched.
-    pub fn is_quick(self) -> bool {
-        matches!(self, Self::Quick | Self::Take | Self::Release | Self::PassOn)
     }
 
     pub fn source(self) -> &'static str {

@@ -9,7 +9,7 @@ use crate::store::redis::format;
 use crate::store::redis::layout::Layout;
 use crate::store::{Answer, Reply, Request, Snapshot, Token};
 
-/// Where the script has found a waiter.
+/// Where the script has found a waiter, as `stay.lua` numbers the places.
 const IN_FRONT: i64 = 1;
 const IN_BACK: i64 = 2;
 

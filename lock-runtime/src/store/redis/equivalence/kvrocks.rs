@@ -40,7 +40,7 @@ fn a_lock_that_expires_as_its_first_waiter_arrives_is_not_brought_back() {
 #[test]
 fn a_take_leaves_a_roster_alone_where_nx_sees_only_strings() {
     const BLIND: &str = "local sighted = redis
-        local redis = { call = function(...)
+        local redis = { pcall = sighted.pcall, call = function(...)
           local _, key, _, option = ...
           if option == 'NX' and not sighted.call('MGET', key)[1] then sighted.call('DEL', key) end
           return sighted.call(...)
@@ -50,12 +50,11 @@ fn a_take_leaves_a_roster_alone_where_nx_sees_only_strings() {
     let mut rig = Rig::fresh(&server);
     rig.ask(1, &request((0..17).map(|ticket| wait(TicketNumber(ticket), Mode::Shared))));
     let take = Request { contended: false, ..request([wait(TicketNumber(1), Mode::Exclusive)]) };
-    for script in [Script::Take, Script::Quick] {
-        let reply = rig.eval(&[BLIND, script.source()].concat(), |cmd| match script {
-            Script::Quick => encoder(2).quick([&take].into_iter(), cmd),
-            _ => encoder(2).alone(script, &take, cmd),
-        });
-        assert!(QuickReply::read(script, &reply).unwrap().reply(0, &take).is_none());
-        assert_eq!(server.call::<String>(&["TYPE", KEY]), "zset");
-    }
+    let quick = [BLIND, Script::Quick.source()].concat();
+    let reply = rig.eval(&quick, |cmd| encoder(2).quick([&take].into_iter(), cmd));
+    assert!(QuickReply::read(&reply).unwrap().reply(0, &take).is_none());
+    let reply =
+        rig.ask_with(&[BLIND, Script::Settle.source()].concat(), 2, &take, ScriptKeys::Whole);
+    assert_eq!(reply.answers[..], [Answer::Blocked]);
+    assert_eq!(server.call::<String>(&["TYPE", KEY]), "zset");
 }

@@ -15,8 +15,12 @@ use crate::store::{Answer, Page, Push, Reply, Request, Snapshot, Step, Token};
 
 pub const KEY: &str = "T:a key";
 
-/// The settle script of the first release, as it was. `quick.lua` does what it did then.
-pub const FORMAT_1: &str = include_str!("format_1.lua");
+/// The settle script of the first release, as it was, after a line that gives it the arguments that
+/// it took. `quick.lua` does what it did then.
+pub const FORMAT_1: &str = concat!(
+    "local ARGV = { ARGV[1], ARGV[2], ARGV[3], unpack(ARGV, 5) }\n",
+    include_str!("format_1.lua")
+);
 
 pub struct Rig {
     connection: redis::Connection,
@@ -41,7 +45,7 @@ pub fn request(steps: impl IntoIterator<Item = Step>) -> Request {
 }
 
 pub fn wait(ticket: TicketNumber, mode: Mode) -> Step {
-    let (lease, age, desc) = (Duration::from_secs(600), Duration::ZERO, Text::Static("a job"));
+    let (lease, age, desc) = (Duration::from_secs(600), Duration::ZERO, Text::Static("a task"));
     Step::Acquire { ticket, mode, lease, age, waiters: 1, desc }
 }
 
@@ -67,7 +71,7 @@ impl Rig {
         both.query::<(Value,)>(&mut self.connection).unwrap().0
     }
 
-    /// As the store does it, with `settle` for what a quick script leaves.
+    /// As the store does it, with `settle` for its settle script.
     pub fn ask_with(
         &mut self,
         settle: &str,
@@ -76,17 +80,14 @@ impl Rig {
         script_keys: ScriptKeys,
     ) -> Reply {
         let encoder = encoder(client);
-        let quick =
-            QuickStep::of(request).filter(|_| script_keys == ScriptKeys::Whole).and_then(|step| {
-                let script = step.script_alone();
-                let encode = |cmd: &mut _| match script {
-                    Script::Quick => encoder.quick([request].into_iter(), cmd),
-                    _ => encoder.alone(script, request, cmd),
-                };
-                QuickReply::read(script, &self.eval(script.source(), encode))
-                    .unwrap()
-                    .reply(0, request)
-            });
+        // Format 1 has no short ways.
+        let is_quick = |step: &QuickStep| {
+            script_keys == ScriptKeys::Whole && (step.short_way().is_none() || settle == FORMAT_1)
+        };
+        let quick = QuickStep::of(request).filter(is_quick).and_then(|_| {
+            let encode = |cmd: &mut _| encoder.quick([request].into_iter(), cmd);
+            QuickReply::read(&self.eval(Script::Quick.source(), encode)).unwrap().reply(0, request)
+        });
         quick.unwrap_or_else(|| {
             let script = Script::of(request);
             let value = self

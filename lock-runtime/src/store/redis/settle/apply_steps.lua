@@ -2,9 +2,9 @@
 local function apply_steps(lock, queue, outcome)
   local holders, holder_of, group = lock.holders, lock.holder_of, lock.group
   local entries, back, reply = queue.entries, queue.back, outcome.reply
-  for index = 4, #ARGV do
+  for index = FIRST_STEP, #ARGV do
     local verb, subject, rest = match(ARGV[index], '^(%S+) (%S*) ?(.*)')
-    local slot, answer = FIELDS + index - 3, DONE
+    local slot, answer = FIELDS + index - FIRST_STEP + 1, DONE
     local owner = verb == 'evict' and subject or client .. '.' .. subject
     local holder, entry = holder_of[owner] or group and group.read(owner), queue.entry_of[subject]
 
@@ -50,7 +50,7 @@ local function apply_steps(lock, queue, outcome)
       end
       if back and not entry then back.take(owner) end
       answer = GONE
-    elseif not holder or verb == 'evict' and holder.since ~= rest then
+    elseif verb == 'renew' and not holder or verb == 'evict' and not (holder and holder.since == rest) then
       answer = GONE
     elseif verb == 'renew' then
       local lease, renamed, desc = match(rest, '^(%d+)( ?)(.*)')
@@ -64,14 +64,16 @@ local function apply_steps(lock, queue, outcome)
       holder_of[owner], holder.ends, holder.lease_ends, lock.changed = nil, now + rest, nil, true
       -- Under a new name, no late step can find what min_hold leaves behind.
       if rest ~= '0' then holder.owner = owner .. '+' end
-    else
+    elseif verb == 'evict' then
       holder_of[owner], holder.ends, lock.changed = nil, now, true
       local whose, ticket = match(owner, '^(%x+)%.(%d+)$')
       if whose then outcome.messages[#outcome.messages + 1] = { whose = whose, ticket = ticket } end
+    else
+      error('unknown step ' .. verb)
     end
     reply[slot] = answer
   end
-  reply[FIELDS + #ARGV - 2] = nil
+  reply[FIELDS + #ARGV - FIRST_STEP + 2] = nil
 
   -- Drop the holders that have gone, and a roster that they leave empty.
   local count = lock.unread

@@ -1,4 +1,5 @@
 -- The settle script, from what is stored to its answer.
+local stored = read_keys()
 local lock, queue = read_holders(stored.value, stored.left), read_queue(stored.front, stored.has_back)
 
 -- What the call has to say. A step's answer has its `slot` in the reply.

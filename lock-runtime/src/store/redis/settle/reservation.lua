@@ -10,7 +10,7 @@ local function apply_to_reservation(holder, step)
   local proof, stamp, span, new_desc = string.match(step.rest, '^(%S+) (%d+) (%d+)(.*)')
   local its_proof, desc = string.match(holder.card, '^%d+ [^ \t]*\t?(%x*)( .*)')
 
-  -- A detach raises the stamp by at least this, which tells it from the steps that add 1.
+  -- A detach raises the stamp by at least this. memory/reservation.rs says why.
   local MOVE = 64
   local has_moved = tonumber(holder.since) >= stamp + MOVE
 
@@ -20,7 +20,9 @@ local function apply_to_reservation(holder, step)
     holder.card = string.sub(step.process, 1, -2) .. '\t' .. proof .. (new_desc ~= '' and new_desc or desc)
   end
 
-  if verb == 'give_back' and is_own then
+  if not string.find(' detach revoke prove resume give_back extend cancel ', ' ' .. verb .. ' ', 1, true) then
+    error('unknown step ' .. verb)
+  elseif verb == 'give_back' and is_own then
     proof = its_proof
     move_to(NOBODY, holder.lease_ends and holder.reservation_ends or now)
   elseif holder.mode ~= 'x' then
@@ -55,7 +57,7 @@ local function apply_to_reservation(holder, step)
     move_to(step.owner, math.max(holder.ends, now + span))
     holder.lease_ends = now + span
     return step.token, true
-  else
+  elseif verb == 'cancel' then
     holder.ends = now
   end
   return DONE, true

@@ -10,15 +10,22 @@ local function write(lock, queue, waiting, floor, token)
   local requeued = front_key and is_wanted and new_front ~= queue.stored
   if back or overflow or requeued and not (changed or granted) then call('PEXPIRE', front_key, QUEUE_LIFE) end
 
-  -- An exclusive holder's line says whether anyone waits, so that a quick script need not look.
-  local flag = lock.unqueued_until > now and format(' %.0f ', lock.unqueued_until) or (is_wanted or not front_key) and ' 1 ' or ' 0 '
+  -- In place of an end, an exclusive holder's line says who may be waiting, so that a quick script
+  -- need not look: nobody, a queue, or until the time that it gives, callers that could not be queued.
+  local UNWANTED, MAY_HAVE_QUEUE = ' 0 ', ' 1 '
+  local wanted_by = UNWANTED
+  if lock.unqueued_until > now then
+    wanted_by = format(' %.0f ', lock.unqueued_until)
+  elseif is_wanted or not front_key then
+    wanted_by = MAY_HAVE_QUEUE
+  end
   local lines, first_end, last_end, all_new = {}, math.huge, now, true
   for n = 1, #holders do
     local holder = holders[n]
     first_end, last_end = math.min(first_end, holder.ends), max(last_end, holder.ends)
     all_new = all_new and #holder.owner >= NEW_OWNER
     local resumed = holder.lease_ends and format('\v%.0f,%.0f\t', holder.lease_ends, holder.reservation_ends)
-    lines[n] = 'bl1 ' .. holder.since .. (holder.mode == 'x' and flag or format(' %.0f ', holder.ends))
+    lines[n] = 'bl1 ' .. holder.since .. (holder.mode == 'x' and wanted_by or format(' %.0f ', holder.ends))
       .. holder.mode .. ' ' .. holder.owner .. ' ' .. (resumed and string.gsub(holder.card, '\t', resumed, 1) or holder.card)
   end
 

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use lock_harness::Server;
 
-use super::rig::{KEY, Rig, release, request, wait};
-use crate::model::{Mode, Text, TicketNumber};
+use super::rig::{KEY, Rig, encoder, release, request, wait};
+use crate::model::{Mode, Proof, Stamp, Text, TicketNumber, Voucher};
+use crate::store::ReservationStep::{Cancel, Detach, Prove};
 use crate::store::redis::call::{Script, ScriptKeys};
-use crate::store::{Answer, Request, Step};
+use crate::store::{Answer, Request, Step, ValueStep};
 
 const ONE: TicketNumber = TicketNumber(1);
 
@@ -26,7 +27,7 @@ fn try_once(mode: Mode) -> Request {
 }
 
 #[test]
-fn a_script_runs_as_many_commands_for_a_crowd_as_for_a_few() {
+fn a_script_runs_as_many_commands_for_thousands_as_for_a_few() {
     let server = Server::start();
     let commands = |size| {
         let count = |rig: &mut Rig, client, step| {
@@ -119,19 +120,34 @@ fn dead_permit_holders_count_for_nothing_before_they_are_pruned() {
 }
 
 #[test]
-fn a_ticket_is_passed_on_with_no_snapshot_only_while_nobody_waits() {
+fn an_unknown_step_is_an_error_and_changes_nothing() {
     let server = Server::start();
-    let (lease, desc) = (Duration::from_secs(9), Some(Text::Static("the next caller")));
-    let pass_on =
-        Request { contended: false, ..request([Step::Renew { ticket: ONE, lease, desc }]) };
-    for script_keys in [ScriptKeys::Whole, ScriptKeys::LockOnly] {
-        let mut rig = Rig::fresh(&server);
-        let waiter = request([wait(ONE, Mode::Exclusive)]);
-        rig.ask(1, &waiter);
-        assert!(rig.ask(1, &pass_on).snapshot.is_none());
-        assert_eq!(rig.ask(2, &pass_on).answers[..], [Answer::Gone]);
-        rig.ask_with(Script::Settle.source(), 2, &waiter, script_keys);
-        assert!(rig.ask(1, &pass_on).snapshot.is_some());
+    let mut rig = Rig::fresh(&server);
+    let voucher = Voucher { proof: Proof([0; 20]), stamp: Stamp(rig.millis * 1000) };
+    let (span, desc) = (Duration::from_secs(9), None);
+    rig.ask(1, &request([wait(ONE, Mode::Exclusive)]));
+    rig.ask(1, &request([Step::Reservation(Detach { ticket: ONE, voucher, span, desc })]));
+    let Answer::Stamp(stamp) =
+        rig.ask(1, &request([Step::Reservation(Prove(voucher.proof))])).answers[0]
+    else {
+        panic!()
+    };
+    let holder = rig.page(None).holders.remove(0);
+    for (step, verb) in [
+        (Step::Evict(holder.clone()), "evict"),
+        (Step::Reservation(Cancel(Voucher { stamp, ..voucher })), "cancel"),
+        (Step::Value(ValueStep::Forget(stamp)), "forget"),
+    ] {
+        let request = request([step]);
+        let renamed = format!(
+            "local ARGV = {{ unpack(ARGV) }}
+             for n = 1, #ARGV do ARGV[n] = string.gsub(ARGV[n], '{verb}', 'frob') end
+             return select(2, pcall(function() {}\nend))",
+            Script::of(&request).source()
+        );
+        let error = rig.eval(&renamed, |cmd| encoder(1).settle(&request, ScriptKeys::Whole, cmd));
+        assert!(format!("{error:?}").contains("unknown step frob"), "{error:?}");
+        assert_eq!(rig.page(None).holders, std::slice::from_ref(&holder));
     }
 }
 

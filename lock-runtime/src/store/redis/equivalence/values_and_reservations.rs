@@ -7,7 +7,7 @@ use fastrand::Rng;
 use lock_harness::Server;
 
 use super::rig::request;
-use super::{CROWD, Mix, Pair, Tally};
+use super::{MANY, Mix, Pair, Tally};
 use crate::model::{Mode, Proof, Text, TicketNumber, Voucher};
 use crate::store::ReservationStep::{Cancel, Detach, Extend, GiveBack, Prove, Resume, Revoke};
 use crate::store::ValueStep::{Forget, Recall, Remember};
@@ -15,7 +15,7 @@ use crate::store::redis::call::ScriptKeys;
 use crate::store::{Answer, Step};
 
 const MOSTLY_EXCLUSIVE: Mix =
-    Mix { modes: &[Mode::Exclusive, Mode::Exclusive, Mode::Exclusive, Mode::Shared], ..CROWD };
+    Mix { modes: &[Mode::Exclusive, Mode::Exclusive, Mode::Exclusive, Mode::Shared], ..MANY };
 
 /// A step that names the last stamp that was seen, or now and then an earlier one, and its name.
 fn random_step(pair: &mut Pair, rng: &mut Rng) -> (&'static str, Step) {

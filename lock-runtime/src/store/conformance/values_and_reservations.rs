@@ -108,8 +108,9 @@ pub async fn a_reservation_moves_between_tickets_and_its_steps_may_run_twice(sto
     assert_eq!(store.answer(renew(3, LONG)).await, Done);
     let holder = store.look().await.holders.remove(0);
     assert!(
-        holder.lease_left() > Some(LONG * 2) && !holder.host().unwrap().contains(char::is_control)
+        holder.lease_left() <= Some(LONG) && !holder.host().unwrap().contains(char::is_control)
     );
+    assert!(store.last_expiry().await > LONG * 2);
     let voucher = reserve(&store, 3).await;
     assert_eq!(store.answer(cancel(voucher)).await, Done);
     assert_eq!(store.answer(resume(5, voucher, LONG)).await, Gone);
