@@ -4,48 +4,17 @@
 
 use std::sync::Arc;
 
+use super::fingerprint::Fingerprint;
 #[cfg(feature = "serde")]
-use super::shape::Shape;
+use super::shape::{Reading, Shape};
 use crate::model::LockError;
 
+#[cfg(feature = "serde")]
 const MAX_VALUE_BYTES: usize = 256 * 1024;
 
 /// What goes before a value, and before the reason why there is none.
 const VALUE: &[u8] = b"json ";
 const NO_VALUE: &[u8] = b"done ";
-
-/// The hash of what a request says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Fingerprint([u8; 20]);
-
-impl Fingerprint {
-    #[cfg(feature = "serde")]
-    pub fn of(request: &(impl serde::Serialize + ?Sized)) -> Result<Self, LockError> {
-        let failed = |error: serde_json::Error| {
-            LockError::config(format!(
-                "the fingerprint would not serialise: {}",
-                clip(&error.to_string())
-            ))
-        };
-        Ok(Self(sha1_smol::Sha1::from(Shape::of(request).map_err(failed)?.bytes).digest().bytes()))
-    }
-
-    /// It follows a value as white space, a bit to a byte, so that format 2 still reads the JSON.
-    fn text(self) -> Vec<u8> {
-        let bits = self.0.into_iter().flat_map(|byte| (0..8).rev().map(move |bit| byte >> bit & 1));
-        [b'\n'].into_iter().chain(bits.map(|bit| if bit == 1 { b'\t' } else { b' ' })).collect()
-    }
-
-    /// A stored value, and the text of its fingerprint if it has one.
-    fn split(stored: &[u8]) -> (&[u8], Option<&[u8]>) {
-        match stored.split_at(stored.len().saturating_sub(1 + 8 * size_of::<Self>())) {
-            (value, text @ [b'\n', bits @ ..]) if bits.iter().all(|bit| b" \t".contains(bit)) => {
-                (value, Some(text))
-            }
-            _ => (stored, None),
-        }
-    }
-}
 
 /// What is stored for a success.
 pub(super) struct Encoded {
@@ -104,7 +73,7 @@ pub trait Replayable: Sized {
 #[diagnostic::do_not_recommend]
 impl<T: serde::Serialize + serde::de::DeserializeOwned, E> Replayable for Result<T, E> {
     fn to_json(&self) -> Option<Json> {
-        Some(to_faithful_json(self.as_ref().ok()?).map_err(|error| error.to_string()))
+        Some(to_faithful_json(self.as_ref().ok()?))
     }
 
     fn value_type() -> &'static str {
@@ -116,23 +85,33 @@ impl<T: serde::Serialize + serde::de::DeserializeOwned, E> Replayable for Result
     }
 }
 
+/// Reads the JSON back, since a later caller must get this value or none.
 #[cfg(feature = "serde")]
-fn to_faithful_json<T: serde::Serialize + serde::de::DeserializeOwned>(
-    value: &T,
-) -> serde_json::Result<Vec<u8>> {
-    let json = serde_json::to_vec(value)?;
-    // Only what JSON writes as `null` can come back as something else.
-    if json.len() <= MAX_VALUE_BYTES && json.windows(4).any(|word| word == b"null") {
-        let shape = Shape::of(value)?;
-        if shape.hides_in_null
-            && Shape::of(&serde_json::from_slice::<T>(&json)?)?.bytes != shape.bytes
-        {
-            return Err(serde::ser::Error::custom(
-                "JSON has only `null` for a part of it, such as `Some(None)` or an infinity",
-            ));
-        }
+fn to_faithful_json<T: serde::Serialize + serde::de::DeserializeOwned>(value: &T) -> Json {
+    let unwritable =
+        |error: serde_json::Error| format!("it would not serialise: {}", clip(&error.to_string()));
+    let json = serde_json::to_vec(value).map_err(unwritable)?;
+    if json.len() > MAX_VALUE_BYTES {
+        return Err(format!("it has {} bytes, and the limit is {MAX_VALUE_BYTES}", json.len()));
+    }
+    let copy: T = serde_json::from_slice(&json)
+        .map_err(|error| format!("its JSON would not decode: {}", clip(&error.to_string())))?;
+    let shape = |value| Shape::of(value, Reading::Answer).map(|it| it.tape).map_err(unwritable);
+    let original = shape(value)?;
+    // One that is written differently each time, as with a nonce, cannot be compared.
+    if is_another_variant(value, &copy) || shape(&copy)? != original && shape(value)? == original {
+        return Err("its JSON decodes as another value; an untagged enum can, and so can \
+                    `Some(None)`, an infinity and whatever else is written as `null`"
+            .to_owned());
     }
     Ok(json)
+}
+
+/// Two untagged variants with the same fields look alike to serde. A `Cow` always comes back owned.
+#[cfg(feature = "serde")]
+fn is_another_variant<T>(value: &T, copy: &T) -> bool {
+    std::mem::discriminant(value) != std::mem::discriminant(copy)
+        && !std::any::type_name::<T>().starts_with("alloc::borrow::Cow<")
 }
 
 /// [`Replayable`] as a value, so that only one call of an expansion has the bound.
@@ -152,13 +131,7 @@ impl<R> Codec<R> {
 
     /// A success that cannot be kept is still remembered as done.
     pub(super) fn encode(&self, result: &R, fingerprint: Option<Fingerprint>) -> Option<Encoded> {
-        let json = match (self.to_json)(result)? {
-            Ok(json) if json.len() <= MAX_VALUE_BYTES => Ok(json),
-            Ok(json) => {
-                Err(format!("it has {} bytes, and the limit is {MAX_VALUE_BYTES}", json.len()))
-            }
-            Err(error) => Err(format!("it would not serialise: {}", clip(&error))),
-        };
+        let json = (self.to_json)(result)?;
         let (kind, body) = match &json {
             Ok(json) => (VALUE, &json[..]),
             Err(flaw) => (NO_VALUE, flaw.as_bytes()),
@@ -174,7 +147,7 @@ impl<R> Codec<R> {
         fingerprint: Option<Fingerprint>,
     ) -> Result<R, Miss> {
         let (stored, theirs) = Fingerprint::split(stored);
-        if fingerprint.zip(theirs).is_some_and(|(ours, theirs)| ours.text() != theirs) {
+        if fingerprint.zip(theirs).is_some_and(|(ours, theirs)| !ours.matches(theirs)) {
             return Err(Miss::Mismatch);
         }
         match (stored.strip_prefix(VALUE).map(self.from_json), stored.strip_prefix(NO_VALUE)) {
@@ -189,6 +162,6 @@ impl<R> Codec<R> {
 }
 
 /// An error of serde's may quote the whole value.
-fn clip(error: &str) -> &str {
+pub(super) fn clip(error: &str) -> &str {
     &error[..error.floor_char_boundary(256)]
 }

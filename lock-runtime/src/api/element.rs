@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::LockType;
 use super::client::{Client, DEFAULT_TTL};
 use super::clipped::{Written, clipped};
-use super::codec::Fingerprint;
+use super::fingerprint::Fingerprint;
 use super::parts::append_part;
 use crate::model::{LockError, Mode, Purpose, Terms, Text};
 
@@ -136,7 +136,10 @@ impl MutexElement {
     pub fn fingerprint(mut self, request: &(impl serde::Serialize + ?Sized)) -> Self {
         match Fingerprint::of(request) {
             Ok(fingerprint) => self.0.fingerprint = Some(fingerprint),
-            Err(error) => self.note(error),
+            Err(error) => self.note(LockError::config(format!(
+                "the fingerprint would not serialise: {}",
+                super::codec::clip(&error.to_string())
+            ))),
         }
         self
     }
@@ -209,6 +212,10 @@ impl MutexElement {
 
     pub(super) fn set_static_desc(&mut self, desc: &'static str) {
         self.0.terms.desc = Text::Static(clip_desc(desc));
+    }
+
+    pub(super) fn key_count(&self) -> usize {
+        self.0.keys.len()
     }
 
     pub(super) fn first_key(&self) -> Option<&str> {

@@ -11,6 +11,7 @@ mod codec;
 mod coop;
 mod detach;
 mod element;
+mod fingerprint;
 mod finish;
 mod guard;
 mod lead;
@@ -28,6 +29,8 @@ mod service;
 mod shape;
 mod stream;
 pub mod support;
+#[cfg(feature = "serde")]
+mod tape;
 
 pub use builder::LockServiceBuilder;
 pub use element::MutexElement;

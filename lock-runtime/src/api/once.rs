@@ -11,8 +11,9 @@ use pollster::block_on;
 
 use super::acquire::{Found, acquire_as, unlocked};
 use super::client::Client;
-use super::codec::{Codec, Encoded, Fingerprint, Miss};
+use super::codec::{Codec, Encoded, Miss};
 use super::element::check_span;
+use super::fingerprint::Fingerprint;
 use super::guard::OnDrop;
 use super::{LockGuard, LockService, MutexElement};
 #[cfg(feature = "serde")]
