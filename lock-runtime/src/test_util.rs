@@ -17,16 +17,16 @@ use crate::{BusyReason, LockError, LockService, LockServiceBuilder, MutexElement
 /// use lock_runtime::test_util::TestService;
 /// use lock_runtime::{LockError, business_lock};
 ///
-/// #[business_lock(type = "JOB", key = "digest", min_hold = "1h")]
-/// fn digest() -> Result<(), LockError> {
+/// #[business_lock(type = "RESEND", key = "ada@example.com", min_hold = "1h")]
+/// fn resend() -> Result<(), LockError> {
 ///     Ok(())
 /// }
 ///
 /// let locks = TestService::new();
-/// assert!(locks.scope_blocking(digest).is_ok());
-/// assert!(locks.scope_blocking(digest).is_err());
+/// assert!(locks.scope_blocking(resend).is_ok());
+/// assert!(locks.scope_blocking(resend).is_err());
 /// locks.advance(std::time::Duration::from_secs(3600));
-/// assert!(locks.scope_blocking(digest).is_ok());
+/// assert!(locks.scope_blocking(resend).is_ok());
 /// ```
 #[derive(Clone)]
 pub struct TestService(LockService, Arc<MemoryStore>);

@@ -3,7 +3,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use lock_harness::{Cluster, Relay, Sentinels, Server, Twemproxy};
-use lock_runtime::{LockService, MutexElement};
+use lock_runtime::{LockService, LockServiceBuilder, MutexElement};
 
 use crate::until;
 
@@ -108,6 +108,17 @@ impl Backend {
     pub async fn client(&self) -> LockService {
         match &self.0 {
             Store::Memory(service) => service.clone(),
+            Store::Redis { .. } => self.client_with(|builder| builder).await,
+        }
+    }
+
+    /// A new client with more options. In memory it has a store of its own.
+    pub async fn client_with(
+        &self,
+        options: impl FnOnce(LockServiceBuilder) -> LockServiceBuilder,
+    ) -> LockService {
+        match &self.0 {
+            Store::Memory(_) => options(LockService::builder("memory://")).build().unwrap(),
             Store::Redis { deployment, namespace } => {
                 let builder = LockService::builder(&deployment.url).namespace(namespace);
                 // Without messages, only a renewal tells a holder that its key is gone.
@@ -115,7 +126,7 @@ impl Backend {
                     true => builder,
                     false => builder.default_ttl(Duration::from_millis(4500)),
                 };
-                builder.io_timeout(Duration::from_secs(10)).connect().await.unwrap()
+                options(builder.io_timeout(Duration::from_secs(10))).connect().await.unwrap()
             }
         }
     }

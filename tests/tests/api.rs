@@ -64,3 +64,61 @@ fn what_is_over_a_limit_is_not_read_to_its_end() {
     let status = pollster::block_on(locks.inspect(&key("a"))).unwrap();
     assert_eq!(status.holders[0].description(), "锁".repeat(341));
 }
+
+#[test]
+fn try_lock_gives_none_only_in_place_of_busy() {
+    let locks = LockService::in_memory();
+    let guard = locks.try_lock_blocking(&key("a")).unwrap().unwrap();
+    assert!(locks.try_lock_blocking(&key("a")).unwrap().is_none());
+    assert!(pollster::block_on(locks.try_lock(&key("a"))).unwrap().is_none());
+    drop(guard);
+    assert!(pollster::block_on(locks.try_lock(&key("a"))).unwrap().is_some());
+    assert_error!(locks.try_lock_blocking(&key("")), InvalidKey);
+}
+
+#[business_lock(type = "T", key = "a", service = locks)]
+async fn locked(locks: &LockService) -> Result<(), LockError> {
+    Ok(())
+}
+
+#[business_lock(type = "CACHED", key = "a", service = locks, cache = "1h")]
+async fn cached(locks: &LockService) -> Result<(), LockError> {
+    Ok(())
+}
+
+/// Tokio gives a task 128 operations, and then wakes it only after it has yielded.
+#[test]
+fn block_on_inside_a_tokio_task_returns_however_often_it_is_used() {
+    let (done, is_done) = std::sync::mpsc::channel();
+    let task = async move {
+        let locks = LockService::in_memory();
+        for _ in 0..1000 {
+            pollster::block_on(locked(&locks)).unwrap();
+            pollster::block_on(cached(&locks)).unwrap();
+        }
+        let guard = locks.lock_blocking(&key("a"), NOW).unwrap();
+        let lease = guard.lease();
+        pollster::block_on(guard.unlock()).unwrap();
+        pollster::block_on(lease.stopping());
+        pollster::block_on(locks.shutdown());
+        done.send(()).unwrap();
+    };
+    std::thread::spawn(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        runtime.block_on(runtime.spawn(task)).unwrap();
+    });
+    is_done.recv_timeout(lock_harness::PATIENCE).unwrap();
+}
+
+#[tokio::test]
+async fn a_task_that_retries_in_a_loop_lets_the_holder_run() {
+    let locks = LockService::in_memory();
+    let guard = locks.lock(&key("a"), NOW).await.unwrap();
+    tokio::spawn(guard.unlock());
+    for _ in 0..10_000 {
+        if locked(&locks).await.is_ok() {
+            return;
+        }
+    }
+    panic!("the holder never ran");
+}

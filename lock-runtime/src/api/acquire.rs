@@ -62,7 +62,8 @@ pub(super) async fn acquire_as(
     on_drop: OnDrop,
 ) -> Result<Found, LockError> {
     let type_name = &mutex.terms().type_name;
-    let wait = WaitSpan::start(type_name, || mutex.redis_keys(&client.namespace).ok()?.next());
+    let first_key = || mutex.redis_keys(&client.namespace).ok()?.next();
+    let wait = WaitSpan::start(type_name, mutex.key_count(), first_key);
     let terms = Terms { span: wait.span(), ..mutex.terms_under(client) };
     let result = match Attempt::new(client, mutex, terms, timeout) {
         Ok(attempt) => attempt.run(on_drop, None).await,

@@ -11,6 +11,7 @@ use super::lease::Watch;
 use super::reentry::{self, Inside};
 use super::{Lease, LockGuard};
 use crate::model::LockError;
+use crate::telemetry;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OnLost {
@@ -25,6 +26,25 @@ pub enum Layer {
     Outer,
     /// It runs the user's body, inside this many outer layers.
     Innermost(u8),
+}
+
+impl Layer {
+    /// Its body has been dropped before its end, and its guard is yet to be. The thread must be
+    /// inside that body, and so inside the layers above.
+    pub(super) fn cut_short(self, own: &Lease) {
+        let Self::Innermost(above) = self else { return };
+        let enclosing = reentry::enclosing();
+        for hold in enclosing.iter().rev().skip(1).take(above.into()).chain([&own.0]) {
+            let span = hold.client.driver().with(|core, now| {
+                hold.keys.iter().for_each(|held| core.cut_short(held.claim, now));
+                // A loss says more.
+                hold.check(core, now).ok()?;
+                core.span_of(hold.keys.first()?.claim)
+            });
+            span.into_iter().flatten().for_each(|span| span.end_as("cut_short"));
+        }
+        telemetry::count_cut_short(&own.0.type_name);
+    }
 }
 
 /// A synchronous body's lock.
@@ -62,6 +82,9 @@ pin_project_lite::pin_project! {
             if let BodyState::Running { .. } = *this.state {
                 let _inside = reentry::enter(&this.guard.0);
                 this.state.set(BodyState::Empty);
+                if this.running.is_some() {
+                    this.layer.cut_short(this.guard);
+                }
             }
         }
     }
@@ -104,22 +127,26 @@ impl<F: Future> Future for Guarded<F> {
         if let BodyStateMut::Running { body } = this.state.as_mut().project() {
             let inside = reentry::enter(&this.guard.0);
             let aborts = *this.on_lost == OnLost::Abort;
-            let mut result = if aborts { this.guard.check() } else { Ok(()) }.map(|()| {
+            let polled = if aborts { this.guard.check_for_abort() } else { Ok(()) }.map(|()| {
                 *this.running = None;
                 body.poll(cx)
             });
-            if let Ok(Poll::Pending) = result {
-                *this.running = (*this.layer != Layer::Outer).then(Running::here);
-                if aborts {
+            let result = match polled {
+                Ok(Poll::Ready(output)) => Ok(output),
+                Ok(Poll::Pending) => {
+                    *this.running = (*this.layer != Layer::Outer).then(Running::here);
+                    if !aborts {
+                        return Poll::Pending;
+                    }
                     let watch = this.watch.get_or_insert_with(|| Watch::new(this.guard.lease()));
-                    result = Err(ready!(watch.poll_loss(cx.waker())));
+                    Err(ready!(watch.poll_loss(cx.waker())))
                 }
-            }
-            let result = match result {
-                Ok(polled) => Ok(ready!(polled)),
                 Err(lost) => Err(lost),
             };
             this.state.set(BodyState::Empty);
+            if this.running.is_some() {
+                this.layer.cut_short(this.guard);
+            }
             drop(inside);
             this.state
                 .set(BodyState::Releasing { result: Some(result), unlocking: this.guard.finish() });

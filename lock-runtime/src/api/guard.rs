@@ -30,12 +30,18 @@ use crate::telemetry;
 /// Dropping it works on any thread, with or without a runtime, and does not block: the release
 /// goes out in the background. It does wait, for at most `io_timeout`, if the guard came from
 /// [`lock_blocking`](crate::LockService::lock_blocking) or the thread is panicking.
+///
+/// A guard cannot tell a cancellation from a return, so it has no
+/// [cancel delay](macro@crate::business_lock#cancellation). For a write in a future that may be
+/// dropped, use [`run`](crate::LockService::run) or the attribute.
 #[must_use = "the lock is released when the guard drops"]
 pub struct LockGuard {
     lease: Lease,
     on_drop: OnDrop,
     /// `release = "background"`: the end of its body does not wait for the release.
     in_background: bool,
+    /// The core has been told that a loss drops this guard's body.
+    aborts: bool,
     span: Option<Arc<CallSpan>>,
 }
 
@@ -50,7 +56,7 @@ pub(super) enum OnDrop {
 
 impl LockGuard {
     pub(super) fn new(lease: Lease, on_drop: OnDrop) -> Self {
-        Self { lease, on_drop, in_background: false, span: None }
+        Self { lease, on_drop, in_background: false, aborts: false, span: None }
     }
 
     /// Opens the span of its hold.
@@ -71,6 +77,19 @@ impl LockGuard {
         if self.on_drop == OnDrop::Wait {
             self.on_drop = OnDrop::Post;
         }
+    }
+
+    /// The check before each poll of a body that a loss drops.
+    pub(super) fn check_for_abort(&mut self) -> Result<(), LockError> {
+        let (hold, is_first) = (&*self.lease.0, !std::mem::replace(&mut self.aborts, true));
+        let checked = hold.client.driver().with(|core, now| {
+            hold.check(core, now)?;
+            if is_first {
+                hold.keys.iter().for_each(|held| core.set_aborts(held.claim, true));
+            }
+            Ok(())
+        });
+        checked.unwrap_or_else(|broken| hold.broken(broken))
     }
 
     pub(super) fn owns(&self) -> bool {
@@ -97,6 +116,8 @@ impl LockGuard {
 
     /// Releases the lock, and waits until it is free or handed on. If Redis does not confirm
     /// that within `io_timeout`, this still succeeds and the release is retried in the background.
+    ///
+    /// On a guard from [`resume`](crate::LockService::resume), it also ends the reservation.
     ///
     /// # Errors
     ///
@@ -125,7 +146,11 @@ impl LockGuard {
     pub(super) fn release(&mut self) -> Unlocking {
         let hold = &*self.lease.0;
         let owns = std::mem::replace(&mut self.on_drop, OnDrop::Nothing) != OnDrop::Nothing;
+        let had_body = std::mem::take(&mut self.aborts);
         let close = |core: &mut Core, now| {
+            if had_body {
+                hold.keys.iter().for_each(|held| core.set_aborts(held.claim, false));
+            }
             let (lost, keys) = (hold.check(core, now).err(), hold.keys.iter().filter(|_| owns));
             let mut receipts = SmallVec::<[_; 2]>::new();
             keys.filter_map(|held| core.close(held.claim, now)).for_each(|id| receipts.push(id));
@@ -160,9 +185,13 @@ impl Lease {
             kept.then(|| core.span_of(keys.first()?.claim))
         });
         match kept {
-            Ok(Some(span)) => {
-                LockGuard { lease: self.clone(), on_drop: OnDrop::Post, in_background: false, span }
-            }
+            Ok(Some(span)) => LockGuard {
+                lease: self.clone(),
+                on_drop: OnDrop::Post,
+                in_background: false,
+                aborts: false,
+                span,
+            },
             _ => LockGuard::new(self.clone(), OnDrop::Nothing),
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::select;
 
-use super::body::{Guarded, OnLost};
+use super::body::{Guarded, Layer, OnLost};
 use super::coop::cooperate;
 use super::lease::Watch;
 use super::{Lease, LockService, MutexElement};
@@ -19,8 +19,8 @@ impl LockService {
     /// while it still leads, or at a shutdown.
     ///
     /// At [`shutdown`](Self::shutdown), [`Lease::stopping`] completes, and the body has its
-    /// [`lead_grace`](crate::LockServiceBuilder::lead_grace) to return. Then it is dropped, and a
-    /// standby takes over at once. A body that is blocking its thread keeps the key until it
+    /// [`lead_grace`](crate::LockServiceBuilder::lead_grace) to return, and a standby then takes over
+    /// at once. Otherwise it is dropped, and the cancel delay comes first. A body that is blocking its thread keeps the key until it
     /// yields, and a guard from [`Lease::keep`] until it drops.
     ///
     /// ```
@@ -97,6 +97,7 @@ impl<F: Future> Future for Leader<F> {
                 None => Ok(()),
             };
         if this.watch.poll_loss_or(cx.waker(), dismissal).is_ready() {
+            Layer::Innermost(0).cut_short(this.lease);
             return Poll::Ready(None);
         }
         let value = ready!(this.body.poll(cx));

@@ -37,7 +37,7 @@ const MANY: &str = "many ";
 ///
 /// // In a later request:
 /// let guard = locks.resume(&cookie.parse::<Reservation>()?).await?;
-/// guard.unlock().await?;
+/// guard.unlock().await?; // this ends it; dropping the guard would keep it
 /// # Ok::<(), LockError>(()) }).unwrap();
 /// ```
 ///

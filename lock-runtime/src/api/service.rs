@@ -162,6 +162,12 @@ impl LockService {
     /// # Errors
     ///
     /// Those of [`lock`](Self::lock), and [`LockError::Lost`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the body, whose exclusive keys then stay taken for the
+    /// [`cancel_delay`](crate::LockServiceBuilder::cancel_delay). Inside
+    /// [`finishing`](crate::finishing) the body goes on instead.
     pub async fn run<F: Future>(
         &self,
         mutex: &MutexElement,

@@ -17,6 +17,7 @@ use crate::model::Text;
 const LOST: &str = "business_lock_lost_total";
 const DEGRADED: &str = "business_lock_degraded_total";
 const UNCONFIRMED: &str = "business_lock_unconfirmed_releases_total";
+const CUT_SHORT: &str = "business_lock_cut_short_total";
 const HOLD_TIME: &str = "business_lock_hold_seconds";
 const WAIT_TIME: &str = "business_lock_wait_seconds";
 const CALLS: &str = "business_lock_calls_total";
@@ -35,7 +36,7 @@ fn register(type_name: &Text, gauges: &Gauges, second: u64) {
         return;
     }
     gauges.registered.store(second, Ordering::Relaxed);
-    for name in [LOST, DEGRADED, UNCONFIRMED] {
+    for name in [LOST, DEGRADED, UNCONFIRMED, CUT_SHORT] {
         counter!(name, labels(type_name)).increment(0);
     }
     for outcome in outcome::ALL {
@@ -62,6 +63,7 @@ fn describe(second: u64) {
     describe_counter!(LOST, "Leases that ended under their holder");
     describe_counter!(DEGRADED, "Holds that went on without Redis, under fail_open");
     describe_counter!(UNCONFIRMED, "Releases that Redis did not confirm in time");
+    describe_counter!(CUT_SHORT, "Async bodies that were dropped before their end");
 }
 
 pub fn event(type_name: &Text, event: &Event) {
@@ -76,6 +78,10 @@ pub fn event(type_name: &Text, event: &Event) {
         }
         Event::Waiting | Event::LongHold(_) => {}
     }
+}
+
+pub fn cut_short(type_name: &Text) {
+    counter!(CUT_SHORT, labels(type_name)).increment(1);
 }
 
 /// Measures a call from its arrival until it has its lock, is refused or is dropped.

@@ -20,7 +20,7 @@ pub(crate) use {
 };
 
 use crate::core::{Event, Notice};
-use crate::model::{CallSpan, Plain};
+use crate::model::{CallSpan, Plain, Text};
 
 /// A recorder or a subscriber that panics disturbs neither the other nor the caller.
 pub(crate) fn notice(notice: Notice) {
@@ -31,6 +31,11 @@ pub(crate) fn notice(notice: Notice) {
         spans::note(span.as_deref(), &notice.event);
         CallSpan::within(span.as_deref(), || log(notice));
     })));
+}
+
+/// An async body was dropped before its end.
+pub(crate) fn count_cut_short(type_name: &Text) {
+    drop(catch_unwind(AssertUnwindSafe(|| meters::cut_short(type_name))));
 }
 
 fn log(Notice { type_name, key, event, .. }: Notice) {

@@ -11,3 +11,5 @@ impl CallMeter {
 
     pub fn finish(self, _: &'static str) {}
 }
+
+pub fn cut_short(_: &Text) {}

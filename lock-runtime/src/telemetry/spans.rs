@@ -4,7 +4,8 @@
 
 use std::sync::{Arc, Weak};
 
-use tracing::field::Empty;
+use tracing::Span;
+use tracing::field::{Empty, display};
 
 use super::meters::CallMeter;
 use super::outcome::{self, Success};
@@ -15,26 +16,46 @@ use crate::model::{CallSpan, LockError, Plain, Text};
 pub(crate) struct WaitSpan {
     meter: CallMeter,
     span: Option<Arc<CallSpan>>,
+    one_of_several: Option<Box<LateKey>>,
+}
+
+/// Which of several keys a span names is known only at its end: the one that refused it, if any.
+struct LateKey(Span, Arc<str>);
+
+impl Drop for LateKey {
+    fn drop(&mut self) {
+        self.0.record("key", display(Plain(&self.1)));
+    }
 }
 
 impl WaitSpan {
-    /// `key` is asked only if someone listens. Of several keys it gives the first.
-    pub fn start(lock_type: &Text, key: impl Fn() -> Option<Arc<str>>) -> Self {
+    /// `first_key` is asked only if someone listens.
+    pub fn start(lock_type: &Text, keys: usize, first_key: impl Fn() -> Option<Arc<str>>) -> Self {
         let span = tracing::info_span!(
             "lock_wait",
             lock_type = &**lock_type,
-            key = key().as_deref().map(|key| display(Plain(key))),
+            key = (keys == 1).then(&first_key).flatten().as_deref().map(|key| display(Plain(key))),
             outcome = Empty
         );
-        Self { meter: CallMeter::start(lock_type), span: CallSpan::new(span, outcome::CANCELLED) }
+        let late_key = (keys > 1 && !span.is_disabled()).then(first_key).flatten();
+        Self {
+            meter: CallMeter::start(lock_type),
+            one_of_several: late_key.map(|key| Box::new(LateKey(span.clone(), key))),
+            span: CallSpan::new(span, outcome::CANCELLED),
+        }
     }
 
     pub fn span(&self) -> Weak<CallSpan> {
         self.span.as_ref().map_or_else(Weak::new, Arc::downgrade)
     }
 
-    pub fn finish(self, lock_type: &Text, result: Result<Success, &LockError>) {
+    pub fn finish(mut self, lock_type: &Text, result: Result<Success, &LockError>) {
         let (outcome, error) = (outcome::of(result), result.err());
+        if let Some(mut late) = self.one_of_several.take()
+            && let Some(LockError::Busy { key, .. } | LockError::WouldDeadlock { key }) = error
+        {
+            late.1 = key.as_str().into();
+        }
         self.meter.finish(outcome);
         if let Some(span) = &self.span {
             span.end_as(outcome);

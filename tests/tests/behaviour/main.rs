@@ -1,6 +1,7 @@
 //! One suite, run unchanged in memory and on each kind of Redis deployment.
 
 mod cache;
+mod cut_short;
 mod exclusion;
 mod fingerprint;
 mod finish;
@@ -14,3 +15,4 @@ mod reentry;
 mod release;
 mod reservation;
 mod several_keys;
+mod streams;

@@ -11,6 +11,7 @@ on_every_store!(
     one_of_many_resumes_wins,
     a_waiter_of_the_same_service_inherits_no_reserved_key,
     a_resumed_guard_is_renewed,
+    a_resumed_guard_that_drops_gives_its_keys_back,
     a_running_body_resumes_during_a_shutdown,
     only_an_exclusive_guard_that_is_alone_can_be_detached,
 );
@@ -164,6 +165,20 @@ async fn a_resumed_guard_is_renewed(backend: &Backend) {
     theirs.shutdown().await;
     assert_error!(theirs.resume(&reservation).await, ShutDown);
     ours.release(&reservation).await.unwrap();
+}
+
+async fn a_resumed_guard_that_drops_gives_its_keys_back(backend: &Backend) {
+    let (ours, theirs) = backend.pair().await;
+    let seats = ours.lock(&keys(["a", "b"]), NOW).await.unwrap().detach(HOUR).await.unwrap();
+    let guard = ours.resume(&seats).await.unwrap();
+    guard.keep().unlock().await.unwrap();
+    drop(guard);
+    until("it is reserved again", async || theirs.extend(&seats, ms(1)).await.is_ok()).await;
+    for (locks, seat) in [(&ours, "a"), (&theirs, "b")] {
+        assert_error!(locks.lock(&key(seat), NOW).await, Busy);
+    }
+    theirs.resume(&seats).await.unwrap().unlock().await.unwrap();
+    assert_error!(ours.resume(&seats).await, Lost);
 }
 
 async fn only_an_exclusive_guard_that_is_alone_can_be_detached(backend: &Backend) {

@@ -1,7 +1,12 @@
-use lock_harness::Flow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
+
+use lock_harness::{Flow, Server};
+use lock_runtime::LockService;
 use lock_tests::*;
 
-use crate::{PROMPTLY, Rig};
+use crate::{HOUR, PROMPTLY, Rig, connect};
 
 #[tokio::test]
 async fn a_cancelled_acquire_leaves_no_orphan() {
@@ -56,6 +61,55 @@ async fn a_client_that_disconnects_in_mid_handler_frees_the_key() {
     drop(rig.rival.lock(&key("a"), PROMPTLY).await.unwrap());
 }
 
+/// A deposit of 1 is dropped while its write is on the way, and then one of 10 is made.
+async fn balance_after_a_hang_up(cancel_delay: Duration) -> u32 {
+    let (server, mutex, balance) = (Server::start(), key("a"), Arc::new(AtomicU32::new(0)));
+    let ours =
+        LockService::builder(server.url()).cancel_delay(cancel_delay).connect().await.unwrap();
+    let (theirs, (read, has_read)) =
+        (connect(&server.url()).await, tokio::sync::oneshot::channel());
+    let first = ours.run(&mutex, NOW, |_| async {
+        read.send(balance.load(SeqCst)).unwrap();
+        std::future::pending::<()>().await;
+    });
+    let seen = tokio::select! { _ = first => panic!(), seen = has_read => seen.unwrap() };
+
+    let mut second =
+        Box::pin(theirs.run(&mutex, PROMPTLY, |_| async { balance.fetch_add(10, SeqCst) }));
+    // The write takes a quarter of the delay, or lands after the next body if there is no delay.
+    let flight = if cancel_delay.is_zero() { PROMPTLY } else { cancel_delay / 4 };
+    let is_done = tokio::time::timeout(flight, &mut second).await.is_ok();
+    balance.store(seen + 1, SeqCst);
+    if !is_done {
+        second.await.unwrap();
+    }
+    balance.load(SeqCst)
+}
+
+#[tokio::test]
+async fn a_write_that_lands_after_a_hang_up_undoes_another_only_without_the_delay() {
+    assert_eq!(balance_after_a_hang_up(ms(3000)).await, 11);
+    assert_eq!(balance_after_a_hang_up(Duration::ZERO).await, 1);
+}
+
+#[tokio::test]
+async fn the_delay_outlasts_its_service_and_its_ttl() {
+    let rig = Rig::start().await;
+    let locks = LockService::builder(rig.proxy.url()).cancel_delay(HOUR).connect().await.unwrap();
+    let mutex = key("a").ttl(PROMPTLY);
+    let (started, has_started) = tokio::sync::oneshot::channel();
+    let call = locks.run(&mutex, NOW, |_| async {
+        started.send(()).unwrap();
+        std::future::pending::<()>().await;
+    });
+    tokio::select! { _ = call => panic!(), _ = has_started => {} }
+    soon(locks.shutdown()).await;
+    drop(locks);
+    rig.proxy.set(Flow::Cut);
+    assert!(rig.lease_left() > HOUR / 2);
+    assert_error!(rig.rival.lock(&mutex, NOW).await, Busy);
+}
+
 #[tokio::test]
 async fn a_failed_release_does_not_hide_the_result() {
     for (flow, result) in [(Flow::Cut, Ok(1)), (Flow::BlackHole, Err(2))] {
@@ -88,11 +142,7 @@ async fn a_request_that_arrives_after_its_own_release_is_undone() {
 #[tokio::test]
 async fn a_try_is_not_refused_for_a_cancelled_one_that_shared_its_request() {
     let (rig, mutex) = (Rig::start().await, key("a"));
-    let locks = lock_runtime::LockService::builder(rig.proxy.url())
-        .io_timeout(PROMPTLY)
-        .connect()
-        .await
-        .unwrap();
+    let locks = LockService::builder(rig.proxy.url()).io_timeout(PROMPTLY).connect().await.unwrap();
     let held = locks.lock(&mutex, NOW).await.unwrap();
     // The two tries wait behind the release, and then go out together.
     rig.proxy.set(Flow::Delayed(ms(400)));

@@ -158,6 +158,24 @@ async fn a_cache_works_through_an_outage_and_a_value_that_is_not_kept_is_logged(
     }
 }
 
+#[business_lock(type = "UNTIMED", key = "k42", ttl = "1m", cache = "1h")]
+async fn untimed() -> Result<(), LockError> {
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cache_with_no_timeout_waits_for_its_ttl() {
+    let locks = TestService::new();
+    let _filler = locks.lock(&mutex("UNTIMED"), NOW).await.unwrap();
+    let mut call = pending(locks.scope(untimed())).await;
+    for _ in 0..100 {
+        locks.advance(ms(500));
+        assert!((&mut call).now_or_never().is_none());
+    }
+    locks.advance(ms(10_500));
+    soon(call).await.unwrap();
+}
+
 #[test]
 fn the_current_service_is_the_scoped_one() {
     let locks = LockService::in_memory();

@@ -81,6 +81,32 @@ async fn the_wait_and_the_hold_are_spans_in_the_callers_with_their_outcomes() {
 }
 
 #[tokio::test]
+async fn a_body_that_is_cut_short_says_so_and_is_counted_once() {
+    #[business_lock(type = "CUT_ABOVE", key = 1)]
+    #[business_lock(type = "CUT", key = 1)]
+    async fn hang() -> Result<(), LockError> {
+        std::future::pending().await
+    }
+
+    let ((log, _default), locks) = (Log::start(LevelFilter::INFO), LockService::in_memory());
+    drop(pending(locks.scope(hang())).await);
+    for name in [r#""CUT_ABOVE""#, r#""CUT""#] {
+        log.expect(&["lock_hold{", name, r#"outcome="cut_short""#, "close"]);
+    }
+    let count = |name| recording::total(&format!("cut_short_total type={name}"));
+    assert_eq!(["CUT_ABOVE", "CUT"].map(count), [0.0, 1.0]);
+}
+
+#[tokio::test]
+async fn the_wait_for_several_keys_names_the_one_that_was_busy() {
+    let ((log, _default), locks) = (Log::start(LevelFilter::INFO), LockService::in_memory());
+    let _guard = locks.lock(&lock_tests::keys([2, 3]), NOW).await.unwrap();
+    locks.lock(&lock_tests::keys([1, 2]), NOW).await.unwrap_err();
+    log.expect(&[r#"lock_wait{lock_type="T" key=T:2 outcome="acquired"}"#]);
+    log.expect(&[r#"lock_wait{lock_type="T" key=T:2 outcome="busy"}"#]);
+}
+
+#[tokio::test]
 async fn a_loss_that_the_service_finds_is_in_the_holds_span_or_else_the_callers() {
     let server = Server::start();
     for (level, name, span) in

@@ -17,6 +17,10 @@ async fn check_every_error(respond: impl AsyncFn(LockError) -> Response) {
     let (locks, mutex) = (LockService::in_memory(), mutex("WEB"));
     let _guard = locks.lock(&mutex, NOW).await.unwrap();
     let busy = locks.lock(&mutex, NOW).await.unwrap_err();
+    let seat =
+        locks.lock(&crate::mutex("WEB_ENDED"), NOW).await.unwrap().detach(HOUR).await.unwrap();
+    locks.release(&seat).await.unwrap();
+    recording::start();
     let pid = std::process::id().to_string();
     let secrets = ["WEB", "k42", "password reset", &pid, ADDRESS];
     assert!(secrets[..4].iter().all(|secret| busy.to_string().contains(secret)));
@@ -29,6 +33,8 @@ async fn check_every_error(respond: impl AsyncFn(LockError) -> Response) {
         (LockError::ShutDown, 503, Some("1")),
         (test_util::invalid_key("k42"), 400, None),
         (test_util::mismatch("k42"), 422, None),
+        (locks.resume(&seat).await.unwrap_err(), 410, None),
+        (locks.extend(&seat, HOUR).await.unwrap_err(), 410, None),
         (test_util::lost("k42"), 500, None),
         (test_util::denied(ADDRESS), 500, None),
         (test_util::config(ADDRESS), 500, None),
@@ -48,6 +54,8 @@ async fn check_every_error(respond: impl AsyncFn(LockError) -> Response) {
             response.whole
         );
     }
+
+    assert_eq!(logged(&["ERROR", "WEB_ENDED"]), 0);
 
     for error in refusals_that_end_in_an_hour().await {
         let response = respond(error).await;
