@@ -3,6 +3,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 
+use nix::fcntl::{Flock, FlockArg};
 use socket2::{Domain, Socket, Type};
 
 /// Where a Cluster node's bus listens, above its own port.
@@ -11,7 +12,7 @@ const BUS_OFFSET: u16 = 10_000;
 /// A free port that no other test takes while this lives, even when nothing listens on it.
 pub struct Port {
     pub number: u16,
-    _reservation: File,
+    _reservation: Flock<File>,
 }
 
 impl Port {
@@ -20,8 +21,11 @@ impl Port {
         std::fs::create_dir_all(&directory).unwrap();
         loop {
             let number = next_number();
-            let reservation = File::create(directory.join(number.to_string())).unwrap();
-            if reservation.try_lock().is_ok() && is_free(number) && is_free(number + BUS_OFFSET) {
+            let file = File::create(directory.join(number.to_string())).unwrap();
+            if let Ok(reservation) = Flock::lock(file, FlockArg::LockExclusiveNonblock)
+                && is_free(number)
+                && is_free(number + BUS_OFFSET)
+            {
                 return Self { number, _reservation: reservation };
             }
         }

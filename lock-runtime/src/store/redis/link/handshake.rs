@@ -147,7 +147,7 @@ async fn prepare(
         None if keyspace == Keyspace::ByFirstKey => Ok(()),
         None => {
             let (mut second, _) = open().await?;
-            let answer = subscribe(context, &mut second).await.flatten();
+            let answer = subscribe(context, &mut second).await.and_then(|answer| answer);
             subscription = answer.is_ok().then_some(second);
             answer
         }
