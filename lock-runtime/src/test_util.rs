@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::core::Loss;
+use crate::store::Inbox;
 use crate::store::memory::MemoryStore;
 use crate::{BusyReason, LockError, LockService, LockServiceBuilder, MutexElement};
 
@@ -66,6 +67,18 @@ impl TestService {
     /// While this is on, the service behaves as it would with Redis down.
     pub fn set_unavailable(&self, unavailable: bool) {
         self.1.set_unavailable(unavailable);
+    }
+
+    /// Makes the store forget everything, as a Redis does that restarts with no data.
+    ///
+    /// Holders take their locks back. Remembered values and reservations are gone. Nothing new is
+    /// granted for the [`recovery_grace`](LockServiceBuilder::recovery_grace), which
+    /// [`advance`](Self::advance) can pass.
+    pub fn wipe_store(&self) {
+        let driver = self.0.0.driver();
+        if let Ok(forgot) = driver.with(|_, now| self.1.forget(now)) {
+            driver.deliver(vec![forgot]);
+        }
     }
 
     /// Ends the leases on a key now, and says whether there were any. Their holders are told,

@@ -23,6 +23,9 @@ const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const DEFAULT_LEAD_GRACE: Duration = Duration::from_secs(5);
 /// A write that was sent lands within this, unless its database is in trouble.
 const DEFAULT_CANCEL_DELAY: Duration = Duration::from_secs(1);
+/// A holder hears within a second that Redis has forgotten, or within two if its connection has gone
+/// silent. That leaves it one to take its locks back.
+const DEFAULT_RECOVERY_GRACE: Duration = Duration::from_secs(3);
 const MEMORY_URL: &str = "memory://";
 
 /// Options for a [`LockService`], from [`LockService::builder`].
@@ -46,6 +49,7 @@ pub struct LockServiceBuilder {
     connect_timeout: Duration,
     lead_grace: Duration,
     cancel_delay: Duration,
+    recovery_grace: Duration,
     replica_acks: u32,
     fail_open: bool,
     defaults: Defaults,
@@ -106,6 +110,7 @@ impl LockService {
             connect_timeout: DEFAULT_CONNECT_TIMEOUT,
             lead_grace: DEFAULT_LEAD_GRACE,
             cancel_delay: DEFAULT_CANCEL_DELAY,
+            recovery_grace: DEFAULT_RECOVERY_GRACE,
             replica_acks: 0,
             fail_open: false,
             defaults: Defaults::default(),
@@ -142,6 +147,16 @@ impl LockServiceBuilder {
     /// [`connect`](Self::connect) waits this long. A call keeps its own deadline.
     pub fn connect_timeout(mut self, connect_timeout: Duration) -> Self {
         self.connect_timeout = connect_timeout;
+        self
+    }
+
+    /// For how long nothing new is granted after Redis restarts, fails over or is flushed, so that
+    /// the holders can take their locks back. Three seconds by default, and at most an hour.
+    ///
+    /// Zero turns that off, for a test suite that flushes Redis. The URL's `recovery_grace` does the
+    /// same, and this overrides it.
+    pub fn recovery_grace(mut self, recovery_grace: Duration) -> Self {
+        self.recovery_grace = recovery_grace;
         self
     }
 
@@ -284,7 +299,7 @@ impl LockServiceBuilder {
         // A namespace that Redis would refuse should not pass in development.
         let layout = Layout::new(&self.namespace, false)?;
         let (handle, store) = Handle::start(self.timing(), |identity, _| {
-            Arc::new(MemoryStore::new(identity.clone()))
+            Arc::new(MemoryStore::new(identity.clone(), self.recovery_grace))
         })?;
         Ok((self.into_service(handle, "memory", layout.probe().into()), store))
     }
@@ -317,6 +332,9 @@ impl LockServiceBuilder {
         check_ttl(self.defaults.ttl)?;
         if self.cancel_delay > Duration::from_secs(3600) {
             return Err(LockError::config("cancel_delay must be at most an hour"));
+        }
+        if self.recovery_grace > Duration::from_secs(3600) {
+            return Err(LockError::config("recovery_grace must be at most an hour"));
         }
         let timeouts = [("io_timeout", self.io_timeout), ("connect_timeout", self.connect_timeout)];
         for (name, timeout) in timeouts {

@@ -130,6 +130,10 @@ impl Core {
         self.lanes.is_empty()
     }
 
+    pub fn holds_a_lease(&self) -> bool {
+        self.tickets.values().any(|ticket| ticket.holding().is_some())
+    }
+
     /// Everyone who waits for anything. It is safe after a panic, and the core is of no more use.
     pub fn take_wakers(&mut self) -> impl Iterator<Item = Waker> {
         let claims = self.claims.unmarked().values_mut().filter_map(|claim| claim.waker.take());

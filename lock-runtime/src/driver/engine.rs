@@ -235,6 +235,10 @@ impl Inbox for Driver {
         self.reporter.post(|| event);
     }
 
+    fn holds_a_lease(&self) -> bool {
+        self.with_state(Thread::Services, |state, _| state.core.holds_a_lease()).unwrap_or(false)
+    }
+
     fn on_panic(&self) {
         let _ = self.with_state(Thread::Services, |state, _| state.failed = true);
     }

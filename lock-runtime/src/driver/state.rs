@@ -67,6 +67,7 @@ impl DriverState {
                     drop(caller.send(result));
                 }
                 Message::Push(push) => self.core.on_push(push, now),
+                Message::Forgot { .. } => {}
             }
         }
     }

@@ -17,6 +17,11 @@
 //!    is time in which this process did not run.
 //! 8. **A store runs none of the user's code** on the service's thread, which includes logging.
 //!    It logs, and starts its tasks, through its [`Outlet`].
+//! 9. **A store that forgets** is excused from 3 and 5. It says [`Message::Forgot`], and begins a
+//!    *grace*, in which it gives no token and still keeps a queue. Before a request's steps it then
+//!    puts back each [`Hold`] that came with them, unless it remembers a grant of any key since
+//!    that was confirmed, a newer holder that it cannot be beside, or the hold's end. A hold that
+//!    ends in a grace keeps its key until the grace does.
 
 #[cfg(test)]
 mod conformance;
@@ -32,7 +37,7 @@ pub(crate) use fault::{Fault, FaultKind};
 pub(crate) use listing::{KeyPage, KeyPages, KeySearch};
 pub(crate) use outlet::{Inbox, Job, LaneId, Message, Outlet, ReplyTo};
 pub(crate) use reply::{Answer, News, Offer, Page, Push, Reply, Snapshot, Token};
-pub(crate) use step::{Request, ReservationStep, Step, ValueStep};
+pub(crate) use step::{Hold, Request, ReservationStep, Step, ValueStep};
 
 use std::time::Duration;
 

@@ -1,7 +1,8 @@
 //! What a store is given by the service that it works for.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::runtime;
@@ -29,6 +30,12 @@ pub(crate) enum ReplyTo {
 pub(crate) enum Message {
     Reply(Job, Result<Reply, Fault>),
     Push(Push),
+    /// A server has forgotten, so every lease is to be renewed at once, and every place in a queue.
+    Forgot {
+        server: Arc<str>,
+        /// Zero if this service has heard too late.
+        grace_left: Duration,
+    },
 }
 
 /// The service's side of an [`Outlet`].
@@ -36,6 +43,8 @@ pub(crate) trait Inbox: Send + Sync {
     fn deliver(&self, messages: Vec<Message>);
 
     fn log(&self, event: Box<dyn FnOnce() + Send>);
+
+    fn holds_a_lease(&self) -> bool;
 
     fn on_panic(&self);
 }
@@ -55,6 +64,11 @@ impl Outlet {
         if let Some(inbox) = self.inbox.upgrade().filter(|_| !messages.is_empty()) {
             inbox.deliver(messages);
         }
+    }
+
+    /// Whether the service does. It takes the core's mutex, as [`deliver`](Self::deliver) does.
+    pub fn holds_a_lease(&self) -> bool {
+        self.inbox.upgrade().is_some_and(|inbox| inbox.holds_a_lease())
     }
 
     /// Runs `event` on a thread where a subscriber that blocks or panics does no harm.

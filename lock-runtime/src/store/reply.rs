@@ -17,6 +17,9 @@ pub(crate) enum Answer {
     Gone,
     /// Undecided: ask again.
     Later,
+    /// The store has forgotten, and grants nothing yet. An `Acquire` that waits is queued, as if it
+    /// were blocked. The snapshot's `next_expiry` says when to ask again.
+    Grace,
     /// The step has changed nothing, because it did not name this stamp.
     Stamp(Stamp),
     Value(Arc<[u8]>),
@@ -38,11 +41,14 @@ pub(crate) struct Reply {
     /// One for each step.
     pub answers: SmallVec<[Answer; 1]>,
     pub snapshot: Option<Box<Snapshot>>,
+    /// If the request [renews](super::Request::renews): every later grant has a greater token, even
+    /// after the store has forgotten. Otherwise zero.
+    pub floor: Token,
 }
 
 impl From<Answer> for Reply {
     fn from(answer: Answer) -> Self {
-        Self { answers: smallvec::smallvec![answer], snapshot: None }
+        Self { answers: smallvec::smallvec![answer], snapshot: None, floor: Token::default() }
     }
 }
 

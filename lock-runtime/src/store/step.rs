@@ -17,11 +17,33 @@ pub(crate) struct Request {
     pub steps: SmallVec<[Step; 1]>,
     /// The key may have other holders or waiters, so the reply must have a snapshot.
     pub contended: bool,
+    /// One for each step whose ticket has a lease that has not run out.
+    pub holds: Vec<Hold>,
+}
+
+/// What a store that has forgotten a holder needs to put it back.
+#[derive(Clone, Debug)]
+pub(crate) struct Hold {
+    pub ticket: TicketNumber,
+    /// The last that the ticket was granted.
+    pub token: Token,
+    /// The greater of that and the [`floor`](super::Reply::floor) of its last renewal.
+    pub confirmed: Token,
+    pub mode: Mode,
+    /// For how much longer its holder counts on the lease.
+    pub lease_left: Duration,
+    pub desc: Text,
+    /// The reservation that it has resumed, and how much longer that lasts.
+    pub reservation: Option<(Proof, Duration)>,
 }
 
 impl Request {
     pub fn single(key: Arc<str>, step: Step) -> Self {
-        Self { key, steps: smallvec::smallvec![step], contended: true }
+        Self { key, steps: smallvec::smallvec![step], contended: true, holds: Vec::new() }
+    }
+
+    pub fn renews(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Renew { .. }))
     }
 }
 

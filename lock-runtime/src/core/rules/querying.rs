@@ -185,7 +185,10 @@ impl Core {
         if first.verifies() {
             let steps =
                 lane.queries_mut().sent().map(|id| self.queries[id].step().clone()).collect();
-            return Some((Request { key: lane.key().name.clone(), steps, contended: true }, 0));
+            return Some((
+                Request { key: lane.key().name.clone(), steps, contended: true, holds: Vec::new() },
+                0,
+            ));
         }
         let mut step = first.step().clone();
         if let Step::Value(ValueStep::Recall { most_bytes }) = &mut step {

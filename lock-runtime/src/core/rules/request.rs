@@ -83,7 +83,7 @@ impl Core {
         // Waiters that the store has not heard of are no reason to look at its queue.
         let renews = matches!(steps[..], [Step::Renew { .. }]);
         let contended = lane.has_rivals() || !is_plain || !renews && lane.claims() > 1;
-        Request { key: lane.key().name.clone(), steps, contended }
+        Request { key: lane.key().name.clone(), steps, contended, holds: Vec::new() }
     }
 
     /// Lists the head's tickets that belong in this request. Returns the last one, and the number

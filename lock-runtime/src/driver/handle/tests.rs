@@ -82,7 +82,11 @@ async fn a_panic_anywhere_in_the_service_is_told_to_every_caller_and_holder() {
     for panic in panics {
         let timing = Timing { io_timeout: HOUR, lead_grace: HOUR, cancel_delay: HOUR };
         let (handle, store) = Handle::start(timing, |identity, outlet| {
-            Arc::new(Brittle(MemoryStore::new(identity.clone()), outlet.clone(), false.into()))
+            Arc::new(Brittle(
+                MemoryStore::new(identity.clone(), Duration::ZERO),
+                outlet.clone(),
+                false.into(),
+            ))
         })
         .unwrap();
         let driver = &handle.driver;

@@ -13,6 +13,7 @@ use crate::store::{
 };
 
 pub const KEY: &str = "T:a";
+pub const GRACE: Duration = Duration::from_secs(3);
 
 pub struct Subject {
     pub store: Arc<dyn Store>,
@@ -23,7 +24,8 @@ pub struct Subject {
 }
 
 pub fn memory() -> Subject {
-    let store = Arc::new(MemoryStore::new(Identity { client: 1, host: "host".into(), pid: 7 }));
+    let store =
+        Arc::new(MemoryStore::new(Identity { client: 1, host: "host".into(), pid: 7 }, GRACE));
     let clock = Some(Time::ZERO + Duration::from_secs(1_700_000_000));
     Subject { store: store.clone(), clock, stop: Box::new(move || store.set_unavailable(true)) }
 }
@@ -64,8 +66,12 @@ impl Subject {
     }
 
     pub async fn ask(&self, steps: impl IntoIterator<Item = Step>) -> Reply {
-        let request =
-            Request { key: KEY.into(), steps: steps.into_iter().collect(), contended: true };
+        let request = Request {
+            key: KEY.into(),
+            steps: steps.into_iter().collect(),
+            contended: true,
+            holds: Vec::new(),
+        };
         self.submit(vec![request]).await.remove(0).unwrap()
     }
 

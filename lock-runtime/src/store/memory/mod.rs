@@ -1,5 +1,6 @@
 //! The store of `LockService::in_memory`.
 
+mod grace;
 mod record;
 mod reservation;
 mod settlement;
@@ -8,6 +9,7 @@ mod value;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 pub(crate) use table::Table;
 
@@ -21,11 +23,26 @@ pub(crate) struct MemoryStore {
     table: Mutex<Table>,
     identity: Identity,
     unavailable: AtomicBool,
+    #[cfg_attr(not(any(test, feature = "test-util")), allow(dead_code))]
+    recovery_grace: Duration,
 }
 
 impl MemoryStore {
-    pub fn new(identity: Identity) -> Self {
-        Self { table: Mutex::default(), identity, unavailable: AtomicBool::new(false) }
+    pub fn new(identity: Identity, recovery_grace: Duration) -> Self {
+        Self {
+            table: Mutex::default(),
+            identity,
+            unavailable: AtomicBool::new(false),
+            recovery_grace,
+        }
+    }
+
+    /// Loses all that it has. Returns what the service is to be told.
+    #[cfg(any(test, feature = "test-util"))]
+    pub fn forget(&self, now: Time) -> Message {
+        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        table.go_back_to(Table::default(), now + self.recovery_grace);
+        Message::Forgot { server: "memory".into(), grace_left: self.recovery_grace }
     }
 
     #[cfg(any(test, feature = "test-util"))]

@@ -7,7 +7,7 @@ use crate::model::{
     Holder, HolderFacts, Identity, Mode, Owner, Proof, Stamp, Text, TicketNumber, Time, Waiter,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Record {
     /// In order of grant.
     pub holders: Vec<StoredHolder>,
@@ -17,6 +17,7 @@ pub(super) struct Record {
     pub value: Option<(Arc<[u8]>, Time)>,
 }
 
+#[derive(Clone)]
 pub(super) struct StoredHolder {
     pub owner: Owner,
     /// `None` if the owner is foreign.
@@ -40,6 +41,7 @@ pub(super) struct Resumed {
     pub reservation_ends: Time,
 }
 
+#[derive(Clone)]
 pub(super) struct Entry {
     pub who: Identity,
     pub ticket: TicketNumber,

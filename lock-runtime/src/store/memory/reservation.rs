@@ -29,7 +29,7 @@ impl Settlement<'_> {
             Some((resumed, proof)) => {
                 self.reserve(Owner::RESERVED, proof, resumed.reservation_ends)
             }
-            None => drop(self.record.holders.remove(own)),
+            None => self.end_hold(own, self.now),
         }
         Answer::Done
     }
@@ -62,10 +62,10 @@ impl Settlement<'_> {
                 return None;
             }
             Detach { .. } => {}
-            Revoke { .. } if is_own || is_reserved && !has_moved => self.record.holders.clear(),
+            Revoke { .. } if is_own || is_reserved && !has_moved => self.end_hold(0, now),
             Revoke { .. } => return None,
             Resume { lease, .. } if is_own => {
-                let Some(token) = self.next_token() else { return Some(Answer::Later) };
+                let Some(token) = self.next_token() else { return Some(self.without_token()) };
                 self.record.holders[0].extend(now + lease);
                 return Some(Answer::Granted(token));
             }
@@ -74,10 +74,10 @@ impl Settlement<'_> {
             _ if !is_reserved => return Some(Answer::Blocked),
             Prove(_) => return Some(Answer::Stamp(holder.stamp)),
             _ if holder.stamp != stamp => return Some(Answer::Stamp(holder.stamp)),
-            Cancel(_) => self.record.holders.clear(),
+            Cancel(_) => self.end_hold(0, now),
             Extend { span, .. } => holder.extend(now + span),
             Resume { ticket, lease, .. } => {
-                let Some(token) = self.next_token() else { return Some(Answer::Later) };
+                let Some(token) = self.next_token() else { return Some(self.without_token()) };
                 self.reserve(self.owner(ticket), proof, until.max(now + lease));
                 self.record.holders[0].resumed =
                     Some(Resumed { lease_ends: now + lease, reservation_ends: until });

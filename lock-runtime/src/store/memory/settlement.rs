@@ -23,11 +23,17 @@ pub(super) struct Settlement<'a> {
     pub record: &'a mut Record,
     /// `None` if it and the queue are out of reach, and then nothing is granted.
     pub counter: Option<&'a mut Token>,
+    pub grace_ends: Time,
     pub pushes: &'a mut Vec<(u64, Push)>,
 }
 
 impl Settlement<'_> {
     pub fn run(mut self) -> Reply {
+        let mut unqueued_until =
+            self.record.sole_holder().map_or(Time::ZERO, |it| it.unqueued_until);
+        if self.is_in_grace() {
+            self.request.holds.iter().for_each(|hold| self.reclaim(hold));
+        }
         match self.request.steps[..] {
             [Step::Value(ref step)] => return self.apply_to_value(step).into(),
             [Step::Stay(ticket)] => {
@@ -35,14 +41,13 @@ impl Settlement<'_> {
             }
             _ => {}
         }
-        let mut unqueued_until =
-            self.record.sole_holder().map_or(Time::ZERO, |it| it.unqueued_until);
         let is_blind = self.counter.is_none();
         self.record.holders.retain(|holder| !is_blind || holder.owner != Owner::PLACEHOLDER);
 
         let steps = self.request.steps.iter().enumerate();
         let answers = steps.map(|(index, step)| self.apply(index, step)).collect();
-        let mut reply = Reply { answers, snapshot: None };
+        let floor = Token(if self.request.renews() { micros(self.now) as i64 - 1 } else { 0 });
+        let mut reply = Reply { answers, snapshot: None, floor };
         if is_blind && self.record.queue.iter().any(|entry| entry.waiters > 0) {
             unqueued_until = self.now + UNQUEUED_LIFE;
         }
@@ -88,13 +93,14 @@ impl Settlement<'_> {
     }
 
     fn apply(&mut self, index: usize, step: &Step) -> Answer {
-        let (now, client) = (self.now, self.caller.client);
+        let now = self.now;
         let owner = match (step, step.ticket()) {
             (_, Some(ticket)) => self.owner(ticket),
             (Step::Evict(holder), None) => holder.0.owner.clone(),
             (Step::Reservation(step), None) => return self.apply_to_reservation(step, None),
             (_, None) => return Answer::Done,
         };
+        let refusal = if self.is_in_grace() { Answer::Grace } else { Answer::Blocked };
         let Record { holders, queue, .. } = &mut *self.record;
         let held = holders.iter().position(|holder| holder.owner == owner);
         let mut leave_queue =
@@ -103,7 +109,7 @@ impl Settlement<'_> {
         match (step, held) {
             (Step::Reservation(step), _) => self.apply_to_reservation(step, held),
             (Step::Acquire { lease, .. }, Some(held)) => {
-                let Some(token) = self.next_token() else { return Answer::Later };
+                let Some(token) = self.next_token() else { return self.without_token() };
                 self.record.holders[held].extend(now + *lease);
                 Answer::Granted(token)
             }
@@ -113,7 +119,7 @@ impl Settlement<'_> {
                 let step = Some(index);
                 let entry = Entry { who, ticket, mode, desc, arrived, until, lease, waiters, step };
                 queue.insert(queue.partition_point(|ahead| ahead.place() < entry.place()), entry);
-                Answer::Blocked
+                refusal
             }
             (Step::Renew { lease, desc, .. }, Some(held)) => {
                 let holder = &mut holders[held];
@@ -123,14 +129,8 @@ impl Settlement<'_> {
                 (holder.proof, holder.resumed) = (None, None);
                 self.next_token().map_or(Answer::Done, Answer::Granted)
             }
-            (&Step::Release { ticket, min_hold_left }, Some(held)) => {
-                if min_hold_left.is_zero() {
-                    holders.remove(held);
-                } else {
-                    let holder = &mut holders[held];
-                    holder.owner = Owner::Kept { client, ticket };
-                    (holder.until, holder.resumed) = (now + min_hold_left, None);
-                }
+            (&Step::Release { min_hold_left, .. }, Some(held)) => {
+                self.end_hold(held, now + min_hold_left);
                 Answer::Done
             }
             (Step::Release { .. }, None) => {
@@ -138,7 +138,8 @@ impl Settlement<'_> {
                 Answer::Gone
             }
             (Step::Evict(seen), Some(held)) if seen.0.since == holders[held].stamp() => {
-                if let Owner::Ticket { client, ticket } = holders.remove(held).owner {
+                self.end_hold(held, now);
+                if let Owner::Ticket { client, ticket } = owner {
                     self.publish(client, ticket, News::Evicted);
                 }
                 Answer::Done
@@ -151,7 +152,7 @@ impl Settlement<'_> {
     fn promote(&mut self, answers: &mut [Answer]) {
         let now = self.now;
         let mut offered = Vec::new();
-        while let Some(head) = self.record.queue.first() {
+        while let Some(head) = self.record.queue.first().filter(|_| !self.is_in_grace()) {
             let fits = head.mode.fits_beside(self.record.holders.iter().map(|holder| holder.mode));
             if !fits && head.waiters > 0 {
                 break;
@@ -191,9 +192,14 @@ impl Settlement<'_> {
     }
 
     pub fn next_token(&mut self) -> Option<Token> {
-        let token = Token(self.floor()?.0 + 1);
+        let token = Token(self.floor().filter(|_| !self.is_in_grace())?.0 + 1);
         **self.counter.as_mut()? = token;
         Some(token)
+    }
+
+    /// The answer to a step that needs a token, when there is none to be had.
+    pub fn without_token(&self) -> Answer {
+        if self.is_in_grace() { Answer::Grace } else { Answer::Later }
     }
 
     fn snapshot(&self, answers: &[Answer], unqueued_until: Time) -> Snapshot {
@@ -202,10 +208,11 @@ impl Settlement<'_> {
         let rival_wait = now - self.record.first_rival(self.caller.client).unwrap_or(now);
         let blocker = holders.first().filter(|_| answers.contains(&Answer::Blocked));
         let retry = self.counter.is_none().then_some(UNQUEUED_RETRY);
+        let grace_left = self.is_in_grace().then(|| self.grace_ends - now);
         Snapshot {
             floor: self.floor().unwrap_or(NO_FLOOR),
             rival_wait: (self.counter.is_some() && unqueued_until <= now).then_some(rival_wait),
-            next_expiry: retry.or(leases.clone().min()),
+            next_expiry: retry.or(grace_left).or(leases.clone().min()),
             last_expiry: leases.max().unwrap_or_default(),
             waiters: queue.iter().map(|entry| entry.waiters).sum(),
             blocker: blocker.map(|holder| holder.describe(&self.request.key, now)),

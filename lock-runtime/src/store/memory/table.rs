@@ -9,11 +9,12 @@ use super::settlement::Settlement;
 use crate::model::{Identity, Time};
 use crate::store::{Push, Reply, Request, Token};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Table {
     keys: HashMap<Arc<str>, Record>,
     expiries: BTreeSet<(Time, Arc<str>)>,
     counter: Token,
+    grace_ends: Time,
 }
 
 impl Table {
@@ -26,10 +27,18 @@ impl Table {
         pushes: &mut Vec<(u64, Push)>,
     ) -> Reply {
         let mut record = self.take(&request.key, now);
-        let counter = Some(&mut self.counter);
-        let reply = Settlement { now, caller, request, record: &mut record, counter, pushes }.run();
+        let (counter, grace_ends) = (Some(&mut self.counter), self.grace_ends);
+        let reply =
+            Settlement { now, caller, request, record: &mut record, counter, grace_ends, pushes }
+                .run();
         self.put(&request.key, record);
         reply
+    }
+
+    /// Forgets all that has happened since `earlier` was cloned, and begins a grace.
+    #[cfg(any(test, feature = "test-util"))]
+    pub fn go_back_to(&mut self, earlier: Self, grace_ends: Time) {
+        *self = Self { grace_ends, ..earlier };
     }
 
     /// Some may have run out.
@@ -85,9 +94,16 @@ mod for_tests {
         ) -> Reply {
             let mut record = self.take(&request.key, now);
             let queue = std::mem::take(&mut record.queue);
-            let reply =
-                Settlement { now, caller, request, record: &mut record, counter: None, pushes }
-                    .run();
+            let reply = Settlement {
+                now,
+                caller,
+                request,
+                record: &mut record,
+                counter: None,
+                grace_ends: self.grace_ends,
+                pushes,
+            }
+            .run();
             self.put(&request.key, Record { queue, ..record });
             reply
         }

@@ -4,6 +4,7 @@ mod script;
 mod stay;
 mod value;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use redis::{Cmd, Value};
@@ -57,6 +58,42 @@ pub(super) enum ScriptKeys {
     OtherName(Stamp),
 }
 
+/// What a call is told of its server's epoch. The default is that of a service with no grace.
+#[derive(Clone, Default)]
+pub(super) struct EpochArgs {
+    pub guard: Option<EpochGuard>,
+    /// In milliseconds on the server's clock. `None` once the grace is certain to be over.
+    pub grace_ends: Option<u64>,
+}
+
+/// Stops a script that could grant, if the server is in another epoch by then.
+#[derive(Clone)]
+pub(super) struct EpochGuard {
+    pub key: Arc<str>,
+    pub began: u64,
+    /// Whether the key may be among a script's keys, whatever the others are.
+    pub is_declared: bool,
+}
+
+impl EpochArgs {
+    fn declared_key(&self) -> Option<&str> {
+        self.guard.as_ref().filter(|guard| guard.is_declared).map(|guard| &*guard.key)
+    }
+
+    /// The arguments of `epoch_guard.lua`.
+    fn write_guard(&self, cmd: &mut Cmd) {
+        match &self.guard {
+            Some(guard) => cmd.arg(&*guard.key).arg(guard.began),
+            None => cmd.arg("").arg(""),
+        };
+    }
+}
+
+/// Whether `epoch_guard.lua` has stopped a script.
+pub(super) fn is_stale(value: &Value) -> bool {
+    bytes(value) == Some(b"stale")
+}
+
 type SideKey = fn(&Layout, &str, &mut Vec<u8>);
 
 /// Writes one client's script calls.
@@ -94,46 +131,70 @@ impl Encoder {
     }
 
     /// Appends the keys and arguments of the script that [`Script::of`] gives for `request`.
-    pub fn settle(&self, request: &Request, script_keys: ScriptKeys, cmd: &mut Cmd) {
-        let key = &*request.key;
-        match (&request.steps[..], script_keys) {
-            ([Step::Check], _) => {
-                cmd.arg(1).arg(key).arg(&SCRIPT_COMMANDS);
-                return;
-            }
-            ([Step::Value(step)], _) => return self.value(key, step, script_keys, cmd),
-            ([Step::Stay(_)], _) => return self.stay([request].into_iter(), cmd),
-            (_, ScriptKeys::Whole) => {
-                self.keys(key, &[Layout::queue, Layout::counter, Layout::back, Layout::absent], cmd)
-            }
-            _ => self.keys(key, &[], cmd),
-        }
-        let mut args = Args { cmd, buffer: Vec::with_capacity(128) };
-        args.cmd.arg(&self.channel_prefix).arg(&self.signature.client).arg(&self.signature.process);
-        let quick_step = QuickStep::of(request).filter(|_| script_keys == ScriptKeys::Whole);
-        args.cmd.arg(quick_step.and_then(QuickStep::short_way).unwrap_or_default());
-        for step in &request.steps {
-            args.add(|out| format::write_step(step, out).expect("writing to a Vec cannot fail"));
+    pub fn general(
+        &self,
+        request: &Request,
+        script_keys: ScriptKeys,
+        epoch: &EpochArgs,
+        cmd: &mut Cmd,
+    ) {
+        match &request.steps[..] {
+            [Step::Check] => _ = cmd.arg(1).arg(&*request.key).arg(&SCRIPT_COMMANDS),
+            [Step::Value(step)] => self.value(&request.key, step, script_keys, epoch, cmd),
+            [Step::Stay(_)] => self.stay([request].into_iter(), cmd),
+            steps => self.settle(request, steps, script_keys, epoch, cmd),
         }
     }
 
-    /// The lock comes first, since a proxy may route a script by its first key.
-    fn keys(&self, lock: &str, side_keys: &[SideKey], cmd: &mut Cmd) {
-        cmd.arg(1 + side_keys.len()).arg(lock);
+    /// Appends the keys and arguments of the settle script, for the holds of `request` and for `steps`.
+    pub fn settle(
+        &self,
+        request: &Request,
+        steps: &[Step],
+        script_keys: ScriptKeys,
+        epoch: &EpochArgs,
+        cmd: &mut Cmd,
+    ) {
+        const INFALLIBLE: &str = "writing to a Vec cannot fail";
+        let (lock, is_whole) = (&*request.key, script_keys == ScriptKeys::Whole);
         let mut args = Args { cmd, buffer: Vec::with_capacity(128) };
-        for name_of in side_keys {
-            args.add(|name| name_of(&self.layout, lock, name));
+        // The lock comes first, since a proxy may route a script by its first key.
+        if is_whole {
+            let side_keys: [SideKey; 4] =
+                [Layout::queue, Layout::counter, Layout::back, Layout::absent];
+            args.cmd.arg(1 + side_keys.len() + epoch.declared_key().iter().len()).arg(lock);
+            for name_of in side_keys {
+                args.add(|name| name_of(&self.layout, lock, name));
+            }
+            epoch.write_guard(args.cmd.arg(epoch.declared_key()));
+        } else {
+            EpochArgs::default().write_guard(args.cmd.arg(1).arg(lock));
+        }
+        args.cmd.arg(&self.channel_prefix).arg(&self.signature.client).arg(&self.signature.process);
+        let quick_step = QuickStep::of(request).filter(|_| is_whole && epoch.grace_ends.is_none());
+        args.cmd.arg(quick_step.and_then(QuickStep::short_way).unwrap_or_default());
+        args.cmd.arg(epoch.grace_ends.unwrap_or(0));
+        let mut holds = request.holds.iter().filter(|_| epoch.grace_ends.is_some());
+        args.add(|out| holds.try_for_each(|hold| format::write_hold(hold, out)).expect(INFALLIBLE));
+        for step in steps {
+            args.add(|out| format::write_step(step, out).expect(INFALLIBLE));
         }
     }
 
     /// Appends the keys and arguments of `quick.lua` for requests that are sorted by [`QuickStep`].
-    pub fn quick<'a>(&self, requests: impl Iterator<Item = &'a Request> + Clone, cmd: &mut Cmd) {
+    pub fn quick<'a>(
+        &self,
+        requests: impl Iterator<Item = &'a Request> + Clone,
+        epoch: &EpochArgs,
+        cmd: &mut Cmd,
+    ) {
         let count = |quick_step| {
             requests.clone().filter(|request| QuickStep::of(request) == Some(quick_step)).count()
         };
         let [takes, releases, renewals] =
             [QuickStep::Take, QuickStep::Release, QuickStep::Renew].map(count);
-        cmd.arg(2 * takes + releases + renewals + takes.min(1));
+        let epoch_key = epoch.declared_key().filter(|_| takes > 0);
+        cmd.arg(2 * takes + releases + renewals + takes.min(1) + epoch_key.iter().len());
         let mut args = Args { cmd, buffer: Vec::with_capacity(128) };
         for request in requests.clone() {
             args.cmd.arg(&*request.key);
@@ -144,6 +205,7 @@ impl Encoder {
         for request in requests.clone().take(takes.min(1)) {
             args.add(|name| self.layout.counter(&request.key, name));
         }
+        epoch.write_guard(args.cmd.arg(epoch_key));
         args.cmd.arg(takes).arg(releases).arg(renewals);
         let runs =
             (1_usize..).zip(requests.filter_map(|request| CommonTerms::of(&request.steps[0])));
@@ -205,16 +267,21 @@ fn int(value: &Value) -> Option<i64> {
 /// What `quick.lua` did.
 pub(super) struct QuickReply {
     token: Option<Token>,
+    floor: Token,
     /// Positions of the requests that it left, from 1.
     left: Vec<i64>,
 }
 
 impl QuickReply {
     pub fn read(value: &Value) -> Option<Self> {
-        let (token, left) = value.as_sequence()?.split_first()?;
+        let [token, now, left @ ..] = value.as_sequence()? else { return None };
         let mut left = left.iter().map(int).collect::<Option<Vec<_>>>()?;
         left.sort_unstable();
-        Some(Self { token: format::read_token(int(token)?), left })
+        Some(Self {
+            token: format::read_token(int(token)?),
+            floor: format::read_token(int(now)?.checked_sub(1)?)?,
+            left,
+        })
     }
 
     /// `None` if the request at `index` needs the settle script.
@@ -224,7 +291,8 @@ impl QuickReply {
             QuickStep::Take => Answer::Granted(self.token?),
             QuickStep::Release | QuickStep::Renew => Answer::Done,
         };
-        Some(answer.into())
+        let floor = if request.renews() { self.floor } else { Token::default() };
+        Some(Reply { floor, ..answer.into() })
     }
 }
 
@@ -234,7 +302,8 @@ fn read_answer(value: &Value) -> Option<Answer> {
         -1 => Some(Answer::Blocked),
         -2 => Some(Answer::Gone),
         -3 => Some(Answer::Later),
-        stamp @ ..-3 => Some(Answer::Stamp(Stamp(stamp.unsigned_abs()))),
+        -4 => Some(Answer::Grace),
+        stamp @ ..-4 => Some(Answer::Stamp(Stamp(stamp.unsigned_abs()))),
         token => format::read_token(token).map(Answer::Granted),
     }
 }
@@ -301,5 +370,9 @@ pub(super) fn read_settle_reply(value: &Value, request: &Request) -> Option<Repl
             queue: format::read_queue(&String::from_utf8_lossy(bytes(queue)?), now),
         }));
     }
-    Some(Reply { answers, snapshot: Some(Box::new(snapshot)) })
+    let floor = match request.renews() {
+        true => format::read_token(i64::try_from(now).ok()?.checked_mul(1000)? - 1)?,
+        false => Token::default(),
+    };
+    Some(Reply { answers, snapshot: Some(Box::new(snapshot)), floor })
 }

@@ -1,6 +1,7 @@
 //! Holds the memory store and the Lua scripts to the same answers on random requests, so that
 //! what the simulation shows of one is true of the other.
 
+mod graces;
 mod kvrocks;
 mod limits;
 mod mixed;
@@ -75,13 +76,16 @@ impl Pair {
         };
         let (now, mut pushes) = (self.redis.now(), Vec::new());
         let mut expected = apply(&mut self.memory, now, &identity(client), request, &mut pushes);
-        let reply = self.redis.ask_with(Script::Settle.source(), client, request, script_keys);
+        let mut reply = self.redis.ask_with(Script::Settle.source(), client, request, script_keys);
         let (mut published, [large_group, long_queue]) =
             (self.redis.pushes(), self.redis.rosters());
         // In memory all the waiters are one service's, which needs no telling.
         published.retain(|(_, push)| push.news != News::Remembered);
         if long_queue {
             allow_for_a_bounded_look(&mut expected, &mut pushes, &reply, &published);
+        }
+        if self.redis.epoch.grace_ends.is_some() {
+            [&mut reply, &mut expected].into_iter().for_each(disregard_the_order_of_holders);
         }
         if reply.snapshot.is_none() {
             let waiters = expected.snapshot.take().map_or(0, |snapshot| snapshot.waiters);
@@ -107,7 +111,7 @@ impl Pair {
 
     /// Returns how many requests `quick.lua` did in its one call.
     fn compare_batch(&mut self, client: u64, batch: &[Request]) -> usize {
-        let encode = |cmd: &mut _| encoder(client).quick(batch.iter(), cmd);
+        let encode = |cmd: &mut _| encoder(client).quick(batch.iter(), &Default::default(), cmd);
         let value = self.redis.eval(Script::Quick.source(), encode);
         let (quick, mut done) = (QuickReply::read(&value).unwrap(), 0);
         for (index, request) in batch.iter().enumerate() {
@@ -157,6 +161,16 @@ impl Pair {
     }
 }
 
+/// A roster has a holder that was put back in the place of its token, and a string has it last.
+fn disregard_the_order_of_holders(reply: &mut Reply) {
+    reply.snapshot.iter_mut().for_each(|snapshot| snapshot.blocker = None);
+    for answer in &mut reply.answers {
+        if let Answer::Page(page) = answer {
+            page.holders.sort_by_cached_key(|holder| format!("{:?}", holder.0.owner));
+        }
+    }
+}
+
 /// With a long queue the scripts may overstate a rival's wait, and keep the expiry to themselves.
 fn allow_for_a_bounded_look(
     expected: &mut Reply,
@@ -190,7 +204,8 @@ fn compare_runs(seeds: u64, mix: &Mix) -> Tally {
             let (client, first) = (rng.u64(1..=mix.clients), rng.u64(1..=mix.tickets));
             let tickets = first..first + rng.choice(mix.steps).unwrap();
             let steps = tickets.map(|ticket| pair.random_step(&mut rng, ticket, mix)).collect();
-            let request = Request { key: KEY.into(), steps, contended: rng.bool() };
+            let request =
+                Request { key: KEY.into(), steps, contended: rng.bool(), holds: Vec::new() };
             let script_keys =
                 if rng.u32(..8) == 0 { ScriptKeys::LockOnly } else { ScriptKeys::Whole };
             pair.compare(client, &request, script_keys, &mut tally);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::{Holder, HolderFacts, Identity, Mode, Owner, Text, TicketNumber, Waiter};
-use crate::store::{News, Offer, Push, QUEUE_SHOWN, ReservationStep, Step, Token};
+use crate::store::{Hold, News, Offer, Push, QUEUE_SHOWN, ReservationStep, Step, Token};
 
 /// Added to a ticket's number in Redis. The 19 digits tell the scripts that its client knows
 /// format 2. The sum wraps, so a ticket of format 1 that is read is written back as it was.
@@ -67,16 +67,36 @@ fn read_desc(stored: &str) -> String {
     pieces.join(r"\")
 }
 
+fn write_mode(mode: Mode, out: &mut Vec<u8>) -> std::io::Result<()> {
+    match mode {
+        Mode::Exclusive => write!(out, "x"),
+        Mode::Shared => write!(out, "s"),
+        Mode::Permits(permits) => write!(out, "p{permits}"),
+    }
+}
+
+/// A hold as `reclaim.lua` takes it, on a line of its own.
+pub(super) fn write_hold(hold: &Hold, out: &mut Vec<u8>) -> std::io::Result<()> {
+    write!(out, "\n{} {} {} ", stored(hold.ticket), hold.token.0, hold.confirmed.0)?;
+    write_mode(hold.mode, out)?;
+    let (proof, left) =
+        hold.reservation.map(|(it, left)| (it.to_string(), left)).unwrap_or_default();
+    write!(
+        out,
+        " {} {proof} {} ",
+        millis(hold.lease_left.max(Duration::from_millis(1))),
+        millis(left)
+    )?;
+    write_desc(&hold.desc, out);
+    Ok(())
+}
+
 /// A step as the settle script takes it.
 pub(super) fn write_step(step: &Step, out: &mut Vec<u8>) -> std::io::Result<()> {
     match step {
         Step::Acquire { ticket, mode, lease, age, waiters, desc } => {
             write!(out, "acquire {} ", stored(*ticket))?;
-            match mode {
-                Mode::Exclusive => out.push(b'x'),
-                Mode::Shared => out.push(b's'),
-                Mode::Permits(permits) => write!(out, "p{permits}")?,
-            }
+            write_mode(*mode, out)?;
             write!(out, " {} {} {waiters} ", millis(*lease), age.as_micros())?;
             write_desc(desc, out);
         }

@@ -4,12 +4,16 @@ use std::sync::LazyLock;
 
 use crate::model::LockError;
 
+/// Those of Redis Cluster.
 pub(super) const SLOTS: u16 = 16384;
+
+/// Each slot has a number below this whose digits hash to it.
+const TAGS: u32 = 109_758;
 
 /// For each Cluster slot, the least number whose digits hash to it.
 static SLOT_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
     let mut tags = vec![0; usize::from(SLOTS)];
-    for tag in (0..110_000).rev() {
+    for tag in (0..TAGS).rev() {
         tags[usize::from(slot_of(itoa::Buffer::new().format(tag)))] = tag;
     }
     tags
@@ -81,6 +85,17 @@ impl Layout {
     /// A client's channel is this and its id.
     pub fn channel_prefix(&self) -> String {
         format!("{}:wake:", self.prefix)
+    }
+
+    /// The key of the epoch of a primary that serves these slots, if it has any of the namespace's.
+    /// Every client with the same map finds the same one, and few changes of the map change it.
+    pub fn epoch(&self, serves: impl Fn(u16) -> bool) -> Option<String> {
+        if !self.cluster {
+            return Some(format!("{}:epoch", self.prefix));
+        }
+        let tags = if hash_tag(&self.prefix).is_some() { 1 } else { TAGS };
+        let mut names = (0..tags).map(|tag| format!("{}{{{tag}}}:epoch", self.prefix));
+        names.find(|name| serves(slot_of(name)))
     }
 
     /// A key that health checks can use without touching anyone's lock.

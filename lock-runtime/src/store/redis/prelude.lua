@@ -1,6 +1,6 @@
 -- What the settle, stay and value scripts share. Of the other answers, a positive one is a token, and a
 -- negative one a stamp that the step should have named.
-local DONE, BLOCKED, GONE, LATER = 0, -1, -2, -3
+local DONE, BLOCKED, GONE, LATER, GRACE = 0, -1, -2, -3, -4
 -- QUEUE_LIFE of store/mod.rs, in milliseconds; and how much of a foreign value is shown and compared,
 -- which is far more than another library's token takes.
 local QUEUE_LIFE, FOREIGN_BYTES = '2000', 1024

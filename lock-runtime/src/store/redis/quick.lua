@@ -2,18 +2,20 @@
 -- it leaves untouched for the settle script.
 --
 -- KEYS  the locks to take, to release and to renew; and if there is anything to take,
---       the queues of those locks and the token counter.
--- ARGV  how many of each kind; then three for each run of locks that are treated alike: its last
---       position, its line from after the time, and its lease. The takes' runs come last, and the
---       other lines stop after the owner.
--- Returns the token of the takes, then the positions of the locks that were left.
+--       the queues of those locks the token counter, and the epoch's key if it can be declared.
+-- ARGV  those of epoch_guard.lua; how many of each kind; then three for each run of locks that are
+--       treated alike: its last position, its line from after the time, and its lease. The takes'
+--       runs come last, and the other lines stop after the owner.
+-- Returns the token of the takes, the time, and then the positions of the locks that were left.
 local call, find, tonumber, KEYS, ARGV = redis.call, string.find, tonumber, KEYS, ARGV
-local takes, releases = tonumber(ARGV[1]), tonumber(ARGV[2])
-local locks = takes + releases + ARGV[3]
-local reply, run = { 0 }, 4
+local takes, releases = tonumber(ARGV[3]), tonumber(ARGV[4])
+if takes > 0 and is_stale() then return STALE end
+local locks, time = takes + releases + ARGV[5], call('TIME')
+local now, counter = time[1] * 1000000 + time[2], locks + takes + 1
+local reply, run = { 0, now }, 6
 
 -- stored[n - takes] is the value of KEYS[n], and stored[queues + n] that of its queue.
-local stored, queues = call('MGET', unpack(KEYS, takes + 1)), locks - takes
+local stored, queues = call('MGET', unpack(KEYS, takes + 1, takes > 0 and counter or locks)), locks - takes
 
 -- Releases and renewals go first: a script that starts with them still runs when memory is full.
 local first, freed, count = takes + 1, {}, 0
@@ -36,8 +38,6 @@ end
 if count > 0 then call('DEL', unpack(freed)) end
 
 if takes > 0 then
-  local time = call('TIME')
-  local now = time[1] * 1000000 + time[2]
   local head, left = string.format('bl1 %.0f', now), #reply
   -- In Kvrocks NX replaces a key that is no string, such as a roster. Redis 7 names itself, and is trusted.
   local doubts_nx = (redis.REDIS_VERSION_NUM or 0) < 0x070000
@@ -53,8 +53,8 @@ if takes > 0 then
     first, run = last + 1, run + 3
   end
   if #reply - left < takes then
-    reply[1] = math.max((tonumber(stored[#KEYS - takes]) or 0) + 1, now)
-    call('SET', KEYS[#KEYS], string.format('%.0f', reply[1]))
+    reply[1] = math.max((tonumber(stored[counter - takes]) or 0) + 1, now)
+    call('SET', KEYS[counter], string.format('%.0f', reply[1]))
   end
 end
 return reply

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use redis::{Cmd, Value};
 
 use super::call::{
-    Encoder, QuickReply, QuickStep, Script, ScriptKeys, read_settle_reply, read_stay_replies,
+    Encoder, EpochArgs, QuickReply, QuickStep, Script, ScriptKeys, read_settle_reply,
+    read_stay_replies,
 };
 use super::job::RoutedJob;
 use crate::store::{Answer, Message, Reply, Request, Step};
@@ -19,13 +20,20 @@ pub(super) struct ScriptCall {
     pub jobs: Vec<RoutedJob>,
     /// How often the server has not had the script.
     pub misses: u8,
+    /// What was known when it was last sent.
+    pub epoch: EpochArgs,
 }
 
 /// Fails, and names the commands, if the ACL lacks any that the scripts need.
 pub(super) fn check_command(encoder: &Encoder, probe_key: Arc<str>) -> Cmd {
     let request = Request::single(probe_key, Step::Check);
     let mut cmd = redis::cmd("EVAL");
-    encoder.settle(&request, ScriptKeys::Whole, cmd.arg(Script::of(&request).source()));
+    encoder.general(
+        &request,
+        ScriptKeys::Whole,
+        &EpochArgs::default(),
+        cmd.arg(Script::of(&request).source()),
+    );
     cmd
 }
 
@@ -38,7 +46,11 @@ pub(super) enum Outcome {
 impl ScriptCall {
     /// The call that can do whatever the job needs.
     pub fn general(job: RoutedJob) -> Self {
-        Self { script: Script::of(&job.request), jobs: vec![job], misses: 0 }
+        Self::new(Script::of(&job.request), job)
+    }
+
+    fn new(script: Script, job: RoutedJob) -> Self {
+        Self { script, jobs: vec![job], misses: 0, epoch: EpochArgs::default() }
     }
 
     /// Keeps the order of `jobs`, except that one may join an earlier call that has room.
@@ -57,7 +69,7 @@ impl ScriptCall {
             } else {
                 let takes_more = batched && matches!(script, Script::Quick | Script::Stay);
                 *open = takes_more.then_some(calls.len());
-                calls.push(Self { script, jobs: vec![job], misses: 0 });
+                calls.push(Self::new(script, job));
             }
         }
         for Self { script, jobs, .. } in calls.iter_mut().filter(|it| it.script == Script::Quick) {
@@ -75,7 +87,7 @@ impl ScriptCall {
     }
 
     pub fn command(&self, encoder: &Encoder, is_loaded: bool) -> Cmd {
-        let Self { script, jobs, .. } = self;
+        let Self { script, jobs, epoch, .. } = self;
         let mut cmd = Cmd::with_capacity(12 + 4 * jobs.len(), 256 + 192 * jobs.len());
         // EVAL also loads the script, so no SCRIPT LOAD has to be permitted.
         if is_loaded {
@@ -84,10 +96,10 @@ impl ScriptCall {
             cmd.arg("EVAL").arg(script.source());
         }
         match script {
-            Script::Quick => encoder.quick(jobs.iter().map(|job| &job.request), &mut cmd),
+            Script::Quick => encoder.quick(jobs.iter().map(|job| &job.request), epoch, &mut cmd),
             Script::Stay => encoder.stay(jobs.iter().map(|job| &job.request), &mut cmd),
             Script::Settle | Script::Check | Script::Value => {
-                encoder.settle(&jobs[0].request, jobs[0].script_keys, &mut cmd)
+                encoder.general(&jobs[0].request, jobs[0].script_keys, epoch, &mut cmd)
             }
         }
         cmd

@@ -1,14 +1,14 @@
 -- Reads, writes and deletes the value that is remembered for a lock, and tells its waiters of it.
 --
 -- KEYS  the lock, the value's name and its other name; and to remember or tell, the front and back
---       of the queue. While a Cluster slot migrates a step comes in two parts, with one key each:
---       the lock, and then the value.
--- ARGV  the verb, the part ("whole", "lock" or "value"), and what the verb takes.
+--       of the queue, and the epoch's key if it can be declared. While a Cluster slot migrates a
+--       step comes in two parts, with one key each: the lock, and then the value.
+-- ARGV  those of epoch_guard.lua, the verb, the part ("whole", "lock" or "value"), and what the verb takes.
 -- Returns an answer as the settle script does, or the name of another answer and what it has.
 
 -- The most waiters that one call tells, as many as the settle script shows.
 local PAGE = 256
-local verb, part = ARGV[1], ARGV[2]
+local verb, part = ARGV[3], ARGV[4]
 local lock, front_key, back_key = part ~= 'value' and KEYS[1], KEYS[4], KEYS[5]
 local names = part == 'whole' and { KEYS[2], KEYS[3] } or part == 'value' and { KEYS[1] } or {}
 
@@ -72,7 +72,7 @@ end
 local function remember(channel_prefix, owner, expected, span, value)
   if lock then
     local stamp, rest, holder = read_holder()
-    if holder ~= owner then return GONE end
+    if holder ~= owner then return is_stale() and STALE or GONE end
     if stamp ~= expected then return -stamp end
     restamp(stamp, rest)
   end
@@ -81,8 +81,8 @@ local function remember(channel_prefix, owner, expected, span, value)
   return tell(channel_prefix)
 end
 
-if verb == 'recall' then return recall(tonumber(ARGV[3])) end
-if verb == 'forget' then return forget(tonumber(ARGV[3])) end
-if verb == 'tell' then return tell(ARGV[3], ARGV[4]) end
-if verb == 'remember' then return remember(unpack(ARGV, 3)) end
+if verb == 'recall' then return recall(tonumber(ARGV[5])) end
+if verb == 'forget' then return forget(tonumber(ARGV[5])) end
+if verb == 'tell' then return tell(ARGV[5], ARGV[6]) end
+if verb == 'remember' then return remember(unpack(ARGV, 5)) end
 error('unknown step ' .. verb)

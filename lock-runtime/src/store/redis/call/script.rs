@@ -10,9 +10,12 @@ pub(crate) const SCRIPT_COMMANDS: [&str; 13] = [
     "zscore", "zcount",
 ];
 
-// The three after the first come before the prelude's locals, since each one that they captured
+const QUICK: &str = concat!(include_str!("../epoch_guard.lua"), include_str!("../quick.lua"));
+
+// The three after `alone.lua` come before the prelude's locals, since each one that they captured
 // would cost every call.
 const SETTLE: &str = concat!(
+    include_str!("../epoch_guard.lua"),
     include_str!("../settle/alone.lua"),
     include_str!("../roster.lua"),
     include_str!("../foreign.lua"),
@@ -22,6 +25,7 @@ const SETTLE: &str = concat!(
     include_str!("../settle/read_keys.lua"),
     include_str!("../settle/read_holders.lua"),
     include_str!("../settle/read_queue.lua"),
+    include_str!("../settle/reclaim.lua"),
     include_str!("../settle/apply_steps.lua"),
     include_str!("../settle/grant.lua"),
     include_str!("../settle/divide_queue.lua"),
@@ -37,6 +41,7 @@ const STAY: &str = concat!(
 );
 
 const VALUE: &str = concat!(
+    include_str!("../epoch_guard.lua"),
     include_str!("../roster.lua"),
     include_str!("../foreign.lua"),
     include_str!("../prelude.lua"),
@@ -44,8 +49,7 @@ const VALUE: &str = concat!(
 );
 
 /// In the order of [`Script`].
-const SOURCES: [&str; Script::COUNT] =
-    [include_str!("../quick.lua"), SETTLE, include_str!("../check.lua"), VALUE, STAY];
+const SOURCES: [&str; Script::COUNT] = [QUICK, SETTLE, include_str!("../check.lua"), VALUE, STAY];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Script {

@@ -2,7 +2,7 @@
 
 use redis::{Cmd, Value};
 
-use super::{Encoder, ScriptKeys, bytes, int, read_answer};
+use super::{Encoder, EpochArgs, ScriptKeys, bytes, int, read_answer};
 use crate::model::Stamp;
 use crate::store::redis::format::{self, millis};
 use crate::store::redis::layout::Layout;
@@ -14,6 +14,7 @@ impl Encoder {
         key: &str,
         step: &ValueStep,
         script_keys: ScriptKeys,
+        epoch: &EpochArgs,
         cmd: &mut Cmd,
     ) {
         let name_in = |layout: &Layout| {
@@ -21,6 +22,10 @@ impl Encoder {
             layout.memo(key, &mut name);
             name
         };
+        // Only a holder that is not found needs to know why.
+        let is_guarded =
+            script_keys == ScriptKeys::Whole && matches!(step, ValueStep::Remember { .. });
+        let epoch = if is_guarded { epoch } else { &EpochArgs::default() };
         let other = self.layout.other();
         let part = match script_keys {
             ScriptKeys::Whole => {
@@ -34,6 +39,7 @@ impl Encoder {
                     self.layout.queue(key, &mut keys[3]);
                     self.layout.back(key, &mut keys[4]);
                 }
+                keys.extend(epoch.declared_key().map(Vec::from));
                 cmd.arg(keys.len()).arg(keys);
                 "whole"
             }
@@ -50,6 +56,7 @@ impl Encoder {
                 "value"
             }
         };
+        epoch.write_guard(cmd);
         match step {
             ValueStep::Recall { most_bytes } => cmd.arg("recall").arg(part).arg(most_bytes),
             ValueStep::Forget(stamp) => cmd.arg("forget").arg(part).arg(stamp.0),
@@ -66,6 +73,14 @@ impl Encoder {
 }
 
 impl ScriptKeys {
+    /// Whether the settle script must put a hold back before the value script can look for it.
+    pub fn reclaims_first(self, request: &Request, epoch: &EpochArgs) -> bool {
+        self == Self::Whole
+            && epoch.grace_ends.is_some()
+            && !request.holds.is_empty()
+            && matches!(request.steps[..], [Step::Value(_)])
+    }
+
     /// The part of a value's step that is still to do after this one, which gave `answer`. With
     /// `has_other_name`, the value may be under a name that no script of its lock can reach.
     pub fn next(

@@ -51,7 +51,8 @@ fn a_take_leaves_a_roster_alone_where_nx_sees_only_strings() {
     rig.ask(1, &request((0..17).map(|ticket| wait(TicketNumber(ticket), Mode::Shared))));
     let take = Request { contended: false, ..request([wait(TicketNumber(1), Mode::Exclusive)]) };
     let quick = [BLIND, Script::Quick.source()].concat();
-    let reply = rig.eval(&quick, |cmd| encoder(2).quick([&take].into_iter(), cmd));
+    let reply =
+        rig.eval(&quick, |cmd| encoder(2).quick([&take].into_iter(), &Default::default(), cmd));
     assert!(QuickReply::read(&reply).unwrap().reply(0, &take).is_none());
     let reply =
         rig.ask_with(&[BLIND, Script::Settle.source()].concat(), 2, &take, ScriptKeys::Whole);

@@ -145,7 +145,9 @@ fn an_unknown_step_is_an_error_and_changes_nothing() {
              return select(2, pcall(function() {}\nend))",
             Script::of(&request).source()
         );
-        let error = rig.eval(&renamed, |cmd| encoder(1).settle(&request, ScriptKeys::Whole, cmd));
+        let error = rig.eval(&renamed, |cmd| {
+            encoder(1).general(&request, ScriptKeys::Whole, &Default::default(), cmd)
+        });
         assert!(format!("{error:?}").contains("unknown step frob"), "{error:?}");
         assert_eq!(rig.page(None).holders, std::slice::from_ref(&holder));
     }

@@ -7,7 +7,7 @@ use redis::Value;
 
 use crate::model::{Identity, Mode, Text, TicketNumber, Time};
 use crate::store::redis::call::{
-    Encoder, QuickReply, QuickStep, Script, ScriptKeys, read_settle_reply,
+    Encoder, EpochArgs, QuickReply, QuickStep, Script, ScriptKeys, read_settle_reply,
 };
 use crate::store::redis::format::read_push;
 use crate::store::redis::layout::Layout;
@@ -18,13 +18,14 @@ pub const KEY: &str = "T:a key";
 /// The settle script of the first release, as it was, after a line that gives it the arguments that
 /// it took. `quick.lua` does what it did then.
 pub const FORMAT_1: &str = concat!(
-    "local ARGV = { ARGV[1], ARGV[2], ARGV[3], unpack(ARGV, 5) }\n",
+    "local ARGV = { ARGV[3], ARGV[4], ARGV[5], unpack(ARGV, 9) }\n",
     include_str!("format_1.lua")
 );
 
 pub struct Rig {
     connection: redis::Connection,
     pub millis: u64,
+    pub epoch: EpochArgs,
 }
 
 pub fn identity(client: u64) -> Identity {
@@ -41,7 +42,12 @@ pub fn old_ticket(number: u64) -> TicketNumber {
 }
 
 pub fn request(steps: impl IntoIterator<Item = Step>) -> Request {
-    Request { key: KEY.into(), steps: steps.into_iter().collect(), contended: true }
+    Request {
+        key: KEY.into(),
+        steps: steps.into_iter().collect(),
+        contended: true,
+        holds: Vec::new(),
+    }
 }
 
 pub fn wait(ticket: TicketNumber, mode: Mode) -> Step {
@@ -56,7 +62,11 @@ pub fn release(ticket: TicketNumber) -> Step {
 impl Rig {
     pub fn fresh(server: &Server) -> Self {
         server.run(&["FLUSHALL"]);
-        Self { connection: server.connection().unwrap(), millis: 1_700_000_000_000 }
+        Self {
+            connection: server.connection().unwrap(),
+            millis: 1_700_000_000_000,
+            epoch: EpochArgs::default(),
+        }
     }
 
     pub fn now(&self) -> Time {
@@ -79,20 +89,25 @@ impl Rig {
         request: &Request,
         script_keys: ScriptKeys,
     ) -> Reply {
-        let encoder = encoder(client);
+        let (encoder, epoch) = (encoder(client), self.epoch.clone());
         // Format 1 has no short ways.
         let is_quick = |step: &QuickStep| {
-            script_keys == ScriptKeys::Whole && (step.short_way().is_none() || settle == FORMAT_1)
+            script_keys == ScriptKeys::Whole
+                && epoch.grace_ends.is_none()
+                && (step.short_way().is_none() || settle == FORMAT_1)
         };
         let quick = QuickStep::of(request).filter(is_quick).and_then(|_| {
-            let encode = |cmd: &mut _| encoder.quick([request].into_iter(), cmd);
+            let encode = |cmd: &mut _| encoder.quick([request].into_iter(), &epoch, cmd);
             QuickReply::read(&self.eval(Script::Quick.source(), encode)).unwrap().reply(0, request)
         });
         quick.unwrap_or_else(|| {
             let script = Script::of(request);
+            if script_keys.reclaims_first(request, &epoch) {
+                self.eval(settle, |cmd| encoder.settle(request, &[], script_keys, &epoch, cmd));
+            }
             let value = self
                 .eval(if script == Script::Settle { settle } else { script.source() }, |cmd| {
-                    encoder.settle(request, script_keys, cmd)
+                    encoder.general(request, script_keys, &epoch, cmd)
                 });
             let mut reply = read_settle_reply(&value, request).unwrap();
             match script_keys.next(request, &mut reply.answers[0], false) {

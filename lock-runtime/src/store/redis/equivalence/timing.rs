@@ -20,7 +20,12 @@ fn time(server: &Server, source: &str, setup: &[Call], timed: &[Call]) -> f64 {
         let mut pipeline = redis::pipe();
         for (client, steps) in calls {
             let mut cmd = redis::cmd("EVALSHA");
-            encoder(*client).settle(&request(steps.clone()), ScriptKeys::Whole, cmd.arg(&sha));
+            encoder(*client).general(
+                &request(steps.clone()),
+                ScriptKeys::Whole,
+                &Default::default(),
+                cmd.arg(&sha),
+            );
             if source == FORMAT_1 {
                 cmd = without_new_keys(&cmd);
             }

@@ -18,7 +18,7 @@ const MOSTLY_EXCLUSIVE: Mix =
     Mix { modes: &[Mode::Exclusive, Mode::Exclusive, Mode::Exclusive, Mode::Shared], ..MANY };
 
 /// A step that names the last stamp that was seen, or now and then an earlier one, and its name.
-fn random_step(pair: &mut Pair, rng: &mut Rng) -> (&'static str, Step) {
+pub fn random_step(pair: &mut Pair, rng: &mut Rng) -> (&'static str, Step) {
     let (number, span) = (
         1 + u64::from(rng.u32(..6) == 0),
         Duration::from_millis(rng.choice([50, 700, 3000]).unwrap()),

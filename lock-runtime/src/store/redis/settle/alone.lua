@@ -5,12 +5,13 @@
 -- KEYS  the lock, the front of its queue, the token counter, the back of its queue, and a key
 --       that never exists, so that a migrating Cluster slot refuses the call. It then comes again
 --       with only the lock: the queue is left alone and nothing is granted.
--- ARGV  the channel prefix, the client, its "pid host ", the short way to try if there is one, and a
---       string for each step.
+--       Last comes the epoch's key, if it can be declared.
+-- ARGV  those of epoch_guard.lua; the channel prefix, the client and its "pid host "; the short way
+--       to try, if there is one; in a grace, its end and a line for each hold; and a string for each step.
 --
 -- The short ways come first. They take or release an exclusive lock that nobody else wants, which is
 -- the commonest call, and return only the step's answer. On meeting a rival they write nothing.
-local client, process, short_way, FIRST_STEP = ARGV[2], ARGV[3], ARGV[4], 5
+local client, process, short_way, FIRST_STEP = ARGV[4], ARGV[5], ARGV[6], 9
 
 if short_way == 'release' then
   local mark = ' 0 x ' .. client .. '.' .. string.match(ARGV[FIRST_STEP], '%d+') .. ' '
@@ -19,7 +20,11 @@ if short_way == 'release' then
     redis.call('DEL', KEYS[1])
     return 0
   end
-elseif short_way == 'take' and redis.call('PTTL', KEYS[1]) == -2 then
+end
+
+if is_stale() then return STALE end
+
+if short_way == 'take' and redis.call('PTTL', KEYS[1]) == -2 then
   local stored = redis.call('MGET', KEYS[2], KEYS[3])
   if not stored[1] then
     local ticket, lease, desc = string.match(ARGV[FIRST_STEP], '^acquire (%d+) x (%d+) %d+ %d+ (.*)')

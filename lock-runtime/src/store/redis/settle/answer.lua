@@ -15,7 +15,7 @@ local function answer(lock, back, waiting, outcome, unfinished, lines, first_end
     local rival_came = message.whose == first_client and second_came or first_came
     local head_start = message.token and max(rival_came - message.arrived, 0) or 0
     local offered = message.token == now_us and now_text or format('%.0f', message.token or 0)
-    redis.pcall('PUBLISH', ARGV[1] .. message.whose, message.ticket .. ' ' .. offered .. format(' %.0f ', head_start) .. lock_key)
+    redis.pcall('PUBLISH', channel_prefix .. message.whose, message.ticket .. ' ' .. offered .. format(' %.0f ', head_start) .. lock_key)
   end
 
   -- Without the counter, nothing can be said of which grants are earlier.
@@ -26,6 +26,8 @@ local function answer(lock, back, waiting, outcome, unfinished, lines, first_end
     reply[3] = 0
   elseif not front_key then
     reply[3] = UNQUEUED_RETRY
+  elseif in_grace then
+    reply[3] = grace_ends - now
   elseif waiting.only_in_back then
     reply[3] = -1
   else

@@ -10,11 +10,11 @@ local function apply_steps(lock, queue, outcome)
 
     if verb == 'acquire' then
       local mode, lease, age, waiters, desc = match(rest, '^(%S+) (%d+) (%d+) (%d+) (.*)')
-      if holder and counter_key then
+      if holder and not no_token then
         holder.ends, outcome.token, lock.changed = max(holder.ends, now + lease), outcome.token + 1, true
         holder.lease_ends, answer = holder.lease_ends and max(holder.lease_ends, now + lease), outcome.token
       elseif holder then
-        answer = LATER
+        answer = no_token
       else
         if not entry then
           entry = back and back.take(owner) or new_entry('', now_us - age, 0, 0, client, subject)
@@ -24,13 +24,13 @@ local function apply_steps(lock, queue, outcome)
           end
           entries[place] = entry
         end
-        entry.ends, entry.waiters, entry.slot, answer = now + QUEUE_LIFE, waiters + 0, slot, BLOCKED
+        entry.ends, entry.waiters, entry.slot, answer = now + QUEUE_LIFE, waiters + 0, slot, in_grace and GRACE or BLOCKED
         entry.line = format('%.0f %.0f ', entry.arrived, entry.ends) .. mode .. ' ' .. lease .. ' ' .. waiters
           .. ' ' .. owner .. ' ' .. process .. desc
         if not front_key and entry.waiters > 0 then lock.unqueued_until = now + UNQUEUED_LIFE end
       end
     elseif verb == 'reservation' then
-      local step = { owner = owner, process = process, now_us = now_us, token = counter_key and outcome.token + 1 }
+      local step = { owner = owner, process = process, now_us = now_us, token = outcome.token + 1, no_token = no_token }
       step.verb, step.rest = match(rest, '^(%S+) (.*)')
       holder, answer = holder or holders[1] and holders[1].ends > now and holders[1], GONE
       if holder then
@@ -45,10 +45,7 @@ local function apply_steps(lock, queue, outcome)
     elseif verb == 'evict_foreign' then
       if lock.foreign and lock.value and string.sub(lock.value, 1, FOREIGN_BYTES) == rest then lock.foreign = false else answer = GONE end
     elseif verb == 'release' and not holder then
-      for n = entry and #entries or 0, 1, -1 do
-        if entries[n] == entry then table.remove(entries, n) end
-      end
-      if back and not entry then back.take(owner) end
+      leave_queue(queue, subject)
       answer = GONE
     elseif verb == 'renew' and not holder or verb == 'evict' and not (holder and holder.since == rest) then
       answer = GONE
@@ -58,7 +55,7 @@ local function apply_steps(lock, queue, outcome)
       holder.lease_ends = holder.lease_ends and max(holder.lease_ends, now + lease)
       if renamed ~= '' then
         holder.card, holder.since, holder.lease_ends = process .. desc, now_text, nil
-        if counter_key then outcome.token, answer = outcome.token + 1, outcome.token + 1 end
+        if not no_token then outcome.token, answer = outcome.token + 1, outcome.token + 1 end
       end
     elseif verb == 'release' then
       holder_of[owner], holder.ends, holder.lease_ends, lock.changed = nil, now + rest, nil, true
@@ -80,6 +77,11 @@ local function apply_steps(lock, queue, outcome)
   for n = 1, #holders do
     local holder = holders[n]
     holders[n] = nil
+    -- A hold that ends in a grace keeps its line until that does, so that no late request puts it back.
+    if in_grace and holder_of[holder.owner] ~= holder and holder.ends < grace_ends then
+      holder.owner, holder.ends, holder.lease_ends = match(holder.owner, '^[^+]*') .. '+', grace_ends, nil
+      holder.card = string.gsub(holder.card, '^(%d+ [^ \t]*)\t%x*', '%1')
+    end
     if holder.ends > now then count, holders[count - lock.unread + 1] = count + 1, holder end
   end
   if group and count == 0 then

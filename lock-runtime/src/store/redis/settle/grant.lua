@@ -4,7 +4,7 @@ local function grant(lock, queue, outcome)
   local holders, entries, back, reply, messages = lock.holders, queue.entries, queue.back, outcome.reply, outcome.messages
   local head, unfinished, count, kind, token = 1, false, lock.count, lock.kind, outcome.token
   local is_kept = count == 0 and not lock.foreign and lock.unqueued_until > now
-  while not lock.foreign and not (is_kept and front_key) and (count == 0 or kind ~= 'x') do
+  while not in_grace and not lock.foreign and not (is_kept and front_key) and (count == 0 or kind ~= 'x') do
     unfinished = #messages >= OFFERS or back and not back.pull(head)
     local entry = entries[head]
     if unfinished or not entry then break end

@@ -13,6 +13,9 @@ local outcome = {
   look = false,
 }
 
+if in_grace and counter_key then
+  for hold in string.gmatch(holds, '[^\n]+') do reclaim(lock, queue, stored.counter, hold) end
+end
 apply_steps(lock, queue, outcome)
 local head, unfinished = grant(lock, queue, outcome)
 -- Every call reads the whole front. That pays only for a short queue, which a large group seldom has.

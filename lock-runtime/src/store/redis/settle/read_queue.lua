@@ -91,3 +91,12 @@ local function read_queue(stored, has_back)
   end
   return { stored = stored, entries = entries, entry_of = entry_of, back = has_back and open_back(entries) }
 end
+
+local function leave_queue(queue, ticket)
+  local entries, entry = queue.entries, queue.entry_of[ticket]
+  for n = entry and #entries or 0, 1, -1 do
+    if entries[n] == entry then table.remove(entries, n) end
+  end
+  if queue.back and not entry then queue.back.take(client .. '.' .. ticket) end
+  queue.entry_of[ticket] = nil
+end

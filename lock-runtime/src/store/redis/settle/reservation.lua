@@ -1,10 +1,10 @@
 -- Applies one of a reservation's steps to an exclusive holder, and changes nothing else.
 --
 -- step  its `verb` and `owner`, the text after them as `rest`, the caller's `process`, the time as
---       `now_us`, and the `token` to grant, if one can be had.
+--       `now_us`, the `token` to grant, and the answer `no_token` if that cannot be had.
 -- Returns the answer, and whether the holder must be written.
 local function apply_to_reservation(holder, step)
-  local DONE, BLOCKED, GONE, LATER = 0, -1, -2, -3
+  local DONE, BLOCKED, GONE = 0, -1, -2
   local NOBODY = '0000000000000000.1000000000000000000'
   local verb, is_own, now = step.verb, holder.owner == step.owner, math.floor(step.now_us / 1000)
   local proof, stamp, span, new_desc = string.match(step.rest, '^(%S+) (%d+) (%d+)(.*)')
@@ -22,9 +22,11 @@ local function apply_to_reservation(holder, step)
 
   if not string.find(' detach revoke prove resume give_back extend cancel ', ' ' .. verb .. ' ', 1, true) then
     error('unknown step ' .. verb)
-  elseif verb == 'give_back' and is_own then
+  elseif verb == 'give_back' and is_own and holder.lease_ends and holder.reservation_ends > now then
     proof = its_proof
-    move_to(NOBODY, holder.lease_ends and holder.reservation_ends or now)
+    move_to(NOBODY, holder.reservation_ends)
+  elseif verb == 'give_back' and is_own then
+    holder.ends, holder.lease_ends = now, nil
   elseif holder.mode ~= 'x' then
     return GONE
   elseif verb == 'detach' and is_own then
@@ -42,7 +44,7 @@ local function apply_to_reservation(holder, step)
   elseif verb == 'give_back' then
     if holder.owner == NOBODY and holder.since == stamp then holder.since = string.format('%.0f', stamp + 1) end
   elseif verb == 'resume' and is_own then
-    if not step.token then return LATER end
+    if step.no_token then return step.no_token end
     holder.ends, holder.lease_ends = math.max(holder.ends, now + span), math.max(holder.lease_ends, now + span)
     return step.token, true
   elseif holder.owner ~= NOBODY then
@@ -52,7 +54,7 @@ local function apply_to_reservation(holder, step)
   elseif verb == 'extend' then
     holder.ends = math.max(holder.ends, now + span)
   elseif verb == 'resume' then
-    if not step.token then return LATER end
+    if step.no_token then return step.no_token end
     holder.reservation_ends = holder.ends
     move_to(step.owner, math.max(holder.ends, now + span))
     holder.lease_ends = now + span
