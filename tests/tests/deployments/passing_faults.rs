@@ -22,10 +22,12 @@ async fn outlast(
     let (led, meanwhile) = tokio::join!(locks.lead(&mutex, async |lease| lease.is_held()), async {
         await_waiters(&rival, &mutex, 1).await;
         set_fault(true);
-        let meanwhile = locks.lock(&key("b").fail_open(true), ms(1500)).await.map(drop);
+        // Long enough for the standby's heartbeat to meet the fault, however soon the call ends.
+        let (other, span) = (key("b").fail_open(true), ms(1500));
+        let (meanwhile, ()) = tokio::join!(locks.lock(&other, span), tokio::time::sleep(span));
         set_fault(false);
         drop(leader);
-        meanwhile
+        meanwhile.map(drop)
     });
     assert!(led.unwrap());
     meanwhile
