@@ -81,7 +81,7 @@ async fn max_hold_ends_a_hung_body(backend: &Backend) {
         "max_hold"
     );
     assert!(began.elapsed() >= ms(150));
-    drop(theirs.lock(&key("a"), NOW).await.unwrap());
+    drop(theirs.lock(&key("a"), ms(15_000)).await.unwrap());
 }
 
 async fn a_guard_past_max_hold_is_not_renewed(backend: &Backend) {

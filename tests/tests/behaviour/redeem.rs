@@ -53,7 +53,8 @@ async fn one_of_many_resumes_gets_every_key(backend: &Backend) {
     let seats = reserve(&ours).await;
     let resumes =
         join_all([&ours, &theirs, &ours, &theirs].map(|locks| locks.resume(&seats))).await;
-    assert_eq!(resumes.iter().flatten().count(), 1);
+    let [winner] = <[_; 1]>::try_from(Vec::from_iter(resumes.into_iter().flatten())).unwrap();
+    winner.unlock().await.unwrap();
 }
 
 async fn only_a_success_ends_the_reservation(backend: &Backend) {

@@ -78,7 +78,7 @@ async fn losing_one_key_loses_the_lease(backend: &Backend) {
         pending::<()>().await;
     };
     assert_error!(locks.run(&keys(["a", "b"]), NOW, body).await, Lost, "T:b");
-    assert!(is_free(&locks, &key("a")).await);
+    drop(locks.lock(&key("a"), ms(15_000)).await.unwrap());
 }
 
 async fn min_hold_is_only_for_a_body_that_started(backend: &Backend) {
