@@ -1,10 +1,9 @@
-//! A call that is polled seldom has its answer at the first poll past its deadline.
+//! A call that is polled seldom asks once more when it is polled past its deadline.
 
 use std::pin::pin;
-use std::task::Poll;
 
 use futures_util::future::join_all;
-use futures_util::poll;
+use futures_util::{StreamExt, poll, stream};
 use lock_runtime::{BusyReason, LockError, MutexElement};
 use lock_tests::*;
 use tokio::task::unconstrained;
@@ -19,10 +18,9 @@ async fn poll_late(rig: &Rig, mutex: impl Fn(u64) -> MutexElement) -> Vec<bool> 
         let mut call = pin!(unconstrained(rig.locks.lock(&mutex, ms(100))));
         assert!(poll!(&mut call).is_pending());
         tokio::time::sleep(ms(pause)).await;
-        match poll!(&mut call) {
-            Poll::Ready(Ok(guard)) => guard.verify().await.map(|()| true).unwrap(),
-            Poll::Ready(Err(LockError::Busy { reason: BusyReason::TimedOut, .. })) => false,
-            Poll::Ready(Err(error)) if error.to_string().contains("not polled in time") => false,
+        match call.await {
+            Ok(guard) => guard.verify().await.map(|()| true).unwrap(),
+            Err(LockError::Busy { reason: BusyReason::TimedOut, .. }) => false,
             other => panic!("after {pause} ms: {other:?}"),
         }
     };
@@ -37,20 +35,21 @@ async fn assert_nothing_is_left(rig: &Rig) {
 #[tokio::test]
 async fn for_a_free_key_in_each_mode() {
     let rig = Rig::start().await;
-    tokio::join!(
+    let served = tokio::join!(
         poll_late(&rig, |name| key(format!("{name}x"))),
         poll_late(&rig, |name| key(format!("{name}s")).shared()),
         poll_late(&rig, |name| key(format!("{name}p")).permits(2)),
         poll_late(&rig, |name| key(format!("{name}m")).min_hold(ms(500))),
         poll_late(&rig, |name| key(format!("{name}f")).fail_open(true)),
     );
+    assert_eq!(<[_; 5]>::from(served).concat(), [true; 10]);
     assert_nothing_is_left(&rig).await;
 }
 
 #[tokio::test]
 async fn for_several_free_keys() {
     let rig = Rig::start().await;
-    poll_late(&rig, |name| keys(name..name + 3)).await;
+    assert_eq!(poll_late(&rig, |name| keys(name..name + 3)).await, [true; 2]);
     assert_nothing_is_left(&rig).await;
 }
 
@@ -65,4 +64,14 @@ async fn for_a_held_key_alone_or_among_free_ones() {
     assert_eq!([alone, among].concat(), [false; 4]);
     drop(holder);
     assert_nothing_is_left(&rig).await;
+}
+
+#[tokio::test]
+async fn in_a_buffered_stream_whose_consumer_pauses() {
+    let rig = Rig::start().await;
+    let call = async |name| rig.locks.run(&key(name), NOW, |_| async {}).await;
+    let mut results = pin!(stream::iter(0..20).map(call).buffer_unordered(10));
+    assert!(poll!(results.next()).is_pending());
+    tokio::time::sleep(ms(3000)).await;
+    results.for_each(async |result| result.unwrap()).await;
 }

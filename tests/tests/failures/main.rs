@@ -2,7 +2,6 @@
 
 mod abandoned;
 mod cancellation;
-mod crowds;
 mod fail_open;
 mod fail_open_limits;
 mod floods;
@@ -10,9 +9,11 @@ mod foreign;
 mod fork;
 mod garbled;
 mod jobs;
+mod large_groups;
 mod late_polls;
 mod late_requests;
 mod leaders;
+mod load;
 mod log_floods;
 mod lone_caller;
 mod network;
@@ -20,6 +21,7 @@ mod order;
 mod outage;
 mod processes;
 mod puppet;
+mod stalls;
 mod stored_format;
 #[cfg(target_os = "linux")]
 mod suspension;

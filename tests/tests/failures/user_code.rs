@@ -129,14 +129,14 @@ fn leave_waker(future: Pin<&mut impl Future>, waker: BadWaker) {
     assert!(future.poll(&mut Context::from_waker(&waker)).is_pending());
 }
 
-async fn a_service_outlives_a_waker(waker: fn(Mischief) -> BadWaker, panics: bool) {
+async fn a_service_outlives_a_panicking_waker(waker: fn(Mischief) -> BadWaker) {
     let rig = Rig::start().await;
     let theirs = key("theirs");
     let _theirs = rig.rival.lock(&theirs, NOW).await.unwrap();
     let guard = rig.locks.lock(&key("a").ttl(LEASE), NOW).await.unwrap();
     let brief = rig.locks.lock(&key("brief").max_hold(ms(700)), NOW).await.unwrap();
     let (mut loss, mut call) = (Box::pin(brief.lost()), Box::pin(rig.locks.lock(&theirs, ms(900))));
-    let (mischief, has_struck) = Mischief::new(panics);
+    let (mischief, has_struck) = Mischief::new(true);
     leave_waker(loss.as_mut(), waker(mischief.clone()));
     leave_waker(call.as_mut(), waker(mischief));
 
@@ -149,23 +149,13 @@ async fn a_service_outlives_a_waker(waker: fn(Mischief) -> BadWaker, panics: boo
 }
 
 #[tokio::test]
-async fn a_stuck_waker_stalls_nothing() {
-    a_service_outlives_a_waker(BadWaker::OnWake, false).await;
-}
-
-#[tokio::test]
 async fn a_panicking_waker_ends_nothing() {
-    a_service_outlives_a_waker(BadWaker::OnWake, true).await;
-}
-
-#[tokio::test]
-async fn a_stuck_waker_destructor_stalls_nothing() {
-    a_service_outlives_a_waker(BadWaker::OnDrop, false).await;
+    a_service_outlives_a_panicking_waker(BadWaker::OnWake).await;
 }
 
 #[tokio::test]
 async fn a_panicking_waker_destructor_ends_nothing() {
-    a_service_outlives_a_waker(BadWaker::OnDrop, true).await;
+    a_service_outlives_a_panicking_waker(BadWaker::OnDrop).await;
 }
 
 /// A service whose `credentials` does `mischief` once the returned switch is on.

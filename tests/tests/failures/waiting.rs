@@ -2,7 +2,6 @@
 
 use futures_util::future::join_all;
 use lock_harness::{Cluster, PATIENCE, Server};
-use lock_runtime::{LockService, MutexElement};
 use lock_tests::*;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -61,30 +60,6 @@ async fn places_are_kept_through_a_long_wait_and_a_migration_on_a_cluster() {
         sleep(A_LONG_WAIT).await;
     })
     .await;
-}
-
-fn crowd(locks: &LockService, mutex: &MutexElement, callers: usize) -> JoinSet<()> {
-    let caller = |_| {
-        let (locks, mutex) = (locks.clone(), mutex.clone());
-        async move { drop(locks.lock(&mutex, PATIENCE).await.unwrap()) }
-    };
-    (0..callers).map(caller).collect()
-}
-
-#[tokio::test]
-async fn behind_a_crowd_a_service_queues_one_ticket_for_all_its_permits() {
-    let (rig, mutex) = (Rig::start().await, key("a").permits(40));
-    let holder = rig.rival.lock(&key("a"), NOW).await.unwrap();
-    let ahead = crowd(&rig.rival, &mutex, 300);
-    await_waiters(&rig.rival, &mutex, 300).await;
-    let first = enqueue(&rig.locks, &mutex).await;
-    let behind = crowd(&rig.locks, &mutex, 99);
-    await_waiters(&rig.rival, &mutex, 400).await;
-    assert_eq!(rig.rival.inspect(&mutex).await.unwrap().queue.len(), 41 + 1);
-
-    first.abort();
-    drop(holder);
-    tokio::join!(ahead.join_all(), behind.join_all());
 }
 
 /// A script of format 2 may cut an offer's lease short, by an end that a heartbeat has since moved.

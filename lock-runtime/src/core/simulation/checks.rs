@@ -7,6 +7,7 @@ use super::call::{Call, CallState, LONGEST_MIN_HOLD, LONGEST_TTL};
 use super::call_kind::CallKind;
 use super::timing::{ANSWER_TIMEOUT, CANCEL_DELAY, HOP, LEAD_GRACE};
 use super::world::{Rarity, Shutdown, Weather, World, id_of};
+use crate::core::records::Lane;
 use crate::core::{ClaimId, Loss, Standing};
 use crate::model::{BusyReason, LockError, Mode, Owner, Purpose, TicketNumber, Time};
 use crate::store::{Answer, Fault, Reply, Request, Step};
@@ -326,10 +327,24 @@ impl World {
                 && (!other.terms.mode.mixes_with(call.terms.mode)
                     || self.is_queued_alike(other, call))
                 && other.arrived + margin(other) < call.arrived
+                && !self.is_on_its_way(other, call)
                 && other.arrived + other.timeout > self.now
                 && other.terms.max_waiters == u32::MAX
         };
         assert_eq!(self.calls.iter().position(overtaken), None, "a waiter was overtaken");
+    }
+
+    /// A request that has not reached a swamped store has no place yet. That is its network delay.
+    fn is_on_its_way(&self, waiter: &Call, call: &Call) -> bool {
+        let CallState::Acquiring(acquisition) = &waiter.state else { return false };
+        let core = &self.clients[waiter.client].core;
+        let has_place = acquisition.claims().any(|claim| {
+            let mut tickets =
+                core.lanes.get(core.claims[claim].lane()).into_iter().flat_map(Lane::tickets);
+            waiter.client == call.client
+                || tickets.any(|id| core.tickets[id].queued_callers().is_some())
+        });
+        !has_place && !self.slowest_request.is_zero()
     }
 
     /// Two callers for the same permits may be granted together, and start in either order.

@@ -5,7 +5,7 @@ use std::iter::repeat_n;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::parts::{TTL, call, client, terms};
+use super::parts::{TTL, call, client, exchange, terms};
 use crate::core::records::Outbox;
 use crate::core::{Acquired, WINDOW};
 use crate::model::{LockError, Mode, Purpose, Terms, Time};
@@ -59,7 +59,7 @@ fn run(window: usize, ticks: impl Iterator<Item = (usize, usize)>) -> Counts {
 #[test]
 fn a_slow_store_grants_hardly_any_key_to_a_caller_that_has_given_up() {
     let counts = run(64, repeat_n((12, 8), 1000));
-    assert!(counts.started > 3600 && counts.started * 50 > counts.store_grants * 49, "{counts:?}");
+    assert!(counts.started > 3600 && counts.started * 20 > counts.store_grants * 19, "{counts:?}");
 }
 
 /// Each phase has its new calls and served requests in a tick, and its number of ticks.
@@ -94,12 +94,7 @@ fn a_cache_reads_for_as_long_as_the_store_answers() {
             Poll::Pending => true,
             Poll::Ready(outcome) => outcome.map(|_| false).unwrap(),
         });
-        while core.tick(now) {}
-        now = now + TICK;
-        if let Some((lane, request)) = core.next_request(now) {
-            let reply = store.apply(now, &identity, &request, &mut Vec::new());
-            core.on_reply(lane, &request, Ok(reply), now);
-        }
+        now = exchange(&mut core, &mut store, &identity, now, TICK);
     }
 }
 

@@ -4,8 +4,8 @@
 //! tells its story.
 //!
 //! `world` has the state, which is made of `call`, `connection` and `ledger`. The files that move it
-//! on or check it import `world`, and not each other. `flood`, `rush`, `tries` and `unpolled` drive
-//! cores by hand, at sizes that the histories do not reach.
+//! on or check it import `world`, and not each other. `flood`, `polling`, `rush`, `tries` and
+//! `unpolled` drive cores by hand, at sizes that the histories do not reach.
 
 mod call;
 mod call_kind;
@@ -17,6 +17,7 @@ mod invariants;
 mod ledger;
 mod network;
 mod parts;
+mod polling;
 mod queries;
 mod reservations;
 mod rush;

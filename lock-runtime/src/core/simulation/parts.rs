@@ -8,7 +8,8 @@ use std::time::Duration;
 use super::connection::Connection;
 use super::timing::{ANSWER_TIMEOUT, CANCEL_DELAY, LEAD_GRACE};
 use crate::core::{Acquisition, Core, Settings, WINDOW, WantedKey};
-use crate::model::{Identity, Mode, Terms, Text};
+use crate::model::{Identity, Mode, Terms, Text, Time};
+use crate::store::memory::Table;
 
 pub const TTL: Duration = Duration::from_secs(30);
 
@@ -52,4 +53,22 @@ pub fn terms(mode: Mode) -> Terms {
 pub fn call(key: &str, terms: Terms, timeout: Duration) -> Acquisition {
     let wanted = WantedKey { key: key.into(), outer: None };
     Acquisition::new([wanted].into_iter(), terms, timeout, false)
+}
+
+/// Fires the timers and makes one request, whose pushes are lost. Returns the time after that.
+pub fn exchange(
+    core: &mut Core,
+    store: &mut Table,
+    identity: &Identity,
+    now: Time,
+    round_trip: Duration,
+) -> Time {
+    while core.tick(now) {}
+    let (sent, now) = (core.next_request(now), now + round_trip);
+    if let Some((lane, request)) = sent {
+        let reply = store.apply(now, identity, &request, &mut Vec::new());
+        core.on_reply(lane, &request, Ok(reply), now);
+    }
+    core.review(now);
+    now
 }

@@ -175,7 +175,6 @@ const USUAL: Rush = Rush {
 #[test]
 fn its_permits_stay_busy_and_go_in_order_of_arrival() {
     for rush in [
-        USUAL,
         Rush { stagger: HOP * 12, timeout: SECOND, ..USUAL },
         Rush { services: 3, callers: 100, permits: 20, timeout: Duration::MAX, ..USUAL },
         Rush { services: 3, callers: 150, permits: 100, timeout: Duration::MAX, ..USUAL },

@@ -3,23 +3,11 @@
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::parts::{call, client, terms};
-use crate::core::Core;
-use crate::model::{Identity, Mode, Purpose, Terms, Time};
+use super::parts::{call, client, exchange, terms};
+use crate::model::{Mode, Purpose, Terms, Time};
 use crate::store::memory::Table;
 
 const ROUND_TRIP: Duration = Duration::from_millis(20);
-
-/// Fires the timers and makes one request. Returns the time after that.
-fn exchange(core: &mut Core, store: &mut Table, identity: &Identity, now: Time) -> Time {
-    while core.tick(now) {}
-    let (sent, now) = (core.next_request(now), now + ROUND_TRIP);
-    if let Some((lane, request)) = sent {
-        let reply = store.apply(now, identity, &request, &mut Vec::new());
-        core.on_reply(lane, &request, Ok(reply), now);
-    }
-    now
-}
 
 /// Lets a line wait for a key that is free after `taken_for`. Returns when the line is gone.
 fn run(timeout: Duration, taken_for: Duration) -> Duration {
@@ -36,7 +24,7 @@ fn run(timeout: Duration, taken_for: Duration) -> Duration {
     }
     let mut now = began;
     while !core.is_idle() && now - began < Duration::from_secs(60) {
-        now = exchange(&mut core, &mut store, &identity, now);
+        now = exchange(&mut core, &mut store, &identity, now, ROUND_TRIP);
     }
     now - began
 }
@@ -64,7 +52,7 @@ fn a_caller_that_comes_too_late_for_a_free_key_asks_once_more() {
                 }
                 polls += 1;
                 for _ in 0..if polls <= pauses { 150 } else { 1 } {
-                    now = exchange(&mut core, &mut store, &identity, now);
+                    now = exchange(&mut core, &mut store, &identity, now, ROUND_TRIP);
                 }
             };
             assert_eq!(outcome.is_ok(), is_served, "{purpose:?} after {pauses} pauses of 3 s");

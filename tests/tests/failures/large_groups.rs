@@ -1,4 +1,4 @@
-//! What holds for a few holders and waiters holds for a crowd, which is stored in another way.
+//! What holds for a few holders and waiters holds for many, which are stored in another way.
 
 use futures_util::future::join_all;
 use lock_harness::{Cluster, PATIENCE};
