@@ -159,6 +159,7 @@ impl Acquisition {
                 None => {
                     self.stage = Stage::Prepared;
                     self.claims().for_each(|claim| core.prepare(claim, give_up, now));
+                    self.claims().take(self.waits_for).for_each(|claim| core.rename(claim, now));
                 }
                 Some((index, Progress::Ended(Ending::Refused(error)))) => {
                     let curable =
@@ -170,6 +171,8 @@ impl Acquisition {
                     {
                         return self.fail(core, error, give_up, now);
                     }
+                    let newly_kept = self.claims().take(index).skip(self.waits_for);
+                    newly_kept.for_each(|claim| core.rename(claim, now));
                     self.retreat(core, index, now);
                 }
                 Some((_, Progress::Pending)) if now <= give_up => {

@@ -5,6 +5,13 @@ use std::time::Duration;
 use crate::model::Time;
 use crate::store::{Fault, FaultKind};
 
+/// A passing fault is retried at once, and then after this much more each time: about as long as a
+/// new connection or a redirection takes.
+const PASSING_PAUSE: Duration = Duration::from_millis(5);
+
+/// The pause after any other fault starts here and doubles, so an outage costs a lane few attempts.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+
 pub struct LastFailure {
     pub fault: Fault,
     pub at: Time,
@@ -27,8 +34,8 @@ impl Retries {
     pub fn fail(&mut self, fault: Fault, longest: Duration, key: &str, now: Time) {
         let failures = self.last_failure().map_or(0, |failure| failure.failures.saturating_add(1));
         let pause = longest.min(match fault.kind {
-            FaultKind::Transient => Duration::from_millis(5) * failures.min(20),
-            _ => Duration::from_millis(20) * (1 << failures.min(5)),
+            FaultKind::Transient => PASSING_PAUSE * failures.min(20),
+            _ => FIRST_PAUSE * (1 << failures.min(5)),
         });
         // Lanes that failed together should not come back together.
         let retry_at = now + pause - now.jitter(key, pause / 4);

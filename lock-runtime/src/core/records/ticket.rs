@@ -95,8 +95,8 @@ pub struct StoreLease {
     has_rival: bool,
     /// The store has the claim's full lease.
     full: bool,
-    /// The store still describes an earlier caller.
-    passed_on: bool,
+    /// The store's description of the holder is out of date.
+    is_renamed: bool,
 }
 
 struct Closing {
@@ -235,8 +235,7 @@ impl Ticket {
                 let committed =
                     claim.run().is_some() || !claim.is_pending() && claim.needs_full_lease();
                 let lease = if committed { claim.full_lease(now) } else { claim.short_lease() };
-                let desc =
-                    std::mem::take(&mut holding.passed_on).then(|| claim.terms().desc.clone());
+                let desc = std::mem::take(&mut holding.is_renamed).then(|| claim.holder_desc());
                 holding.update_at = Time::NEVER;
                 Step::Renew { ticket, lease, desc }
             }
@@ -263,7 +262,7 @@ impl Ticket {
     pub fn on_unanswered(&mut self, step: &Step, may_have_arrived: bool, now: Time) {
         match (step, &mut self.state) {
             (Step::Renew { desc, .. }, TicketState::Holding(_, holding)) => {
-                holding.passed_on |= desc.is_some();
+                holding.is_renamed |= desc.is_some();
                 holding.update_at = now;
             }
             (_, TicketState::Asking { queued: Some(queued), .. }) => queued.ask_at = now,
@@ -300,7 +299,7 @@ impl Ticket {
 
     pub fn pass_to(&mut self, heir: ClaimId) {
         let TicketState::Holding(claim, holding) = &mut self.state else { return wrong_state() };
-        (*claim, holding.passes, holding.passed_on) = (heir, holding.passes + 1, true);
+        (*claim, holding.passes, holding.is_renamed) = (heir, holding.passes + 1, true);
     }
 
     pub fn set_exit(&mut self, exit: Exit) {

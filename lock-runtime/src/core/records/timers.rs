@@ -8,7 +8,8 @@ use slotmap::{Key, SecondaryMap};
 
 use crate::model::Time;
 
-/// How many cancelled entries may lie in the heap beyond twice the live ones.
+/// How many cancelled entries may lie in the heap beyond twice the live ones, so that a small
+/// heap is seldom swept.
 const SLACK: usize = 256;
 
 #[derive(Default)]

@@ -57,6 +57,13 @@ impl Core {
         }
     }
 
+    /// A call that has this key has begun to wait for another, or has ceased to.
+    pub(in crate::core) fn rename(&mut self, claim: ClaimId, now: Time) {
+        if let Some(id) = self.claims[claim].ticket() {
+            self.tickets[id].rename(now + LAZY_WRITE);
+        }
+    }
+
     pub(in crate::core) fn on_ticket_timer(&mut self, id: TicketId, now: Time) {
         self.tickets.mark(id);
         if let Some(claim) = self.tickets[id].claim()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Claim, ClaimState, Ending, OfferBasis};
 use crate::core::records::{Stage, TicketId, Wait, wrong_state};
-use crate::model::Time;
+use crate::model::{Holder, Text, Time};
 use crate::store::QUEUE_LIFE;
 
 impl Claim {
@@ -38,6 +38,16 @@ impl Claim {
             Some(Stage::Alone) => !self.terms.min_hold.is_zero(),
             Some(Stage::Prepared) => true,
             Some(Stage::MayWait | Stage::Preparing) | None => false,
+        }
+    }
+
+    /// What the store is to say of it while it has the key.
+    pub fn holder_desc(&self) -> Text {
+        match self.wait() {
+            Some(Wait { stage: Stage::MayWait, .. }) => {
+                Text::Shared([Holder::WAITING, &self.terms.desc].concat().into())
+            }
+            _ => self.terms.desc.clone(),
         }
     }
 

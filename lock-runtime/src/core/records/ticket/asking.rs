@@ -14,7 +14,8 @@ const HEARTBEAT: Duration = Duration::from_millis(800);
 /// The same behind a foreign holder, whose release is never published. docs/guarantees.md has it.
 const FOREIGN_HEARTBEAT: Duration = Duration::from_millis(500);
 
-/// Heartbeats fall on multiples of this, so that those of many keys share a script.
+/// Heartbeats fall on multiples of this, so that those of many keys share a script. It is an
+/// eighth of a heartbeat.
 const HEARTBEAT_GRID: Duration = Duration::from_millis(100);
 
 /// A store counts in these.

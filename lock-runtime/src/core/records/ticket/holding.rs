@@ -76,7 +76,7 @@ impl Ticket {
             cutoff,
             has_rival,
             full: false,
-            passed_on: false,
+            is_renamed: false,
         };
         self.state = TicketState::Holding(id, holding);
         true
@@ -98,6 +98,13 @@ impl Ticket {
         }
         if let Some(token) = token {
             (holding.token, holding.passes) = (token, 0);
+        }
+    }
+
+    /// Has the store describe its holder anew by `at`.
+    pub fn rename(&mut self, at: Time) {
+        if let Some(holding) = self.holding_mut() {
+            (holding.is_renamed, holding.update_at) = (true, holding.update_at.min(at));
         }
     }
 
