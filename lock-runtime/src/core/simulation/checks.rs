@@ -341,8 +341,9 @@ impl World {
         let has_place = acquisition.claims().any(|claim| {
             let mut tickets =
                 core.lanes.get(core.claims[claim].lane()).into_iter().flat_map(Lane::tickets);
-            waiter.client == call.client
-                || tickets.any(|id| core.tickets[id].queued_callers().is_some())
+            let is_earlier = core.claims[claim].wait().is_some_and(|it| it.arrived < call.arrived);
+            let is_queued = tickets.any(|id| core.tickets[id].queued_callers().is_some());
+            is_earlier && (waiter.client == call.client || is_queued)
         });
         !has_place && !self.slowest_request.is_zero()
     }

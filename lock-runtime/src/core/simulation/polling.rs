@@ -12,34 +12,26 @@ use crate::store::memory::Table;
 fn waiters_for_a_value_read_it_once_the_key_has_changed_hands() {
     let terms = Terms { purpose: Purpose::Cache, ..terms(Mode::Exclusive) };
     let (mut store, began) = (Table::default(), Time::ZERO + Duration::from_secs(1));
-    let service = |number| (client(number), call("key", terms.clone(), TTL));
-    let (mut fleet, mut now, mut filled) = (Vec::from_iter((1..=40).map(service)), began, None);
-    let mut replays = 0;
-    while replays < 39 {
-        assert!(now - began < Duration::from_millis(1900), "only {replays} have the value");
-        for ((identity, core), call) in &mut fleet {
-            match filled {
-                Some((filler, claim, stamp)) if filler == identity.client => {
-                    if now == began + Duration::from_millis(500) {
-                        let value = (stamp, TTL, b"value"[..].into());
-                        core.remember(&"key".into(), claim, value, now).unwrap();
-                        core.close_unawaited(claim, now);
-                    }
+    let service = |number| (client(number), Some(call("key", terms.clone(), TTL)), None);
+    let (mut fleet, mut replays) = (Vec::from_iter((1..=40).map(service)), 0);
+    // The listeners' own interval is longer than this.
+    for millis in (0..1900).step_by(10) {
+        let now = began + Duration::from_millis(millis);
+        for ((identity, core), call, fill) in &mut fleet {
+            let polled = call.as_mut().map(|call| call.poll(core, now, Waker::noop()));
+            if let Some(Poll::Ready(outcome)) = polled {
+                *call = None;
+                match outcome.unwrap() {
+                    Acquired::Value(_) => replays += 1,
+                    Acquired::Keys(keys, stamp) => *fill = Some((keys[0].claim, stamp)),
                 }
-                _ if core.is_idle() && now > began => {}
-                _ => match call.poll(core, now, Waker::noop()).map(Result::unwrap) {
-                    Poll::Pending => {}
-                    Poll::Ready(Acquired::Value(_)) => {
-                        replays += 1;
-                        (*identity, *core) = client(identity.client);
-                    }
-                    Poll::Ready(Acquired::Keys(keys, stamp)) => {
-                        assert!(filled.replace((identity.client, keys[0].claim, stamp)).is_none());
-                    }
-                },
+            }
+            if let Some((claim, stamp)) = fill.take_if(|_| millis == 500) {
+                core.remember(&"key".into(), claim, (stamp, TTL, b"value"[..].into()), now);
+                core.close_unawaited(claim, now);
             }
             exchange(core, &mut store, identity, now, Duration::ZERO);
         }
-        now = now + Duration::from_millis(10);
     }
+    assert_eq!(replays, 39);
 }

@@ -1,5 +1,6 @@
 //! A fleet that has far more callers for one key's permits than it can serve in time.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
@@ -50,27 +51,29 @@ enum Caller {
 struct Counts {
     grants: usize,
     refusals: usize,
-    /// By how much a caller that was served came after one that was left waiting.
-    most_ahead: Duration,
 }
 
 impl Rush {
-    /// The counts of the busy services, and of the quiet ones.
-    fn run(self) -> [Counts; 2] {
+    /// The counts of the busy services and of the quiet ones, and by how much a caller that was
+    /// served came after one that was left waiting.
+    fn run(self) -> ([Counts; 2], Duration) {
+        let mut most_ahead = Duration::ZERO;
         let (mut store, began) = (Table::default(), Time::ZERO + SECOND);
         let busy = (0..self.services).map(|it| Service::new(self, it, HOP, began));
         let quiet = (self.services..self.services + self.quiet.0)
             .map(|it| Service::new(Self { callers: 1, ..self }, it, self.quiet.1, began));
         let (mut fleet, mut now) = (Vec::from_iter(busy.chain(quiet)), began);
+        // Callers that are granted together start within a few hops of each other.
+        let mut lately_served = VecDeque::from([Time::ZERO; 5]);
         while now < began + WARM_UP + LENGTH {
-            let served = Vec::from_iter(fleet.iter_mut().map(|service| service.run_callers(now)));
+            lately_served.extend(fleet.iter_mut().map(|service| service.run_callers(now)).max());
             let callers = || fleet.iter().flat_map(|service| &service.callers).map(|(it, _)| it);
             let oldest = callers().filter_map(Caller::waits_since).min().unwrap_or(now);
             let running = callers().filter(|it| matches!(it, Caller::Running { .. })).count();
             assert!(running <= self.permits as usize);
+            most_ahead = most_ahead.max(lately_served.pop_front().unwrap() - oldest);
             let mut pushes = Vec::new();
-            for (service, latest_served) in fleet.iter_mut().zip(served) {
-                service.counts.most_ahead = service.counts.most_ahead.max(latest_served - oldest);
+            for service in &mut fleet {
                 service.talk_to(&mut store, &mut pushes, now);
                 if now == began + WARM_UP {
                     service.counts = Counts::default();
@@ -81,14 +84,14 @@ impl Rush {
                 fleet[client as usize].core.on_push(push, now);
             }
         }
-        <[_; 2]>::from(fleet.split_at(self.services as usize)).map(|services| {
+        let counts = <[_; 2]>::from(fleet.split_at(self.services as usize)).map(|services| {
             let counts = || services.iter().map(|service| &service.counts);
             Counts {
                 grants: counts().map(|it| it.grants).sum(),
                 refusals: counts().map(|it| it.refusals).sum(),
-                most_ahead: counts().map(|it| it.most_ahead).max().unwrap_or_default(),
             }
-        })
+        });
+        (counts, most_ahead)
     }
 }
 
@@ -175,24 +178,31 @@ const USUAL: Rush = Rush {
 #[test]
 fn its_permits_stay_busy_and_go_in_order_of_arrival() {
     for rush in [
+        Rush { timeout: Duration::MAX, ..USUAL },
         Rush { stagger: HOP * 12, timeout: SECOND, ..USUAL },
         Rush { services: 3, callers: 100, permits: 20, timeout: Duration::MAX, ..USUAL },
         Rush { services: 3, callers: 150, permits: 100, timeout: Duration::MAX, ..USUAL },
         Rush { services: 10, permits: 100, stagger: HOP, timeout: Duration::MAX, ..USUAL },
         Rush { services: 100, callers: 40, permits: 100, stagger: HOP * 25, ..USUAL },
     ] {
-        let [counts, _] = rush.run();
+        let ([counts, _], most_ahead) = rush.run();
         let ideal = f64::from(rush.permits) * LENGTH.div_duration_f64(rush.body);
-        println!("{rush:?} {counts:?}");
         assert!(counts.grants as f64 > 0.95 * ideal, "{rush:?} {counts:?}");
-        assert!(counts.most_ahead < HOP * 20, "{rush:?} {counts:?}");
+        assert!(most_ahead < HOP * 5, "{rush:?} {most_ahead:?}");
     }
+}
+
+/// Each service's callers come and time out together, and it has tickets for only its share.
+#[test]
+fn a_burst_beyond_its_tickets_is_passed_by_one_round_at_most() {
+    let (_, most_ahead) = USUAL.run();
+    assert!(most_ahead < USUAL.body + HOP * 5, "{most_ahead:?}");
 }
 
 #[test]
 fn a_quiet_service_has_the_chance_of_a_busy_one() {
     let rush =
         Rush { permits: 100, timeout: SECOND, stagger: HOP * 12, quiet: (100, HOP * 77), ..USUAL };
-    let [busy, quiet] = rush.run().map(|it| it.grants as f64 / (it.grants + it.refusals) as f64);
+    let [busy, quiet] = rush.run().0.map(|it| it.grants as f64 / (it.grants + it.refusals) as f64);
     assert!((0.7..1.4).contains(&(quiet / busy)), "{quiet} against {busy}");
 }
