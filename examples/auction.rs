@@ -8,11 +8,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Form, Json, Router};
 use lock_examples::Database;
-use lock_runtime::{LockError, business_lock};
+use lock_runtime::{LockError, business_lock, finishing};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +48,7 @@ async fn place_bid(
     Form(bid): Form<Bid>,
 ) -> Result<Response, LockError> {
     let fence = lease.fence();
-    let verdict = database.spawn_holding(lease.keep(), move |db| apply(db, lot, &bid, fence));
+    let verdict = database.spawn(move |db| apply(db, lot, &bid, fence));
     Ok(verdict.await.map_err(internal).into_response())
 }
 
@@ -57,6 +58,12 @@ fn apply(db: &mut Connection, lot: u32, bid: &Bid, fence: i64) -> Result<Verdict
     let price = db.query_one("SELECT price FROM lots WHERE id = ?", [lot], |row| row.get(0));
     let Some(price) = price.optional()? else { return Ok(Verdict::UnknownLot) };
     if bid.amount <= price {
+        // A bidder who missed the answer sends the leading bid again.
+        let mut own =
+            db.prepare("SELECT 1 FROM bids WHERE lot = ? AND bidder = ? AND amount = ?")?;
+        if bid.amount == price && own.exists([lot, bid.bidder, price])? {
+            return Ok(Verdict::Leading);
+        }
         return Ok(Verdict::TooLow { price });
     }
 
@@ -114,6 +121,7 @@ async fn main() -> ExitCode {
 
         let app = Router::new()
             .route("/lots/{lot}/bids", get(accepted_bids).post(place_bid))
+            .layer(from_fn(|request, next: Next| finishing(next.run(request))))
             .with_state(database);
         axum::serve(tokio::net::TcpListener::from_std(listener)?, app)
             .with_graceful_shutdown(lock_examples::stop_signal())

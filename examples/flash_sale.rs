@@ -15,9 +15,11 @@ use rusqlite::Connection;
 use serde_json::json;
 
 const SCHEMA: &str = "
-    CREATE TABLE IF NOT EXISTS items (id INTEGER PRIMARY KEY, stock INTEGER NOT NULL);
-    CREATE TABLE IF NOT EXISTS orders (buyer INTEGER NOT NULL);
-    INSERT OR IGNORE INTO items VALUES (1, 100);
+    CREATE TABLE IF NOT EXISTS items (
+        id INTEGER PRIMARY KEY, stock INTEGER NOT NULL, fence INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE TABLE IF NOT EXISTS orders (buyer INTEGER PRIMARY KEY);
+    INSERT OR IGNORE INTO items (id, stock) VALUES (1, 100);
 ";
 const ITEM: i64 = 1;
 /// Stands for what a shop does between checking the stock and taking an item.
@@ -26,40 +28,62 @@ const PAYMENT_TIME: Duration = Duration::from_millis(5);
 enum Purchase {
     Bought,
     SoldOut,
+    /// A later holder has read the stock, while this one was paused past its lease.
+    Overtaken,
 }
 
 /// Buyers who read the same stock all take the same item.
-fn sell(db: &mut Connection, buyer: u32) -> Result<Purchase> {
-    let stock: i64 =
-        db.query_one("SELECT stock FROM items WHERE id = ?", [ITEM], |row| row.get(0))?;
+fn sell(db: &mut Connection, buyer: u32, fence: i64) -> Result<Purchase> {
+    let sql = "UPDATE items SET fence = max(fence, ?) WHERE id = ? RETURNING stock";
+    let stock: i64 = db.query_one(sql, [fence, ITEM], |row| row.get(0))?;
+    if db.prepare("SELECT 1 FROM orders WHERE buyer = ?")?.exists([buyer])? {
+        return Ok(Purchase::Bought); // a retry
+    }
     if stock == 0 {
         return Ok(Purchase::SoldOut);
     }
     std::thread::sleep(PAYMENT_TIME);
     let transaction = db.transaction()?;
-    transaction.execute("UPDATE items SET stock = ? WHERE id = ?", [stock - 1, ITEM])?;
+    let sql = "UPDATE items SET stock = ? WHERE id = ? AND fence = ?";
+    if transaction.execute(sql, [stock - 1, ITEM, fence])? == 0 {
+        return Ok(Purchase::Overtaken);
+    }
     transaction.execute("INSERT INTO orders VALUES (?)", [buyer])?;
     transaction.commit()?;
     Ok(Purchase::Bought)
 }
 
 /// A buyer who finds 100 already in line at this process gets 409 at once.
-#[business_lock(type = "ITEM", key = ITEM, timeout = "30s", max_waiters = 100, guard = lease)]
+#[business_lock(
+    type = "ITEM",
+    key = ITEM,
+    timeout = "30s",
+    max_waiters = 100,
+    guard = lease,
+    on_lost = "finish"
+)]
 async fn buy(database: Data<Database>, buyer: Path<u32>) -> actix_web::Result<HttpResponse> {
-    answer(database.spawn_holding(lease.keep(), move |db| sell(db, *buyer)).await)
+    let fence = lease.fence();
+    answer(database.spawn_holding(lease.keep(), move |db| sell(db, *buyer, fence)).await)
 }
 
 async fn buy_unlocked(
     database: Data<Database>,
     buyer: Path<u32>,
 ) -> actix_web::Result<HttpResponse> {
-    answer(database.spawn(move |db| sell(db, *buyer)).await)
+    // The fence is that of the last holder, or 0, so it refuses nobody.
+    let unlocked = move |db: &mut Connection| {
+        let fence = db.query_one("SELECT fence FROM items", [], |row| row.get(0))?;
+        sell(db, *buyer, fence)
+    };
+    answer(database.spawn(unlocked).await)
 }
 
 fn answer(purchase: Result<Purchase>) -> actix_web::Result<HttpResponse> {
     Ok(match purchase.map_err(internal)? {
         Purchase::Bought => HttpResponse::Ok().body("Bought.\n"),
         Purchase::SoldOut => HttpResponse::Gone().body("Sold out.\n"),
+        Purchase::Overtaken => HttpResponse::Conflict().body("Try again.\n"),
     })
 }
 

@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use axum::extract::{Form, State};
+use axum::middleware::{Next, from_fn};
 use axum::routing::post;
 use axum::{Json, Router};
 use lock_examples::{Database, WebError};
-use lock_runtime::business_lock;
+use lock_runtime::{business_lock, finishing};
 use serde::{Deserialize, Serialize};
 
 const SCHEMA: &str = "
@@ -36,16 +37,14 @@ struct Receipt {
     replayed: bool,
 }
 
-/// Without the two `"finish"` options, a hang-up or a lost lease could stop it before the mail.
+/// Once it has started, neither a hang-up nor a lost lease stops it before the mail.
 #[business_lock(
     type = "WEBHOOK",
     key = event.id,
     timeout = 10,
     remember = "24h",
     fingerprint = event,
-    on_replay = |receipt| Receipt { replayed: true, ..receipt },
-    on_cancel = "finish",
-    on_lost = "finish"
+    on_replay = |receipt| Receipt { replayed: true, ..receipt }
 )]
 async fn credit(database: Database, event: Event) -> Result<Receipt> {
     // The body runs again if its answer was lost, as in a crash. The unique column covers that.
@@ -79,7 +78,10 @@ async fn main() -> ExitCode {
             "  curl --no-progress-meter -Z -w '\\n' -d id=evt_1 -d cents=500 '{url}/events?[1-30]'"
         );
 
-        let app = Router::new().route("/events", post(deliver)).with_state(database);
+        let app = Router::new()
+            .route("/events", post(deliver))
+            .layer(from_fn(|request, next: Next| finishing(next.run(request))))
+            .with_state(database);
         axum::serve(tokio::net::TcpListener::from_std(listener)?, app)
             .with_graceful_shutdown(lock_examples::stop_signal())
             .await?;

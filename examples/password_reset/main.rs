@@ -11,11 +11,12 @@ use std::time::SystemTime;
 
 use argon2::{Argon2, PasswordHasher};
 use axum::extract::State;
+use axum::middleware::{Next, from_fn};
 use axum::response::Html;
 use axum::routing::{get, post};
 use axum::{Form, Router};
 use lock_examples::Database;
-use lock_runtime::business_lock;
+use lock_runtime::{business_lock, finishing};
 use serde::Deserialize;
 
 use employee::{Employee, Reset};
@@ -36,10 +37,10 @@ async fn reset_password(database: &Database, entity: Employee) -> Result<i64, Re
     Ok(version)
 }
 
-/// Re-enters its caller's lock, and keeps it until the write ends even if the client has gone.
-#[business_lock(type = "UUMS_USER_CODE", key = reset.emp_code, guard = lease)]
+/// Re-enters its caller's lock.
+#[business_lock(type = "UUMS_USER_CODE", key = reset.emp_code)]
 async fn save(database: &Database, reset: Reset) -> Result<(), ResetError> {
-    Ok(database.spawn_holding(lease.keep(), move |db| reset.write(db)).await?)
+    Ok(database.spawn(move |db| reset.write(db)).await?)
 }
 
 async fn hash(password: String) -> anyhow::Result<String> {
@@ -78,7 +79,8 @@ async fn main() -> ExitCode {
         let app = Router::new()
             .route("/", get(Html(include_str!("page.html"))))
             .route("/reset", post(post_reset))
-            .with_state(database);
+.layer(from_fn(|request, next: Next| finishing(next.run(request))))
+.with_state(database);
         axum::serve(tokio::net::TcpListener::from_std(listener)?, app)
             .with_graceful_shutdown(lock_examples::stop_signal())
             .await?;

@@ -50,8 +50,8 @@ impl Database {
         tokio::task::spawn_blocking(move || database.with(work)).await?
     }
 
-    /// As [`spawn`](Self::spawn), but `guard` goes with the work. A caller that is cancelled, as
-    /// when its client disconnects, then cannot free the lock under a running write.
+    /// As [`spawn`](Self::spawn), for a caller that may be dropped. `guard` goes with the work, so
+    /// the lock lasts until a write ends, even one that outlasts the cancel delay.
     pub async fn spawn_holding<T: Send + 'static>(
         &self,
         guard: LockGuard,

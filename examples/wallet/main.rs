@@ -13,9 +13,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
 use axum::extract::{Path, State};
+use axum::middleware::{Next, from_fn};
 use axum::routing::{get, post};
 use axum::{Form, Json, Router};
-use lock_runtime::{LockService, postgres};
+use lock_runtime::{LockService, finishing, postgres};
 use serde::Deserialize;
 use sqlx::{Connection, PgConnection, PgPool};
 
@@ -82,6 +83,7 @@ async fn main() -> ExitCode {
             .route("/transfers", post(pay))
             .route("/accounts", get(balances))
             .route("/accounts/{account}/deposits", post(deposit))
+            .layer(from_fn(|request, next: Next| finishing(next.run(request))))
             .with_state(app);
 
         let stop = lock_examples::stop_signal();

@@ -37,8 +37,7 @@ impl Transfer {
     timeout = 10,
     ttl = 5,
     guard = lease,
-    on_lost = "finish",
-    on_cancel = "finish"
+    on_lost = "finish"
 )]
 pub async fn transfer(app: App, order: Transfer) -> Result<(), Error> {
     let mut tx = begin_fenced(&app.pool, &lease).await?;

@@ -9,6 +9,26 @@ use std::time::Duration;
 /// The replicas' `default_ttl`. The recipes name none.
 pub const TTL: Duration = Duration::from_secs(2);
 
+/// The tenant whose export never ends, so that it fills every buffer on its way to a client.
+pub const ENDLESS_TENANT: u64 = 0;
+
+/// Which code a replica runs. `build.rs` has the differences.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Version {
+    Written,
+    Short,
+    /// With `cancel_delay` at zero.
+    ShortWithNoDelay,
+    Weakened,
+}
+
+impl Version {
+    pub fn named(name: &str) -> Self {
+        let all = [Self::Written, Self::Short, Self::ShortWithNoDelay, Self::Weakened];
+        all.into_iter().find(|version| format!("{version:?}") == name).unwrap()
+    }
+}
+
 /// Something that a replica did to the outside world.
 #[derive(Debug)]
 pub struct Effect {

@@ -72,6 +72,14 @@ fn stored_fences_do_not_block_a_restart_in_memory() {
 }
 
 #[test]
+fn a_retry_of_the_leading_bid_is_told_that_it_leads() {
+    let deployment = Deployment::in_memory("auction");
+    let [service] = deployment.serve(&[]);
+    assert_eq!([1, 1, 2].map(|bidder| status(bid(&service, bidder, 5))), [200, 200, 422]);
+    assert_eq!(service.json(BIDS), json!([{ "bidder": 1, "amount": 5 }]));
+}
+
+#[test]
 fn bad_bids_are_refused() {
     let deployment = Deployment::in_memory("auction");
     let [service] = deployment.serve(&[]);

@@ -45,7 +45,7 @@ fn password_reset_auction_and_webhook() {
 fn seats() {
     let deployment = Deployment::on_redis("seats");
     let [server] = deployment.serve(&[]);
-    let form = format!("reservation={}", server.post("/seats/17", &[]).text);
+    let form = format!("reservation={}", server.post("/seats/17", &[("id", "1")]).text);
     expect_served_after_sigterm(server, "/pay", &form);
 }
 

@@ -18,6 +18,8 @@ fn exactly_100_are_sold_to_1000_buyers() {
     let mut shops = deployment.serve(&[]);
 
     assert_eq!(rush(&shops), 100);
+    let winner = deployment.number("SELECT min(buyer) FROM orders");
+    assert_eq!(shops[0].post(&format!("/buy/{winner}"), &[]).status, 200);
     assert_eq!(shops[0].json("/"), json!({ "sold": 100, "stock": 0 }));
     assert_eq!(deployment.number("SELECT count(DISTINCT buyer) FROM orders"), 100);
 

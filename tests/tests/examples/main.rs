@@ -4,6 +4,7 @@ mod auction;
 mod browser;
 mod draining;
 mod flash_sale;
+mod idempotency;
 mod nightly_job;
 mod outbox;
 mod partitions;

@@ -1,5 +1,4 @@
 use std::io::Write;
-use std::net::TcpStream;
 use std::thread::{JoinHandle, sleep};
 use std::time::Duration;
 
@@ -100,19 +99,16 @@ fn a_client_that_disconnects_does_not_free_the_lock_under_its_write() {
         body.len()
     );
 
-    // Leaving before the write begins rightly frees the lock, and nothing outside shows when it
-    // begins. So leave later each time.
     let stall = deployment.stall_writes();
-    let kept = [250, 1000, 4000, 10_000].into_iter().any(|stay| {
-        let mut client = TcpStream::connect(service.url.trim_start_matches("http://")).unwrap();
-        client.write_all(request.as_bytes()).unwrap();
-        eventually("it holds its lock", is_locked);
-        sleep(Duration::from_millis(stay));
-        drop(client);
-        sleep(Duration::from_secs(1));
-        is_locked()
-    });
-    assert!(kept);
+    let mut client = service.connect().unwrap();
+    client.write_all(request.as_bytes()).unwrap();
+    eventually("it holds its lock", is_locked);
+    // Time for the grant to reach its holder, which nothing outside can see.
+    sleep(Duration::from_secs(1));
+    drop(client);
+    // Well past the cancel delay.
+    sleep(Duration::from_secs(2));
+    assert!(is_locked());
     drop(stall);
 
     eventually("the lock is freed", || !is_locked());

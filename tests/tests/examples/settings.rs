@@ -57,7 +57,7 @@ fn an_examples_own_bad_setting_is_a_one_line_error() {
 
 #[test]
 fn every_server_ends_cleanly_on_sigterm() {
-    for example in ["password_reset", "flash_sale", "auction", "webhook", "seats"] {
+    for example in ["password_reset", "flash_sale", "auction", "webhook", "idempotency", "seats"] {
         let deployment = Deployment::in_memory(example);
         let [mut server] = deployment.serve(&[]);
         assert_eq!(server.post("/nothing", &[]).status, 404);

@@ -3,8 +3,11 @@
 use std::fmt;
 use std::sync::Mutex;
 
-use lock_recipes::Journal;
-use lock_runtime::{Lease, LockError};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use futures_util::{Stream, StreamExt, stream};
+use lock_recipes::{ENDLESS_TENANT, Journal};
+use lock_runtime::{Lease, LockError, Reservation};
 use tokio::sync::RwLock;
 use tokio::task::JoinError;
 
@@ -36,6 +39,17 @@ impl From<JoinError> for AppError {
 impl fmt::Display for AppError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
+    }
+}
+
+impl std::error::Error for AppError {}
+
+impl IntoResponse for AppError {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Lock(error) => error.into_response(),
+            _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        }
     }
 }
 
@@ -76,6 +90,10 @@ fn add(journal: &mut Journal, name: &str, detail: impl fmt::Display) {
     journal.add(&settings().name, name, &detail.to_string());
 }
 
+fn has(journal: &Journal, name: &str, detail: impl fmt::Display) -> bool {
+    journal.distinct(name).contains(&*detail.to_string())
+}
+
 async fn plain(name: &'static str, detail: impl fmt::Display) -> Result<()> {
     let detail = detail.to_string();
     request(name, move |journal| {
@@ -85,19 +103,20 @@ async fn plain(name: &'static str, detail: impl fmt::Display) -> Result<()> {
     .await
 }
 
-/// Refuses a lease once a later one has been seen for any of its keys.
-async fn fenced<T: Send + 'static>(
+/// Refuses a lease once a later one has been seen for any of its keys. Without one, refuses nothing.
+async fn fenced<'a, T: Send + 'static>(
     name: &'static str,
-    lease: &Lease,
+    lease: impl Into<Option<&'a Lease>>,
     serve: impl FnOnce(&mut Journal) -> T + Send + 'static,
 ) -> Result<T> {
-    let lease = lease.clone();
+    let lease = lease.into().cloned();
     request(name, move |journal| {
-        if lease.fences().any(|(key, token)| journal.latest("fence", key) > Some(token)) {
+        let fences = || lease.iter().flat_map(|lease| lease.fences());
+        if fences().any(|(key, token)| journal.latest("fence", key) > Some(token)) {
             add(journal, "refused", name);
             return Err(AppError::Fenced);
         }
-        lease.fences().for_each(|(key, token)| add(journal, "fence", format!("{key}={token}")));
+        fences().for_each(|(key, token)| add(journal, "fence", format!("{key}={token}")));
         Ok(serve(journal))
     })
     .await
@@ -114,14 +133,27 @@ pub mod db {
         plain("record", charge).await
     }
 
-    pub async fn stock(warehouse: &str, sku: &str, lease: &Lease) -> Result<i64> {
-        let item = format!("{warehouse}/{sku}");
-        fenced("read", lease, move |journal| journal.latest("sale", &item).unwrap_or(1)).await
+    pub async fn stock(sku: &str, lease: impl Into<Option<&Lease>>) -> Result<i64> {
+        let sku = sku.to_owned();
+        fenced("read", lease, move |journal| journal.latest("stock", &sku).unwrap_or(1)).await
     }
 
-    pub async fn commit_sale(warehouse: &str, sku: &str, left: i64, lease: &Lease) -> Result<()> {
-        let stock = format!("{warehouse}/{sku}={left}");
-        fenced("sale", lease, |journal| add(journal, "sale", stock)).await
+    pub async fn has_order(id: u64) -> Result<bool> {
+        request("look-up", move |journal| Ok(has(journal, "sale", id))).await
+    }
+
+    pub async fn commit_sale(
+        order_id: u64,
+        sku: &str,
+        left: i64,
+        lease: impl Into<Option<&Lease>>,
+    ) -> Result<()> {
+        let stock = format!("{sku}={left}");
+        fenced("sale", lease, move |journal| {
+            add(journal, "sale", order_id);
+            add(journal, "stock", stock);
+        })
+        .await
     }
 
     pub async fn balances(accounts: [u64; 2], lease: &Lease) -> Result<[i64; 2]> {
@@ -131,9 +163,12 @@ pub mod db {
         .await
     }
 
-    pub async fn commit_balances(balances: [(u64, i64); 2], lease: &Lease) -> Result<()> {
+    pub async fn commit_transfer(id: u64, balances: [(u64, i64); 2], lease: &Lease) -> Result<()> {
         fenced("transfer", lease, move |journal| {
-            add(journal, "transfer", "");
+            if has(journal, "transfer", id) {
+                return;
+            }
+            add(journal, "transfer", id);
             for (account, cents) in balances {
                 add(journal, "balance", format!("{account}={cents}"));
             }
@@ -150,8 +185,25 @@ pub mod db {
         .await
     }
 
-    pub async fn insert_sale(region: &str, cents: u64) -> Result<()> {
-        plain("insert", format!("{region}={cents}")).await
+    pub async fn insert_sale(id: u64, region: &str, cents: u64) -> Result<()> {
+        let row = format!("{region}={cents}");
+        request("insert", move |journal| {
+            if !has(journal, "id", id) {
+                add(journal, "id", id);
+                add(journal, "insert", row);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub fn rows(tenant: u64) -> impl Stream<Item = Result<String>> + Send + 'static {
+        match tenant {
+            ENDLESS_TENANT => stream::repeat_with(|| Ok("x".repeat(1 << 16))).boxed(),
+            _ => stream::iter([("first row", "a,"), ("last row", "z")])
+                .then(|(name, row)| request(name, move |_| Ok(row.to_owned())))
+                .boxed(),
+        }
     }
 
     pub async fn any_sold(seats: &[String]) -> Result<bool> {
@@ -162,16 +214,25 @@ pub mod db {
         .await
     }
 
-    pub async fn sell(seats: &[String], charge: &str) -> Result<bool> {
-        let (seats, charge) = (seats.to_vec(), charge.to_owned());
+    pub async fn sell(seats: &[String], charge: &str, basket: &Reservation) -> Result<bool> {
+        let (seats, charge, basket) = (seats.to_vec(), charge.to_owned(), basket.clone());
         request("sale", move |journal| {
             let buyer = seats.iter().find_map(|seat| journal.values("seat", seat).next());
             if let Some(buyer) = buyer {
                 return Ok(buyer == charge);
             }
             add(journal, "sale", &charge);
+            add(journal, "basket", format!("{basket}={charge}"));
             seats.iter().for_each(|seat| add(journal, "seat", format!("{seat}={charge}")));
             Ok(true)
+        })
+        .await
+    }
+
+    pub async fn charge_for(basket: &Reservation) -> Result<Option<String>> {
+        let basket = basket.to_string();
+        request("look-up", move |journal| {
+            Ok(journal.values("basket", &basket).next().map(String::from))
         })
         .await
     }

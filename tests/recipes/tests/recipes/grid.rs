@@ -5,10 +5,10 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use lock_recipes::TTL;
+use lock_recipes::{TTL, Version};
 use nix::sys::signal::Signal;
 
-use crate::stage::{Replica, Stage, Version, World, within};
+use crate::stage::{Replica, Stage, World, within};
 
 pub const PAST_THE_TTL: Duration = TTL.saturating_add(Duration::from_secs(1));
 /// A cell mostly sleeps.
@@ -36,6 +36,9 @@ impl Fault {
 
 pub struct Scenario {
     pub name: &'static str,
+    pub version: Version,
+    /// Those that the recipe claims to survive.
+    pub faults: &'static [Fault],
     /// The effect that is counted in the report.
     pub effect: &'static str,
     /// Sets the stage, and gives the first replica's call.
@@ -43,26 +46,36 @@ pub struct Scenario {
     /// What the second replica does during the fault.
     pub rival: fn(&mut Replica, &World) -> Result<()>,
     pub check: fn(&mut Aftermath) -> Result<()>,
+    /// Then the client sends its call again, to the second replica, and this checks the answer.
+    pub retry: fn(&mut Aftermath) -> Result<()>,
 }
 
 /// The fault is over, and the first replica has been let go.
 pub struct Aftermath {
     pub stage: Stage,
     pub fault: Fault,
+    pub stop: String,
     pub call: String,
+    /// What the client was told, once the first replica has ended.
+    pub answer: Option<String>,
 }
 
 impl Aftermath {
+    /// Repeats the call for as long as its answer says to try again.
+    pub fn retry(&mut self) -> String {
+        self.stage.second.retry(&self.call)
+    }
+
     /// Waits until the first replica has ended. Gives its answer, if a client would have had one.
     pub fn finish_first(&mut self) -> Result<Option<String>> {
         let first = &mut self.stage.first;
-        let answer = match self.fault {
+        self.answer = match self.fault {
             Fault::Kill => return Ok(None),
             Fault::HangUp => None,
             _ => Some(first.answer()),
         };
         first.terminate()?;
-        Ok(answer)
+        Ok(self.answer.clone())
     }
 
     /// As `finish_first`, for a request. A deploy must not fail it.
@@ -78,23 +91,24 @@ impl Aftermath {
 
 impl Scenario {
     /// The awaits that its call passes when nothing goes wrong.
-    pub fn stops(&self, version: Version) -> Vec<String> {
-        let mut stage = Stage::new(version);
+    pub fn stops(&self) -> Vec<String> {
+        let mut stage = Stage::new(self.version);
         let call = (self.prepare)(&mut stage).unwrap();
         stage.first.run_to("no stop", &call).unwrap_err()
     }
 
     /// Gives the number of effects, or `None` if the call went past `stop` without yielding.
-    pub fn strike(&self, version: Version, stop: &str, fault: Fault) -> Result<Option<usize>> {
+    pub fn strike(&self, stop: &str, fault: Fault) -> Result<Option<usize>> {
         for _ in 0..3 {
-            let mut stage = Stage::new(version);
+            let mut stage = Stage::new(self.version);
             let call = (self.prepare)(&mut stage)?;
             if stage.first.run_to(stop, &call).is_err() {
                 continue;
             }
             let outcome = self.inflict(&mut stage, stop, fault);
-            let mut aftermath = Aftermath { stage, fault, call };
+            let mut aftermath = Aftermath { stage, fault, stop: stop.into(), call, answer: None };
             let outcome = outcome.and_then(|()| (self.check)(&mut aftermath));
+            let outcome = outcome.and_then(|()| (self.retry)(&mut aftermath));
             let journal = aftermath.stage.world.journal();
             outcome.with_context(|| {
                 let effects = journal.effects.iter().filter(|it| it.name != "fence").take(20);

@@ -1,27 +1,29 @@
 //! The code of docs/recipes.md, run as two processes, with each fault at each await.
 
+mod exports;
 mod grid;
 mod scenarios;
 mod stage;
 
 use grid::{Fault, Scenario, concurrently};
-use scenarios::{ALL, CRON, PAYMENT};
-use stage::{SECOND, Stage, Version};
+use lock_recipes::Version;
+use scenarios::{ALL, CHECK_OUT, CRON, PAYMENT, RESERVE, RESERVE_AS_RIVAL, SHORT_STOCK, STOCK};
+use stage::{SECOND, Stage};
 
 /// Strikes the cells that `pick` wants, given the places of their stop and fault. Prints the most
 /// effects that each fault led to.
 fn run_grid(pick: impl Fn(usize, usize) -> bool) {
-    let stops = concurrently(&ALL, |scenario| scenario.stops(Version::Written));
+    let stops = concurrently(&ALL, Scenario::stops);
     let mut cells = Vec::new();
     for (column, fault) in Fault::ALL.into_iter().enumerate() {
         let rows =
             ALL.iter().zip(&stops).flat_map(|(it, stops)| stops.iter().map(move |stop| (it, stop)));
-        let picked = rows.enumerate().filter(|(row, _)| pick(*row, column));
+        let picked = rows
+            .enumerate()
+            .filter(|(row, (scenario, _))| scenario.faults.contains(&fault) && pick(*row, column));
         cells.extend(picked.map(|(_, (scenario, stop))| (scenario, stop, fault)));
     }
-    let counts = concurrently(&cells, |(scenario, stop, fault)| {
-        scenario.strike(Version::Written, stop, *fault)
-    });
+    let counts = concurrently(&cells, |(scenario, stop, fault)| scenario.strike(stop, *fault));
 
     println!("recipe, awaits, effect, the most after {:?}", Fault::ALL);
     for (scenario, stops) in ALL.iter().zip(&stops) {
@@ -58,28 +60,42 @@ fn each_await_survives_every_fault() {
 
 #[test]
 fn the_grid_fails_a_weakened_recipe() {
-    let cases: [(&Scenario, _, _, _); 4] = [
-        (&PAYMENT, "after charge", Fault::HangUp, "a charge has no record"),
-        (&PAYMENT, "before charge", Fault::Stall, "a charge has no record"),
-        (&PAYMENT, "after record", Fault::Deploy, "another amount got Ok"),
-        (&CRON, "before digest", Fault::Kill, "0 of digest"),
+    let cases = [
+        (PAYMENT, "after charge", Fault::HangUp, "a charge has no record"),
+        (PAYMENT, "before charge", Fault::Stall, "a charge has no record"),
+        (PAYMENT, "after record", Fault::Deploy, "another amount got Ok"),
+        (STOCK, "after sale", Fault::HangUp, "the retry got SoldOut"),
+        (RESERVE, "after read", Fault::Deploy, "the retry got Busy"),
+        (CHECK_OUT, "after sale", Fault::Restart, "the retry got Lost"),
+        (CRON, "before digest", Fault::Kill, "0 of digest"),
     ];
     concurrently(&cases, |(scenario, stop, fault, complaint)| {
-        let error = scenario.strike(Version::Weakened, stop, *fault).unwrap_err();
+        let weakened = Scenario { version: Version::Weakened, ..*scenario };
+        let error = weakened.strike(stop, *fault).unwrap_err();
         assert!(format!("{error:#}").contains(complaint), "{error:#}");
     });
+}
+
+#[test]
+fn the_grid_fails_the_short_stock_recipe_with_no_cancel_delay() {
+    let hang_up =
+        |version| Scenario { version, ..SHORT_STOCK }.strike("before sale", Fault::HangUp);
+    assert_eq!(hang_up(Version::Short).unwrap(), Some(1));
+    // On a busy machine the write can land before the rival has read.
+    let error = (0..10).find_map(|_| hang_up(Version::ShortWithNoDelay).err()).unwrap();
+    assert!(format!("{error:#}").contains("sold 2 times"), "{error:#}");
 }
 
 #[test]
 fn a_tick_that_fails_is_run_by_another_replica() {
     let mut stage = Stage::new(Version::Written);
     stage.first.process.say("fail digest");
-    stage.first.run_to("before digest", "on_tick").unwrap();
-    stage.second.start("on_tick");
+    stage.first.run_to("before digest", "send_digest").unwrap();
+    stage.second.start("send_digest");
     stage.first.go();
     stage.second.answer();
     stage.first.answer();
-    stage.first.call("on_tick");
+    stage.first.call("send_digest");
     let journal = stage.world.journal();
     assert_eq!((journal.count("digest"), journal.count_by(SECOND, "digest")), (1, 1));
 }
@@ -90,9 +106,9 @@ fn a_declined_card_keeps_the_seats() {
     let check_out = scenarios::reserve(&mut stage).unwrap();
     stage.first.process.say("fail charge");
     assert_eq!(stage.first.call(&check_out), "Failed");
-    assert!(stage.second.call("reserve 3 4").starts_with("Busy"));
-    assert_eq!(stage.second.call(&check_out), "Ok");
-    assert_eq!(stage.first.retry("reserve 3 4"), "SoldOut");
+    assert!(stage.second.call(RESERVE_AS_RIVAL).starts_with("Busy"));
+    assert!(stage.second.call(&check_out).starts_with("Ok"));
+    assert_eq!(stage.first.retry(RESERVE_AS_RIVAL), "SoldOut");
     assert_eq!(stage.world.journal().count("seat"), 3);
 }
 

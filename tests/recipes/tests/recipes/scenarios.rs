@@ -2,22 +2,46 @@
 
 use anyhow::{Result, ensure};
 use lock_harness::PATIENCE;
-use lock_recipes::Journal;
+use lock_recipes::{Journal, Version};
 
 use crate::grid::{Aftermath, Fault, PAST_THE_TTL, Scenario};
 use crate::stage::{FIRST, Replica, SECOND, Stage, World, within};
 
-pub const ALL: [Scenario; 12] = [
-    SUBMIT, PAYMENT, STOCK, TRANSFER, FILL, FORGET, RESERVE, CHECK_OUT, REFUND, CRON, LEADER,
+pub const ALL: [Scenario; 15] = [
+    SUBMIT,
+    PAYMENT,
+    STOCK,
+    SHORT_STOCK,
+    FINISHING_STOCK,
+    TRANSFER,
+    FILL,
+    FORGET,
+    RESERVE,
+    CHECK_OUT,
+    REFUND,
+    EXPORT,
+    CRON,
+    LEADER,
     PARTITIONS,
 ];
 
+/// For a job, which has no client.
+const NO_RETRY: fn(&mut Aftermath) -> Result<()> = |_| Ok(());
+
 const SUBMIT: Scenario = Scenario {
     name: "double submit",
+    version: Version::Written,
+    faults: &Fault::ALL,
     effect: "order",
     prepare: |_| Ok("submit".into()),
-    rival: |second, _| {
-        second.retry_for(PAST_THE_TTL, "submit");
+    // This is the client's retry. One that came later might be past the ten seconds.
+    rival: |second, world| {
+        let answer = second.retry_for(PAST_THE_TTL, "submit");
+        let fits = match world.journal().count_by(SECOND, "order") {
+            0 => answer.starts_with("Busy") || answer.starts_with("Unavailable"),
+            _ => answer == "Ok",
+        };
+        ensure!(fits, "the retry got {answer}");
         Ok(())
     },
     check: |after| {
@@ -26,35 +50,47 @@ const SUBMIT: Scenario = Scenario {
         ensure!(orders <= if after.fault == Fault::Restart { 2 } else { 1 }, "{orders} orders");
         expect_followed(after, "order", "confirm")
     },
+    retry: NO_RETRY,
 };
 
 pub const PAYMENT: Scenario = Scenario {
     name: "payment",
+    version: Version::Written,
+    faults: &Fault::ALL,
     effect: "charge",
     prepare: |_| Ok("pay 100".into()),
     rival: |second, _| second.value("pay 100").map(drop),
     check: |after| {
         let answer = after.finish_request()?;
         expect_followed(after, "charge", "record")?;
-        expect_truthful(after, answer, "charge")?;
-        let second = &mut after.stage.second;
+        // With no charge of its own, it may have had the rival's answer or an error.
+        let has_charged = after.stage.world.journal().count_by(FIRST, "charge") > 0;
+        let is_told = answer.as_ref().is_none_or(|answer| answer == "Ok 7:key");
+        ensure!(is_told || !has_charged, "it charged, and answered {answer:?}");
+        Ok(())
+    },
+    retry: |after| {
         // The rival's own answer may not have been stored, if it came just as a stall ended.
-        second.value("pay 100")?;
-        ensure!(second.value("pay 100")? == "7:key replayed=true", "it is not replayed");
-        let other = second.retry("pay 9900");
+        expect_retry(after, "Ok 7:key")?;
+        let charges = after.stage.world.journal().count("charge");
+        expect_retry(after, "Ok 7:key")?;
+        let other = after.stage.second.retry("pay 9900");
         ensure!(other.starts_with("Mismatch"), "another amount got {other}");
         let journal = after.stage.world.journal();
+        ensure!(journal.count("charge") == charges, "it is not replayed");
         ensure!(journal.distinct("charge") == ["7:key"].into() && journal.count("record") > 0);
         expect_once_or_twice(&journal, after.fault, "charge")
     },
 };
 
-const STOCK: Scenario = Scenario {
+pub const STOCK: Scenario = Scenario {
     name: "stock",
+    version: Version::Written,
+    faults: &Fault::ALL,
     effect: "sale",
-    prepare: |_| Ok("buy".into()),
+    prepare: |_| Ok("buy 1".into()),
     rival: |second, _| {
-        let answer = second.retry("buy");
+        let answer = second.retry("buy 2");
         ensure!(answer == "Ok" || answer == "SoldOut", "the rival got {answer}");
         Ok(())
     },
@@ -64,10 +100,34 @@ const STOCK: Scenario = Scenario {
         ensure!(sales == 1, "the one item was sold {sales} times");
         expect_truthful(after, answer, "sale")
     },
+    retry: |after| {
+        let has_bought = after.stage.world.journal().count_by(FIRST, "sale") > 0;
+        expect_retry(after, if has_bought { "Ok" } else { "SoldOut" })?;
+        ensure!(after.stage.world.journal().count("sale") == 1, "the retry bought again");
+        Ok(())
+    },
+};
+
+/// Nothing but the cancel delay keeps the rival from a write that lands just after a hang-up.
+pub const SHORT_STOCK: Scenario = Scenario {
+    name: "stock: no guard",
+    version: Version::Short,
+    faults: &[Fault::HangUp, Fault::Kill, Fault::Deploy],
+    ..STOCK
+};
+
+/// It needs no cancel delay, since no body is dropped.
+const FINISHING_STOCK: Scenario = Scenario {
+    name: "stock: no guard, finishing",
+    version: Version::ShortWithNoDelay,
+    prepare: |_| Ok("buy 1 finishing".into()),
+    ..SHORT_STOCK
 };
 
 const TRANSFER: Scenario = Scenario {
     name: "several keys",
+    version: Version::Written,
+    faults: &Fault::ALL,
     effect: "transfer",
     prepare: |_| Ok("transfer out".into()),
     rival: |second, _| second.value("transfer back").map(drop),
@@ -75,15 +135,18 @@ const TRANSFER: Scenario = Scenario {
         let answer = after.finish_request()?;
         expect_truthful(after, answer, "transfer")?;
         let journal = after.stage.world.journal();
-        let moved = 10 * journal.count_by(FIRST, "transfer") as i64 - 3;
-        let balances = ["1", "2"].map(|account| journal.latest("balance", account));
-        ensure!(balances == [Some(-moved), Some(moved)], "a transfer was lost: {balances:?}");
-        Ok(())
+        expect_moved(&journal, 10 * journal.count_by(FIRST, "transfer") as i64 - 3)
+    },
+    retry: |after| {
+        expect_retry(after, "Ok")?;
+        expect_moved(&after.stage.world.journal(), 10 - 3)
     },
 };
 
 const FILL: Scenario = Scenario {
     name: "cache: fill",
+    version: Version::Written,
+    faults: &Fault::ALL,
     effect: "fill",
     prepare: |_| Ok("sales_report".into()),
     rival: |second, _| expect_report(second, "Ok 0"),
@@ -94,10 +157,13 @@ const FILL: Scenario = Scenario {
         ensure!(fills <= if after.fault == Fault::Deploy { 1 } else { 2 }, "{fills} fills");
         Ok(())
     },
+    retry: |after| expect_retry(after, "Ok 0"),
 };
 
 const FORGET: Scenario = Scenario {
     name: "cache: forget",
+    version: Version::Written,
+    faults: &Fault::ALL,
     effect: "insert",
     prepare: |stage| stage.second.value("sales_report").map(|_| "add_sale".into()),
     rival: |second, _| {
@@ -119,38 +185,66 @@ const FORGET: Scenario = Scenario {
             _ => Ok(()),
         }
     },
+    retry: |after| {
+        expect_retry(after, "Ok")?;
+        expect_report(&mut after.stage.second, "Ok 5")
+    },
 };
 
-const RESERVE: Scenario = Scenario {
+pub const RESERVE: Scenario = Scenario {
     name: "seats: reserve",
+    version: Version::Written,
+    faults: &Fault::ALL,
     effect: "sale",
-    prepare: |_| Ok("reserve 1 2 3".into()),
+    prepare: |_| Ok(RESERVE_AS_OWNER.into()),
     rival: buy_an_overlapping_seat,
-    check: |after| {
-        let answer = after.finish_request()?;
-        if let Some(reservation) = answer.as_ref().and_then(|answer| answer.strip_prefix("Ok ")) {
+    check: |after| after.finish_request().map(drop),
+    retry: |after| {
+        let retried = after.stage.second.retry_for(PAST_THE_TTL, &after.call);
+        let first = after.answer.clone().filter(|answer| answer.starts_with("Ok"));
+        let fits = match &first {
+            Some(first) => retried == *first || after.fault == Fault::Restart,
+            None if after.stage.world.journal().count("sale") > 0 => retried == "SoldOut",
+            None => retried.starts_with("Ok"),
+        };
+        // The manual's exception: the seats were reserved, and the answer was not yet stored.
+        let was_ending = after.stop.starts_with("wait") && after.stop.ends_with("after read");
+        let is_excused = was_ending && !after.fault.is_gentle() && retried.starts_with("Busy");
+        ensure!(fits || is_excused, "the retry got {retried}, after {first:?}");
+
+        if let Some(reservation) = first.unwrap_or(retried).strip_prefix("Ok ") {
             let paid = after.stage.second.retry(&format!("check_out {reservation} owner"));
-            ensure!(paid == "Ok" || after.fault == Fault::Restart, "its owner got {paid}");
+            let is_paid = paid.starts_with("Ok");
+            ensure!(is_paid || after.fault == Fault::Restart, "its owner got {paid}");
         }
         expect_paid_seats(&after.stage.world.journal(), after.fault)
     },
 };
 
-const CHECK_OUT: Scenario = Scenario {
+pub const CHECK_OUT: Scenario = Scenario {
     name: "seats: check out",
+    version: Version::Written,
+    faults: &Fault::ALL,
     effect: "sale",
     prepare: reserve,
     rival: buy_an_overlapping_seat,
     check: |after| {
-        after.finish_request()?;
-        if after.fault != Fault::Kill {
-            expect_paid_seats(&after.stage.world.journal(), after.fault)?;
+        let answer = after.finish_request()?;
+        expect_truthful(after, answer, "sale")?;
+        match after.fault {
+            Fault::Kill => Ok(()),
+            fault => expect_paid_seats(&after.stage.world.journal(), fault),
         }
-        after.stage.second.retry(&after.call);
+    },
+    retry: |after| {
+        let retried = after.retry();
         let journal = after.stage.world.journal();
-        let buyers = journal.distinct("sale");
-        let is_owners = buyers.len() == 1 && buyers.iter().all(|key| key.starts_with("owner"));
-        ensure!(is_owners || after.fault == Fault::Restart, "sold to {buyers:?}");
+        let buyers = Vec::from_iter(journal.distinct("sale"));
+        let fits = match buyers[..] {
+            [charge] if charge.starts_with("owner") => retried == format!("Ok {charge}"),
+            _ => after.fault == Fault::Restart && retried.starts_with("Lost"),
+        };
+        ensure!(fits, "the retry got {retried}, and the seats are sold to {buyers:?}");
         expect_paid_seats(&journal, after.fault)
     },
 };
@@ -164,25 +258,49 @@ const REFUND: Scenario = Scenario {
         stage.world.journal().add("test", "seat", "3=other");
         Ok(call)
     },
-    rival: buy_an_overlapping_seat,
     check: |after| {
         after.finish_request()?;
-        expect_followed(after, "charge", "refund")?;
-        after.stage.second.retry(&after.call);
+        expect_followed(after, "charge", "refund")
+    },
+    retry: |after| {
+        let retried = after.retry();
+        let has_ended = after.fault == Fault::Restart && retried.starts_with("Lost");
+        ensure!(retried == "SoldOut" || has_ended, "the retry got {retried}");
         let journal = after.stage.world.journal();
         ensure!(journal.count("sale") == 0, "the seat was sold again");
         ensure!(journal.distinct("charge") == journal.distinct("refund"), "it was not refunded");
         Ok(())
     },
+    ..CHECK_OUT
+};
+
+const EXPORT: Scenario = Scenario {
+    name: "export",
+    version: Version::Written,
+    faults: &Fault::ALL,
+    effect: "refused",
+    prepare: |_| Ok("export".into()),
+    rival: |second, _| {
+        second.retry("export");
+        Ok(())
+    },
+    check: |after| {
+        let whole = after.finish_request()?.filter(|answer| answer.starts_with("Ok"));
+        ensure!(whole.as_ref().is_none_or(|rows| rows == "Ok a,z"), "it was cut to {whole:?}");
+        Ok(())
+    },
+    retry: |after| expect_retry(after, "Ok a,z"),
 };
 
 pub const CRON: Scenario = Scenario {
     name: "cron",
+    version: Version::Written,
+    faults: &Fault::ALL,
     effect: "digest",
-    prepare: |_| Ok("on_tick".into()),
+    prepare: |_| Ok("send_digest".into()),
     // A scheduler does not retry.
     rival: |second, _| {
-        second.call("on_tick");
+        second.call("send_digest");
         Ok(())
     },
     check: |after| {
@@ -193,10 +311,13 @@ pub const CRON: Scenario = Scenario {
         }
         expect_once_or_twice(&after.stage.world.journal(), after.fault, "digest")
     },
+    retry: NO_RETRY,
 };
 
 const LEADER: Scenario = Scenario {
     name: "leader",
+    version: Version::Written,
+    faults: &Fault::ALL,
     effect: "refused",
     prepare: |_| Ok("relay".into()),
     rival: |second, world| stand_by(second, world, "relay", "relay"),
@@ -216,10 +337,13 @@ const LEADER: Scenario = Scenario {
         ensure!(relays_again(&after.stage.world, Some(SECOND)), "the standby did not take over");
         expect_at_most_one_late_batch(after)
     },
+    retry: NO_RETRY,
 };
 
 const PARTITIONS: Scenario = Scenario {
     name: "partitions",
+    version: Version::Written,
+    faults: &Fault::ALL,
     effect: "refused",
     prepare: |_| Ok("consume".into()),
     rival: |second, world| stand_by(second, world, "consume", "batch"),
@@ -238,14 +362,20 @@ const PARTITIONS: Scenario = Scenario {
         stop_job(after)?;
         expect_at_most_one_late_batch(after)
     },
+    retry: NO_RETRY,
 };
 
+/// A buyer, and the seats.
+const RESERVE_AS_OWNER: &str = "reserve 100 1 2 3";
+pub const RESERVE_AS_RIVAL: &str = "reserve 200 3 4";
+
 pub fn reserve(stage: &mut Stage) -> Result<String> {
-    Ok(format!("check_out {} owner", stage.second.value("reserve 1 2 3")?))
+    Ok(format!("check_out {} owner", stage.second.value(RESERVE_AS_OWNER)?))
 }
 
 fn buy_an_overlapping_seat(second: &mut Replica, _: &World) -> Result<()> {
-    if let Some(reservation) = second.retry_for(PAST_THE_TTL, "reserve 3 4").strip_prefix("Ok ") {
+    if let Some(reservation) = second.retry_for(PAST_THE_TTL, RESERVE_AS_RIVAL).strip_prefix("Ok ")
+    {
         second.retry(&format!("check_out {reservation} rival"));
     }
     Ok(())
@@ -273,8 +403,19 @@ fn expect_followed(after: &Aftermath, effect: &str, next: &str) -> Result<()> {
 fn expect_truthful(after: &Aftermath, answer: Option<String>, effect: &str) -> Result<()> {
     let is_done = after.stage.world.journal().count_by(FIRST, effect) > 0;
     let Some(answer) = answer else { return Ok(()) };
-    let says_done = answer.starts_with("Ok") && !answer.ends_with("replayed=true");
-    ensure!(says_done == is_done, "the answer {answer} does not fit the {effect}");
+    ensure!(answer.starts_with("Ok") == is_done, "the answer {answer} does not fit the {effect}");
+    Ok(())
+}
+
+fn expect_retry(after: &mut Aftermath, expected: &str) -> Result<()> {
+    let answer = after.retry();
+    ensure!(answer == expected, "the retry got {answer}, not {expected}");
+    Ok(())
+}
+
+fn expect_moved(journal: &Journal, cents: i64) -> Result<()> {
+    let balances = ["1", "2"].map(|account| journal.latest("balance", account));
+    ensure!(balances == [Some(-cents), Some(cents)], "{balances:?} after a net {cents}");
     Ok(())
 }
 
@@ -298,7 +439,7 @@ fn expect_paid_seats(journal: &Journal, fault: Fault) -> Result<()> {
     Ok(())
 }
 
-/// A hang-up counts as a loss here, since it frees the key under a request that is on its way.
+/// A hang-up counts as a loss here: a batch can outlast the cancel delay, and a partition can move.
 fn expect_at_most_one_late_batch(after: &Aftermath) -> Result<()> {
     let late = after.stage.world.journal().count("refused");
     let allowed = usize::from(!matches!(after.fault, Fault::Kill | Fault::Deploy));

@@ -6,19 +6,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use lock_harness::{Flow, PATIENCE, Process, Proxy, Server};
-use lock_recipes::Journal;
+use lock_recipes::{Journal, Version};
 use nix::sys::signal::Signal;
 use tempfile::NamedTempFile;
 
 /// The replica that meets the fault.
 pub const FIRST: &str = "first";
 pub const SECOND: &str = "second";
-
-#[derive(Clone, Copy)]
-pub enum Version {
-    Written,
-    Weakened,
-}
 
 pub struct Stage {
     pub first: Replica,
@@ -37,14 +31,11 @@ impl Stage {
         // An answer that came within one poll would hide an await.
         let proxy = Proxy::to(redis.port());
         proxy.set(Flow::Delayed(Duration::from_millis(3)));
-        let version = match version {
-            Version::Written => "written",
-            Version::Weakened => "weakened",
-        };
+        let version = format!("{version:?}");
         let [first, second] = [(FIRST, proxy.url()), (SECOND, redis.url())].map(|(name, url)| {
             let mut command = Command::new(env!("CARGO_BIN_EXE_replica"));
             let process =
-                Process::spawn(command.args([name, &url]).arg(world.0.path()).arg(version));
+                Process::spawn(command.args([name, &url]).arg(world.0.path()).arg(&version));
             assert_eq!(process.line(), "ready");
             Replica { process }
         });

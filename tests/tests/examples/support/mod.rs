@@ -7,7 +7,7 @@ use std::sync::Barrier;
 use std::thread;
 
 pub use deployment::{Deployment, interrupt, terminate};
-pub use http::{Answer, Service};
+pub use http::{Answer, Service, agent};
 pub use webdriver::Browser;
 
 /// Runs `work(0)` to `work(count - 1)`, each on its own thread, from the same moment.
