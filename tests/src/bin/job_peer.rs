@@ -1,6 +1,7 @@
 //! One side of a rolling deploy, for remembered values and reservations. `tests/released` also
 //! builds this file against the release. It answers each order on stdin with a line.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use lock_runtime::{LockError, LockGuard, LockService, LockType, MutexElement};
@@ -22,6 +23,14 @@ impl Peer {
                 let body = answer(locks.clone(), key.clone(), word.into(), verb == "slowly");
                 return locks.once(&key, HOUR, HOUR, |_| body).await;
             }
+            "once-for" => {
+                let (key, word) = (key.fingerprint(&request(word)), word.to_owned());
+                return locks.once(&key, HOUR, HOUR, |_| async { Ok(word) }).await;
+            }
+            "reserve-two" => {
+                let seats = MutexElement::many(LockType::new("T"), ["a", "b"]);
+                return Ok(locks.lock(&seats, now).await?.detach(HOUR).await?.to_string());
+            }
             "reserve" => return Ok(locks.lock(&key, now).await?.detach(HOUR).await?.to_string()),
             "detach" => return Ok(self.resumed.take().unwrap().detach(HOUR).await?.to_string()),
             "wait" => {
@@ -41,6 +50,11 @@ impl Peer {
         }
         Ok("ok".into())
     }
+}
+
+/// Has several kinds of value, each of which must hash alike in every release.
+fn request(word: &str) -> (&str, &[u8], Option<i64>, f64, BTreeMap<&str, bool>) {
+    (word, b"\0\xff", Some(-1), 0.1, BTreeMap::from([("b", true), ("a", false)]))
 }
 
 async fn answer(

@@ -1,5 +1,5 @@
 //! One side of a rolling deploy. `tests/released` also builds this file against the released
-//! commit, among the benchmark's dependencies.
+//! commit.
 //!
 //! Its callers take locks in a loop. To each empty line on stdin it says "served", once every
 //! caller has made a new call and had its turn. To any other it prints its holds, and "end".

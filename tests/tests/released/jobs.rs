@@ -3,26 +3,23 @@
 use std::time::Duration;
 
 use lock_harness::{Action, Cluster, Process, Relay, Server, eventually};
-use lock_runtime::{LockError, LockService};
-use lock_tests::{key, keys};
-use pollster::block_on;
 
 use crate::Version;
 
-struct Peer(Process);
+pub struct Peer(Process);
 
 impl Peer {
-    fn start(version: Version, url: &str) -> Self {
+    pub fn start(version: Version, url: &str) -> Self {
         Self(Process::spawn(version.command("job_peer").arg(url)))
     }
 
-    fn ask(&mut self, order: &str) -> String {
+    pub fn ask(&mut self, order: &str) -> String {
         self.0.say(order);
         self.0.line()
     }
 
     #[track_caller]
-    fn expect(&mut self, order: &str, answer: &str) {
+    pub fn expect(&mut self, order: &str, answer: &str) {
         assert_eq!(self.ask(order), answer, "{order}");
     }
 }
@@ -124,25 +121,4 @@ fn waiters_that_have_long_been_in_the_back_are_served_in_order() {
         holder.expect(&release, "ok");
         assert!(waiters.iter().map(|waiter| waiter.0.line().parse::<i64>().unwrap()).is_sorted());
     }
-}
-
-#[test]
-#[ignore = "tests/released builds the released commit, and runs this"]
-fn the_release_replays_a_value_with_a_fingerprint_and_leaves_several_seats_alone() {
-    let (server, hour) = (Server::start(), Duration::from_secs(3600));
-    let (mut old, locks) = (
-        Peer::start(Version::Released, &server.url()),
-        LockService::builder(server.url()).build().unwrap(),
-    );
-    let body = |_| async { Ok::<_, LockError>("new".to_owned()) };
-    block_on(locks.once(&key("a").fingerprint(&1), hour, hour, body)).unwrap();
-    old.expect("once old", "new");
-
-    let seats =
-        block_on(locks.lock_blocking(&keys(["a", "b"]), hour).unwrap().detach(hour)).unwrap();
-    for verb in ["resume", "release"] {
-        assert!(old.ask(&format!("{verb} {seats}")).contains("not a reservation"));
-    }
-    old.expect("try", "busy");
-    block_on(locks.release(&seats)).unwrap();
 }

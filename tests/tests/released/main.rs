@@ -1,5 +1,7 @@
 //! Processes of a released commit beside today's, on one Redis. `tests/released` runs this.
 
+mod format_2;
+mod format_3;
 mod jobs;
 mod locks;
 
