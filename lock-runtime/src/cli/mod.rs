@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use arguments::{Arguments, Command};
 use exit::{Exit, Failure};
 use runtime::block_on;
-use target::Target;
+use target::{Effect, Target};
 
 pub fn main() -> ExitCode {
     let exit = match Arguments::read() {
@@ -44,16 +44,18 @@ fn execute(Arguments { options, command }: Arguments) -> Result<Exit, Failure> {
             .with_writer(std::io::stderr)
             .init();
     }
-    let (target, format) = (|| Target::new(&options), options.format());
+    let (target, format) = (|effect| Target::new(&options, effect), options.format());
     match command {
-        Command::List(list) => block_on(list::list(&target()?, list, format)),
-        Command::Top(top) => block_on(top::top(&target()?, top, format)),
-        Command::Show(lock) => block_on(show::show(&target()?, lock, format)),
-        Command::Release(release) => block_on(release::release(&target()?, release, format)),
-        Command::Forget(forget) => block_on(forget::forget(&target()?, forget, format)),
+        Command::List(list) => block_on(list::list(&target(Effect::None)?, list, format)),
+        Command::Top(top) => block_on(top::top(&target(Effect::None)?, top, format)),
+        Command::Show(lock) => block_on(show::show(&target(Effect::None)?, lock, format)),
+        Command::Release(release) => {
+            block_on(release::release(&target(Effect::Repairs)?, release, format))
+        }
+        Command::Forget(forget) => block_on(forget::forget(&target(Effect::None)?, forget, format)),
         #[cfg(unix)]
         Command::Run(run) => run::run(&options, run),
-        Command::Doctor => block_on(doctor::doctor(&target()?, format)),
+        Command::Doctor => block_on(doctor::doctor(&target(Effect::Repairs)?, format)),
         Command::PostgresSchema => postgres_schema::print(format),
     }
 }

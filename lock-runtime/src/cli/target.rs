@@ -11,6 +11,18 @@ use crate::{LockService, LockType, MutexElement};
 /// Longer than a service's: an operator may be far from Redis, and would rather wait than fail.
 const IO_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// What a command does to locks.
+#[derive(Clone, Copy)]
+pub enum Effect {
+    /// It writes no epoch, and so begins no grace.
+    None,
+    /// It waits out a grace, in which a holder may still take its lock back.
+    Repairs,
+    /// It is refused wherever a service would be.
+    #[cfg(unix)]
+    Holds,
+}
+
 pub struct Target {
     pub service: LockService,
     store: Arc<RedisStore>,
@@ -18,21 +30,27 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(options: &Options) -> Result<Self, Failure> {
+    pub fn new(options: &Options, effect: Effect) -> Result<Self, Failure> {
         let url = options.url.as_deref().filter(|url| !url.is_empty()).ok_or_else(|| {
             Failure::new(Exit::Failed, "no Redis is named: give --url, or set REDIS_URL")
         })?;
-        let (service, store) = LockService::builder(url)
+        let builder = LockService::builder(url)
             .namespace(options.namespace.as_deref().unwrap_or_default())
-            .io_timeout(IO_TIMEOUT)
-            .build_with_store()?;
+            .io_timeout(IO_TIMEOUT);
+        let builder = match effect {
+            Effect::None => builder.recovery_grace(Duration::ZERO),
+            Effect::Repairs => builder,
+            #[cfg(unix)]
+            Effect::Holds => builder,
+        };
+        let (service, store) = builder.build_with_store()?;
         Ok(Self { service, store, options: options.clone() })
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Result<Self, Failure> {
         let mut options = self.options.clone();
         options.namespace = Some(namespace.into());
-        Self::new(&options)
+        Self::new(&options, Effect::None)
     }
 
     pub fn namespace(&self) -> &str {

@@ -194,3 +194,39 @@ fn each_holder_has_the_id_that_redis_stores() {
         assert_has(&lockctl(&server.url(), "show JOB a").exits(0).out, id);
     }
 }
+
+#[tokio::test]
+async fn a_live_redeem_shows_its_lease_which_goes_back_up() {
+    let server = Server::start();
+    let (url, locks) = (server.url(), service(&server.url()));
+    let guard = locks.lock(&job("a").ttl(Duration::from_secs(6)), Duration::ZERO).await.unwrap();
+    let reservation = guard.detach(Duration::from_secs(600)).await.unwrap();
+    let left = move || shown(&url)["holders"][0]["lease_left_ms"].as_u64().unwrap();
+    assert!(left() > 500_000);
+
+    let body = |_| async move {
+        let mut last = left();
+        assert!(last <= 6000, "{last}");
+        eventually("it goes back up", || std::mem::replace(&mut last, left()) < last);
+        Ok::<_, lock_runtime::LockError>(())
+    };
+    locks.redeem(&LockType::new("JOB"), &reservation, body).await.unwrap();
+}
+
+#[test]
+fn a_call_that_has_one_key_and_waits_for_another_is_not_running() {
+    let server = Server::start();
+    let (url, locks) = (server.url(), service(&server.url()));
+    let blocker = hold(&service(&url), &job("b"));
+    let both = MutexElement::many(LockType::new("JOB"), ["a", "b"]).desc("transfer");
+    let call = std::thread::spawn(move || locks.lock_blocking(&both, PATIENCE).unwrap());
+    eventually("it shows as waiting", || shown(&url)["holders"][0]["waiting"] == true);
+    assert_eq!(shown(&url)["holders"][0]["description"], "transfer");
+    let out = lockctl(&url, "show JOB a").exits(0).out;
+    assert!(out.contains("waiting for another key") && !out.contains("running"), "{out}");
+
+    drop(blocker);
+    let _guard = call.join().unwrap();
+    eventually("it shows as running", || shown(&url)["holders"][0]["waiting"] == false);
+    assert_has(&lockctl(&url, "show JOB a").exits(0).out, "running");
+}

@@ -10,6 +10,9 @@ use crate::{Holder, LockError, LockType, MutexElement};
 const CONNECTION_COMMANDS: [&str; 5] = ["hello", "ping", "select", "eval", "evalsha"];
 const PROBE_TTL: Duration = Duration::from_secs(15);
 
+/// Longer than the default grace after a restart, in which nothing is granted.
+const PROBE_WAIT: Duration = Duration::from_secs(4);
+
 pub fn unreachable(error: &LockError, is_announced: bool) -> Finding {
     let fix = match error {
         LockError::Denied { .. } => {
@@ -64,7 +67,7 @@ pub async fn locking(target: &Target, probe_key: &str) -> Finding {
 
 /// Returns who holds the lock afterwards: an unlock succeeds even if Redis refuses it.
 async fn take_and_release(target: &Target, mutex: &MutexElement) -> Result<Vec<Holder>, LockError> {
-    let guard = target.service.lock(mutex, Duration::ZERO).await?;
+    let guard = target.service.lock(mutex, PROBE_WAIT).await?;
     let renewed = guard.verify().await;
     renewed.and(guard.unlock().await)?;
     Ok(target.service.inspect(mutex).await?.holders)

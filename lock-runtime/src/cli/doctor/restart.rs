@@ -10,17 +10,21 @@ use crate::store::redis::SideConnection;
 
 /// Holders take their locks back only if services see that the server has changed.
 pub async fn recovery(primary: &mut SideConnection) -> Finding {
-    const RISK: &str = "a restart from a snapshot, or a failover, may go unseen, and a key may \
-                        then be granted beside its holder";
-    const FENCE: &str = "connect to Redis itself if you can, and fence your writes";
+    const RISK: &str = "on Redis 6 or behind a proxy a restart from a snapshot, or a failover, may \
+                        go unseen, and a key be granted beside its holder";
     match primary.ask::<InfoDict>(&["INFO", "server"]).await {
         Ok(info) if info.contains_key(&"run_id") => {
             Finding::ok("INFO shows a restart or a failover, so holders keep their locks")
         }
-        Err(fault) if matches!(fault.to_error(), LockError::Denied { .. }) => {
-            Verdict::Warn.because(format!("without INFO, {RISK}"), "ACL SETUSER <user> +info")
-        }
-        _ => Verdict::Warn.because(format!("INFO gives no run_id, so {RISK}"), FENCE),
+        Err(fault) if matches!(fault.to_error(), LockError::Denied { .. }) => Verdict::Warn
+            .because(
+                format!("without INFO a server that evicts is not refused, and {RISK}"),
+                "ACL SETUSER <user> +info",
+            ),
+        _ => Verdict::Warn.because(
+            format!("INFO gives no run_id here: {RISK}"),
+            "connect to Redis itself if you can, and fence your writes",
+        ),
     }
 }
 

@@ -14,7 +14,7 @@ use crate::MutexElement;
 use crate::cli::arguments::{Options, RunArguments};
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::output;
-use crate::cli::target::Target;
+use crate::cli::target::{Effect, Target};
 
 pub async fn keep(
     options: &Options,
@@ -39,7 +39,7 @@ async fn hold(
     relay: &mut Relay,
     callers_mask: SigSet,
 ) -> Result<Exit, Failure> {
-    let target = Target::new(options)?;
+    let target = Target::new(options, Effect::Holds)?;
     let (mutex, mut ended) = (run.mutex(&target), std::pin::pin!(relay.until_ended(family)));
 
     // Ctrl-Z suspends a waiter, but a holder must go on renewing.
