@@ -137,7 +137,11 @@ fn when_cancelled() {
 
     assert_same_order_under_the_lock(
         || assert!(without(Noisy("a"), Noisy("b")).now_or_never().is_none()),
-        || assert!(with(Noisy("a"), Noisy("b")).now_or_never().is_none()),
+        || {
+            assert!(with(Noisy("a"), Noisy("b")).now_or_never().is_none());
+            assert!(is_held(1), "the cancel delay keeps it");
+            locks().advance(std::time::Duration::from_secs(2));
+        },
     );
 }
 
