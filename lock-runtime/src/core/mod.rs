@@ -69,6 +69,8 @@ pub(crate) struct Core {
     last_serial: Serial,
     /// What the next ticket is called in the store.
     ticket_number: TicketNumber,
+    /// When it last heard that a server has forgotten.
+    forgot_at: Time,
     shutting_down: bool,
     pub effects: Effects,
     /// Whether anyone listens for [`Event::Waiting`], which is too frequent to make for nobody.
@@ -94,6 +96,7 @@ impl Core {
             watchers: Watchers::default(),
             last_serial: Serial::default(),
             ticket_number: TicketNumber(1),
+            forgot_at: Time::ZERO,
             shutting_down: false,
             effects: Effects::default(),
             reports_waiting: false,

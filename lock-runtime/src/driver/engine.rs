@@ -226,6 +226,12 @@ impl Driver {
 
 impl Inbox for Driver {
     fn deliver(&self, messages: Vec<Message>) {
+        for message in &messages {
+            if let Message::Forgot { server, grace_left } = message {
+                let (server, grace_left) = (server.clone(), *grace_left);
+                self.log(Box::new(move || telemetry::note_grace(&server, grace_left)));
+            }
+        }
         if !messages.is_empty() {
             let _ = self.with_state(Thread::Services, |state, now| state.receive(messages, now));
         }

@@ -67,7 +67,7 @@ impl DriverState {
                     drop(caller.send(result));
                 }
                 Message::Push(push) => self.core.on_push(push, now),
-                Message::Forgot { .. } => {}
+                Message::Forgot { .. } => self.core.on_forgot(now),
             }
         }
     }

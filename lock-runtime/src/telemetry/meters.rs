@@ -18,6 +18,7 @@ const LOST: &str = "business_lock_lost_total";
 const DEGRADED: &str = "business_lock_degraded_total";
 const UNCONFIRMED: &str = "business_lock_unconfirmed_releases_total";
 const CUT_SHORT: &str = "business_lock_cut_short_total";
+const GRACES: &str = "business_lock_graces_total";
 const HOLD_TIME: &str = "business_lock_hold_seconds";
 const WAIT_TIME: &str = "business_lock_wait_seconds";
 const CALLS: &str = "business_lock_calls_total";
@@ -64,6 +65,8 @@ fn describe(second: u64) {
     describe_counter!(DEGRADED, "Holds that went on without Redis, under fail_open");
     describe_counter!(UNCONFIRMED, "Releases that Redis did not confirm in time");
     describe_counter!(CUT_SHORT, "Async bodies that were dropped before their end");
+    describe_counter!(GRACES, "Times that Redis lost data, and granted nothing for a moment");
+    counter!(GRACES).increment(0);
 }
 
 pub fn event(type_name: &Text, event: &Event) {
@@ -78,6 +81,10 @@ pub fn event(type_name: &Text, event: &Event) {
         }
         Event::Waiting | Event::LongHold(_) => {}
     }
+}
+
+pub fn grace() {
+    counter!(GRACES).increment(1);
 }
 
 pub fn cut_short(type_name: &Text) {

@@ -38,6 +38,18 @@ pub(crate) fn count_cut_short(type_name: &Text) {
     drop(catch_unwind(AssertUnwindSafe(|| meters::cut_short(type_name))));
 }
 
+/// A server has forgotten. With no grace left, the service has heard too late to be part of one.
+pub(crate) fn note_grace(server: &str, grace_left: std::time::Duration) {
+    if !grace_left.is_zero() {
+        drop(catch_unwind(meters::grace));
+        tracing::warn!(
+            server = %Plain(server),
+            ?grace_left,
+            "Redis has lost data; nothing is granted during the recovery grace"
+        );
+    }
+}
+
 fn log(Notice { type_name, key, event, .. }: Notice) {
     let (message, reason, held) = match event {
         Event::Waiting => {

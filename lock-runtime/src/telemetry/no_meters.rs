@@ -13,3 +13,5 @@ impl CallMeter {
 }
 
 pub fn cut_short(_: &Text) {}
+
+pub fn grace() {}

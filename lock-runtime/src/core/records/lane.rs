@@ -52,6 +52,8 @@ pub struct QueueView {
     pub is_contended: bool,
     /// How many callers of other services waited.
     pub rivals: usize,
+    /// The store grants nothing until then.
+    pub grace_ends: Time,
 }
 
 /// At most one request is in flight, so the store sees a lane's steps in order.
@@ -135,9 +137,9 @@ impl Lane {
         self.retries.cut();
     }
 
-    /// A hold has ended. Its caller may wait for the release, and whoever is next must find out
-    /// whether the store is still away.
-    pub fn on_release(&mut self) {
+    /// Its next request is not to wait for a pause, as when a hold has ended: its caller may wait for
+    /// the release, and whoever is next must find out whether the store is still away.
+    pub fn hurry(&mut self) {
         self.retries.cut();
     }
 

@@ -5,11 +5,13 @@
 mod asking;
 mod closing;
 mod holding;
+mod title;
 
 use std::time::Duration;
 
 pub use holding::Grant;
 
+use self::title::Title;
 use super::claim::{Claim, ClaimState};
 use super::ids::ClaimId;
 use super::receipts::{ReceiptId, ReleaseOutcome};
@@ -25,6 +27,8 @@ pub struct Ticket {
     /// The reservation that it takes the key from.
     voucher: Option<Voucher>,
     exit: Exit,
+    /// From its grant until the store has heard of its end.
+    title: Option<Title>,
 }
 
 /// How a ticket leaves the store.
@@ -128,7 +132,7 @@ impl Ticket {
     ) -> Self {
         let state = TicketState::Asking { claim, queued: None, offer: None };
         let exit = if voucher.is_some() { Exit::GiveBack } else { Exit::Release };
-        Self { number, lane, state, presence: Presence::None, voucher, exit }
+        Self { number, lane, state, presence: Presence::None, voucher, exit, title: None }
     }
 
     /// One that is closing from the start, to revoke a reservation that it never had.
@@ -148,6 +152,7 @@ impl Ticket {
             presence: Presence::Possible,
             voucher: None,
             exit: Exit::Revoke(Voucher { proof, stamp: Stamp::LAST }),
+            title: None,
         }
     }
 

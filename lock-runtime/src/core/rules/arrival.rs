@@ -43,7 +43,7 @@ impl Core {
         if wait.deadline > now && self.is_one_too_many(&claim, blocked) {
             return Err(self.busy(lane, BusyReason::TooManyWaiters, now));
         } else if blocked && !waits {
-            return Err(self.busy(lane, BusyReason::Held, now));
+            return Err(self.not_free(&claim, now));
         } else if !blocked
             && new.outer.is_none()
             && self.is_overloaded(lane, new.wait.give_up, new.terms.fail_open, now)

@@ -11,7 +11,7 @@ impl Core {
     pub(in crate::core) fn issue_receipt(&mut self, id: TicketId) -> Option<ReceiptId> {
         let ticket = self.tickets.get_mut(id)?;
         let lane = &mut self.lanes[ticket.lane()];
-        lane.on_release();
+        lane.hurry();
         // A release that is behind another attempt in an outage would wait for nothing.
         let hopeless = lane.is_in_flight()
             && lane.last_failure().is_some_and(|failure| failure.fault.kind == FaultKind::Outage);

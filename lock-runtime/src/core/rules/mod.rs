@@ -21,6 +21,7 @@
 //! | `querying` | a query, from its arrival to its answer |
 //! | `sending` | when a lane sends, and whether for its tickets or for a query |
 //! | `request`, `reply` | what a lane says for its tickets, and what the store's words mean |
+//! | `news` | what follows from an offer, an eviction, or a store that has forgotten |
 
 mod admission;
 mod arrival;
@@ -30,6 +31,7 @@ mod deadlines;
 mod fail_open;
 mod head;
 mod max_waiters;
+mod news;
 mod overload;
 mod querying;
 mod redeeming;

@@ -167,6 +167,14 @@ impl Core {
                 || self.outbox.window(server).has_room_for_large())
     }
 
+    /// A store that has forgotten a cache's hold could not mark it for a `forget` meanwhile.
+    fn may_store_under(&mut self, id: ClaimId, now: Time) -> bool {
+        let claim = &self.claims[id];
+        let may_be_outdated = claim.terms().purpose == Purpose::Cache
+            && claim.run().is_some_and(|run| run.since <= self.forgot_at);
+        !may_be_outdated && self.standing(id, now) == Standing::Held
+    }
+
     /// The request, and what it takes of the window's bytes. `None` if its hold has ended.
     pub(super) fn compose_query(
         &mut self,
@@ -175,7 +183,7 @@ impl Core {
         now: Time,
     ) -> Option<(Request, usize)> {
         let (id, mut bytes) = self.next_query(lane)?;
-        if self.kept_claim(id).is_some_and(|claim| self.standing(claim, now) != Standing::Held) {
+        if self.kept_claim(id).is_some_and(|claim| !self.may_store_under(claim, now)) {
             self.end_query(id, Ok(Answer::Gone), now);
             return None;
         }

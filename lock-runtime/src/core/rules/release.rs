@@ -61,7 +61,7 @@ impl Core {
         match run.backing {
             Backing::Lost(_, closing) => closing,
             Backing::Degraded => {
-                self.lanes[lane].on_release();
+                self.lanes[lane].hurry();
                 None
             }
             Backing::Held(_) | Backing::Reentered => closing,

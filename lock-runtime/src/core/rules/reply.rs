@@ -1,18 +1,17 @@
-//! What the store's replies, failures and pushes mean for a lane.
+//! What the store's replies and failures mean for a lane.
 
 use std::time::Duration;
 
 use super::tickets::LAZY_WRITE;
-use crate::core::records::{Grant, LaneKey, QueueView, TicketId};
+use crate::core::records::{Grant, QueueView, TicketId};
 use crate::core::{ClaimId, Core, Event, ReleaseOutcome};
 use crate::model::{LockError, Mode, Owner, Purpose, Time};
 use crate::store::{
-    Answer, Fault, FaultKind, LaneId, News, Push, Reply, Request, ReservationStep, Snapshot, Step,
-    Token,
+    Answer, Fault, FaultKind, LaneId, Reply, Request, ReservationStep, Snapshot, Step, Token,
 };
 
 /// Callers that arrive this close together count as simultaneous, as docs/guarantees.md says.
-const SAME_INSTANT: Duration = Duration::from_millis(1);
+pub(super) const SAME_INSTANT: Duration = Duration::from_millis(1);
 
 /// Between two attempts at a request that fails. A call's default `io_timeout` has room for two.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -66,7 +65,7 @@ impl Core {
         let (snapshot, mut decided) = (reply.snapshot.as_deref(), true);
         self.each_step(lane, request, |core, ticket, index| {
             decided &=
-                core.on_answer(ticket, &request.steps[index], &reply.answers[index], snapshot, now);
+                core.on_answer(ticket, &request.steps[index], &reply.answers[index], reply, now);
         });
         let blocked = reply.answers.contains(&Answer::Blocked);
         if !matches!(request.steps[..], [Step::Stay(_)]) {
@@ -75,7 +74,11 @@ impl Core {
                 let ours = asking.filter_map(|id| self.tickets[id].queued_callers()).sum();
                 (key.waiters, key.waiters.saturating_sub(ours))
             });
-            self.lanes[lane].note_queue(QueueView { is_contended: blocked || waiters > 0, rivals });
+            let grace = snapshot.filter(|_| reply.answers.contains(&Answer::Grace));
+            let grace_ends =
+                grace.and_then(|key| key.next_expiry).map_or(Time::ZERO, |left| now + left);
+            let is_contended = blocked || waiters > 0;
+            self.lanes[lane].note_queue(QueueView { is_contended, rivals, grace_ends });
         }
         if let Some(snapshot) = snapshot.filter(|_| blocked) {
             decided &= self.note_blocker(lane, snapshot, now);
@@ -105,14 +108,16 @@ impl Core {
         id: TicketId,
         step: &Step,
         answer: &Answer,
-        snapshot: Option<&Snapshot>,
+        reply: &Reply,
         now: Time,
     ) -> bool {
-        let lane = self.tickets[id].lane();
+        let (lane, snapshot) = (self.tickets[id].lane(), reply.snapshot.as_deref());
         let sent = self.lanes[lane].last_sent();
         // A store leaves the snapshot out only when nobody waits.
         let rival_wait = snapshot.map_or(Some(Duration::ZERO), |key| key.rival_wait);
         let cutoff = rival_wait.map(|waited| (sent + SAME_INSTANT - waited, !waited.is_zero()));
+        let taken_until = now + snapshot.map_or(Duration::ZERO, |key| key.last_expiry);
+        let grant = |length| Grant { sent, length, cutoff, taken_until, floor: reply.floor };
         use ReservationStep::{Resume, Revoke};
         match (step, answer, snapshot) {
             (
@@ -122,13 +127,13 @@ impl Core {
                 _,
             ) => {
                 let Some(claim) = self.tickets[id].claim() else {
-                    self.accept(id, token, &Grant { sent, length, cutoff }, now);
+                    self.accept(id, token, &grant(length), now);
                     // Its caller has gone, so the callers that shared its request must ask again.
                     return self.lanes[lane]
                         .line()
                         .is_none_or(|line| line.asked().next().is_none());
                 };
-                let accepted = self.accept(id, token, &Grant { sent, length, cutoff }, now);
+                let accepted = self.accept(id, token, &grant(length), now);
                 if accepted {
                     self.tickets[id].on_written(length, &self.claims[claim], now);
                 }
@@ -136,6 +141,11 @@ impl Core {
             }
             (&Step::Acquire { waiters, .. }, Answer::Blocked, Some(snapshot)) => {
                 self.on_blocked(id, waiters, snapshot, now);
+            }
+            (Step::Acquire { .. } | Step::Reservation(Resume { .. }), Answer::Grace, Some(key)) => {
+                let callers = if let Step::Acquire { waiters, .. } = *step { waiters } else { 0 };
+                self.tickets[id].on_grace(callers, sent, key, now);
+                self.finish_if_unknown(id);
             }
             (Step::Stay(_), ..) if self.tickets[id].queued_callers().is_none() => {}
             (Step::Stay(_), _, None) => self.tickets[id].send_by(now),
@@ -157,7 +167,7 @@ impl Core {
             }
             (&Step::Renew { lease: length, .. }, Answer::Done | Answer::Granted(_), _) => {
                 let token = if let Answer::Granted(token) = *answer { Some(token) } else { None };
-                self.on_renewed(id, token, &Grant { sent, length, cutoff }, now);
+                self.on_renewed(id, token, &grant(length), now);
             }
             (Step::Renew { .. }, Answer::Gone, _) => self.on_gone(id, now),
             (
@@ -199,7 +209,7 @@ impl Core {
     }
 
     /// False if the grant is of no use.
-    fn accept(&mut self, id: TicketId, token: Token, grant: &Grant, now: Time) -> bool {
+    pub(super) fn accept(&mut self, id: TicketId, token: Token, grant: &Grant, now: Time) -> bool {
         let claim_id = self.tickets[id].claim();
         let claim = claim_id.map(|id| &self.claims[id]);
         let accepted = self.tickets[id].on_granted(token, grant, claim, now);
@@ -210,6 +220,10 @@ impl Core {
         lane.line_mut().mark_granted(claim.serial(), claim_id);
         if claim.mode() == Mode::Exclusive {
             lane.line_mut().note_blocker(None, Time::ZERO);
+        }
+        // The grant may be one of those that the store has forgotten.
+        if grant.sent <= self.forgot_at {
+            self.tickets[id].reconfirm(now);
         }
         // The store thinks that there is room and this service does not: ask who is out of date.
         if !lane.admitted.has_room(claim.mode()) {
@@ -225,12 +239,17 @@ impl Core {
         let lane = &self.lanes[ticket.lane()];
         let newly_queued = callers > 0 && ticket.queued_callers().is_none();
         ticket.on_blocked(callers, lane.last_sent(), snapshot, now);
-        match ticket.claim() {
-            Some(claim) if newly_queued && self.reports_waiting && lane.admitted.len() == 0 => {
-                self.notify(claim, Event::Waiting);
-            }
-            None if !ticket.may_be_in_store() => self.finish_ticket(id, ReleaseOutcome::Done),
-            _ => {}
+        let is_news = newly_queued && self.reports_waiting && lane.admitted.len() == 0;
+        if let Some(claim) = ticket.claim().filter(|_| is_news) {
+            self.notify(claim, Event::Waiting);
+        }
+        self.finish_if_unknown(id);
+    }
+
+    /// A closing ticket that the store has no record of needs no release.
+    fn finish_if_unknown(&mut self, id: TicketId) {
+        if self.tickets[id].claim().is_none() && !self.tickets[id].may_be_in_store() {
+            self.finish_ticket(id, ReleaseOutcome::Done);
         }
     }
 
@@ -300,11 +319,8 @@ impl Core {
     }
 
     fn on_unanswered(&mut self, id: TicketId, step: &Step, may_have_arrived: bool, now: Time) {
-        let ticket = &mut self.tickets[id];
-        ticket.on_unanswered(step, may_have_arrived, now);
-        if ticket.claim().is_none() && !ticket.may_be_in_store() {
-            self.finish_ticket(id, ReleaseOutcome::Done);
-        }
+        self.tickets[id].on_unanswered(step, may_have_arrived, now);
+        self.finish_if_unknown(id);
     }
 
     fn back_off(&mut self, lane: LaneId, fault: Fault, now: Time) {
@@ -317,39 +333,5 @@ impl Core {
         let leases =
             self.lanes[lane].admitted.live().take(SAMPLE).map(|id| self.claims[id].terms().ttl);
         leases.map(|ttl| ttl / 8).fold(LONGEST_PAUSE, Duration::min)
-    }
-
-    pub fn on_push(&mut self, Push { key, ticket: number, news }: Push, now: Time) {
-        let Some(&lane) = self.lane_of.get(&LaneKey { name: key, within: None }) else { return };
-        match (news, self.lanes[lane].ticket(number)) {
-            (News::Offer(offer), Some(id)) => {
-                self.tickets[id].on_offer(offer);
-                if self.lanes[lane].is_in_flight() {
-                    self.lanes[lane].note_offered(number, id);
-                } else {
-                    self.take_offer(id, now);
-                }
-            }
-            (News::Evicted, Some(id)) if self.tickets[id].holding().is_some() => {
-                self.tickets[id].reconfirm(now)
-            }
-            (News::Remembered, _) => self.lanes[lane].queries_mut().expect_value(0),
-            _ => {}
-        }
-    }
-
-    fn take_offer(&mut self, id: TicketId, now: Time) {
-        let ticket = &mut self.tickets[id];
-        let Some(((offer, sent), claim_id)) = ticket.take_offer().zip(ticket.claim()) else {
-            return;
-        };
-        let claim = &self.claims[claim_id];
-        if self.settings.confirm_offers {
-            ticket.send_by(now);
-        } else if let Some(wait) = claim.wait() {
-            let cutoff = Some((wait.arrived + offer.head_start + SAME_INSTANT, true));
-            self.lanes[claim.lane()].note_hand_over();
-            self.accept(id, offer.token, &Grant { sent, length: claim.short_lease(), cutoff }, now);
-        }
     }
 }

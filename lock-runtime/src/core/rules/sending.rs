@@ -3,8 +3,8 @@
 use super::overload::overloaded;
 use crate::core::Core;
 use crate::core::records::{Flight, LastFailure, Priority};
-use crate::model::Time;
-use crate::store::{Fault, FaultKind, LaneId, Request, ServerId};
+use crate::model::{Purpose, Time};
+use crate::store::{Fault, FaultKind, Hold, LaneId, Request, ServerId, Step};
 
 impl Core {
     /// Whether [`next_request`](Self::next_request) may have one.
@@ -52,13 +52,23 @@ impl Core {
         let tickets_are_due = self.tickets_due(id, now) <= now;
         let is_passed_over = self.lanes[id].queries().is_some_and(|it| it.is_passed_over());
         let is_query = (is_passed_over || !tickets_are_due) && self.can_send_query(id, server, now);
-        let (request, bytes) = match is_query {
+        let (mut request, bytes) = match is_query {
             true => self.compose_query(id, server, now)?,
             false if tickets_are_due => (self.compose(id, now), 0),
             false => return None,
         };
+        request.holds =
+            request.steps.iter().filter_map(|step| self.hold_for(id, step, now)).collect();
         // A recount may find that every entry is as it should be.
         (!request.steps.is_empty()).then_some((request, Flight { server, is_query, bytes }))
+    }
+
+    /// What a store that has forgotten needs to apply a step. A cache's value had better be lost.
+    fn hold_for(&self, lane: LaneId, step: &Step, now: Time) -> Option<Hold> {
+        let ticket = &self.tickets[self.lanes[lane].ticket(step.ticket()?)?];
+        let is_cache = |claim| self.claims[claim].terms().purpose == Purpose::Cache;
+        let is_fill = matches!(step, Step::Value(_)) && ticket.claim().is_some_and(is_cache);
+        ticket.hold(now).filter(|_| !is_fill)
     }
 
     /// Puts a lane in the outbox for what is due, and sets its timer for the rest.

@@ -96,9 +96,22 @@ impl Core {
         let (claim, lane) = (&self.claims[id], &self.lanes[self.claims[id].lane()]);
         let error = match lane.last_failure() {
             Some(failure) if lane.admitted.has_room(claim.mode()) => failure.fault.to_error(),
-            _ => self.busy(claim.lane(), BusyReason::Held, now),
+            _ => self.not_free(claim, now),
         };
         self.refuse(id, error, now);
+    }
+
+    /// Why the store, or a holder in this service, does not let a claim in.
+    pub(super) fn not_free(&self, claim: &Claim, now: Time) -> LockError {
+        let lane = &self.lanes[claim.lane()];
+        let is_in_grace = lane.queue().is_some_and(|queue| queue.grace_ends >= now);
+        if is_in_grace && lane.admitted.has_room(claim.mode()) {
+            return LockError::unavailable(
+                "Redis has lost its data, and grants nothing during the recovery_grace in which \
+                 holders take their locks back",
+            );
+        }
+        self.busy(claim.lane(), BusyReason::Held, now)
     }
 
     pub(super) fn refuse(&mut self, id: ClaimId, error: LockError, now: Time) {

@@ -70,7 +70,7 @@ impl World {
                 let held = self.store.is_held_by(key, &self.owner(index, key).unwrap(), now);
                 let excused =
                     || self.evicted_at(index, key).is_some_and(|at| now - at < LONGEST_TTL);
-                assert!(held || excused(), "a lease outlived the store's");
+                assert!(held || now <= self.grace.end || excused(), "a lease outlived the store's");
                 let client = &self.clients[call.client];
                 let is_late = now > client.shutdown_began + LEAD_GRACE + HOP * 2;
                 let lingers = call.kind == CallKind::Lead
@@ -261,7 +261,7 @@ impl World {
         }
         let passed_on = fence % 1024 != 0;
         let is_ordered = match self.weather {
-            Weather::Calm | Weather::Overloaded => true,
+            Weather::Calm | Weather::Overloaded | Weather::Forgetful => true,
             // Only an exclusive holder's line has room to say that waiters could not be queued, and
             // that is lost if the line runs out.
             Weather::Migrating => {
@@ -414,7 +414,9 @@ impl World {
         // A waiter that leaves during a migration cannot reach its entry, which may be handed the key.
         let holds = self.store.has_holder_of(id_of(client), self.now);
         assert!(
-            !(holds && is_quiet) || matches!(self.weather, Weather::Stormy | Weather::Migrating),
+            !(holds && is_quiet)
+                || self.has_forgotten()
+                || matches!(self.weather, Weather::Stormy | Weather::Migrating),
             "a shutdown left a key locked"
         );
     }
@@ -430,7 +432,8 @@ impl World {
         }
         // Only a crash or a late request may leave a key to expire.
         let linger = if self.weather == Weather::Calm { LONGEST_MIN_HOLD } else { LONGEST_TTL };
-        let (at, is_stormy) = (self.last_served + linger, self.weather == Weather::Stormy);
+        let (at, is_stormy) =
+            (self.last_served + linger, self.weather == Weather::Stormy || self.has_forgotten());
         for key in self.store.locked_keys(at) {
             let reservation = self.store.reservation(&key, at);
             assert!(

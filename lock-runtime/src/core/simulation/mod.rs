@@ -4,7 +4,7 @@
 //! tells its story.
 //!
 //! `world` has the state, which is made of `call`, `connection` and `ledger`. The files that move it
-//! on or check it import `world`, and not each other. `flood`, `polling`, `rush`, `tries` and
+//! on or check it import `world`, and not each other. `flood`, `late_holders`, `polling`, `rush`, `tries` and
 //! `unpolled` drive cores by hand, at sizes that the histories do not reach.
 
 mod call;
@@ -13,7 +13,9 @@ mod callers;
 mod checks;
 mod connection;
 mod flood;
+mod forgetting;
 mod invariants;
+mod late_holders;
 mod ledger;
 mod network;
 mod parts;
@@ -92,7 +94,16 @@ fn faults_never_break_exclusion() {
     use Rarity::*;
     run_seeds(
         Weather::Stormy,
-        &[Denied, Evicted, LatePoll, DegradedStart, DegradedHolder, StoredAfterFault, LateResume],
+        &[
+            Denied,
+            Evicted,
+            LatePoll,
+            DegradedStart,
+            DegradedHolder,
+            StoredAfterFault,
+            LateResume,
+            Reclaimed,
+        ],
     );
 }
 
@@ -100,4 +111,10 @@ fn faults_never_break_exclusion() {
 fn overload_costs_no_lease_and_is_no_outage() {
     use Rarity::*;
     run_seeds(Weather::Overloaded, &[Shed, Replayed, ShutDown]);
+}
+
+#[test]
+fn a_store_that_forgets_costs_no_holder_its_key_and_no_waiter_its_place() {
+    use Rarity::*;
+    run_seeds(Weather::Forgetful, &[ForgotAll, WentBack, Reclaimed, Resumed, Replayed]);
 }

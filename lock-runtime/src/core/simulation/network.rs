@@ -80,7 +80,8 @@ impl World {
         self.within(wait, WorldEvent::Client(client, reply));
     }
 
-    pub fn serve(&mut self, client: usize, request: Request, reply_to: Option<(LaneId, Time)>) {
+    pub fn serve(&mut self, client: usize, mut request: Request, reply_to: Option<(LaneId, Time)>) {
+        self.tell_of_forgetting(client, &mut request, reply_to.is_some());
         let identity = self.clients[client].identity.clone();
         let value = self.stored_value(&request.key);
         let mut reply = if self.migration.contains(&self.now) {
@@ -111,11 +112,15 @@ impl World {
         if let ([Step::Stay(_)], [Answer::Blocked]) = (&request.steps[..], &reply.answers[..]) {
             self.saw(Rarity::Stayed);
         }
-        if needs_no_snapshot(&request, &reply) && self.rng.u32(..4) != 0 {
+        if needs_no_snapshot(&request, &reply)
+            && self.now >= self.grace.end
+            && self.rng.u32(..4) != 0
+        {
             reply.snapshot = None;
             self.saw(Rarity::NoSnapshot);
         }
         let Some((lane, timeout)) = reply_to else { return };
+        self.note_return(client, &request);
         let arrival = self.now + self.transit().mul_f64(self.rng.f64());
         let result = Some(reply).filter(|_| arrival < timeout);
         let result = result.ok_or_else(|| Fault::new(FaultKind::Outage, "timeout"));

@@ -7,6 +7,7 @@ use fastrand::Rng;
 pub const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 pub const STORE_TIMEOUT: Duration = Duration::from_millis(450);
 pub const LEAD_GRACE: Duration = Duration::from_secs(2);
+pub const GRACE: Duration = Duration::from_secs(2);
 pub const CANCEL_DELAY: Duration = Duration::from_millis(300);
 
 /// The longest that a message or a woken task takes when nothing is wrong.

@@ -123,7 +123,8 @@ impl World {
         if is_nested || is_evicted || self.standing(index, &key) != Some(Standing::Held) {
             return;
         }
-        assert_eq!(self.stored_value(&key), None, "a body ran beside a value");
+        let may_be_back = self.has_forgotten() && self.grace.start >= self.calls[index].arrived;
+        assert!(self.stored_value(&key).is_none() || may_be_back, "a body ran beside a value");
         let unstored =
             self.values.iter().filter(|(_, it)| it.key == key && it.stored == Time::NEVER);
         for call in unstored

@@ -13,9 +13,9 @@ use super::call_kind::CallKinds;
 use super::connection::Connection;
 use super::ledger::{KeyHistory, Seat, Value};
 use super::parts::{Woken, settings};
-use super::timing::{HOP, millis};
+use super::timing::{GRACE, HOP, millis};
 use crate::core::{Core, Settings, WINDOW};
-use crate::model::{Identity, Mode, Time};
+use crate::model::{Identity, Mode, Owner, Time};
 use crate::store::memory::Table;
 use crate::store::{Fault, LaneId, Push, Reply, Request};
 
@@ -36,17 +36,20 @@ pub enum Weather {
     Migrating,
     /// The store takes its time over each request and each byte, and gets more than it can serve.
     Overloaded,
+    /// The store forgets, once or twice, and every client hears of it in time.
+    Forgetful,
     /// Messages are delayed, lost, repeated and denied; clients pause, crash and are cut off;
-    /// holders are evicted; tasks go unpolled.
+    /// holders are evicted; tasks go unpolled; the store may forget.
     Stormy,
 }
 
 impl Weather {
     pub fn of(seed: u64) -> Self {
         match seed % 16 {
-            0..5 => Self::Calm,
-            5 | 6 => Self::Migrating,
-            7 => Self::Overloaded,
+            0..4 => Self::Calm,
+            4 | 5 => Self::Migrating,
+            6 => Self::Overloaded,
+            7 | 8 => Self::Forgetful,
             _ => Self::Stormy,
         }
     }
@@ -78,6 +81,9 @@ pub enum Rarity {
     SeveralSeats,
     Stayed,
     CutShort,
+    ForgotAll,
+    WentBack,
+    Reclaimed,
 }
 
 #[derive(Default)]
@@ -95,7 +101,15 @@ pub enum WorldEvent {
         request: Request,
         reply_to: Option<(LaneId, Time)>,
     },
+    Store(StoreEvent),
+}
+
+pub enum StoreEvent {
     Evict(Arc<str>),
+    /// The state that it will go back to.
+    Snapshot,
+    Forget,
+    GraceEnds,
 }
 
 #[derive(Debug)]
@@ -109,6 +123,7 @@ pub enum CallEvent {
 pub enum ClientEvent {
     Reply { lane: LaneId, request: Request, result: Result<Reply, Fault> },
     Push(Push),
+    Forgot,
     Pause(Duration),
     Partition(Duration),
     PollShutdown,
@@ -158,6 +173,13 @@ pub struct World {
     pub slowest_request: Duration,
     pub last_granted: HashMap<Arc<str>, Time>,
     pub store: Table,
+    pub snapshot: Option<Table>,
+    /// The latest, or an empty range.
+    pub grace: Range<Time>,
+    /// The clients that have not heard of that.
+    pub unaware: BTreeSet<usize>,
+    /// The holders that the store has forgotten, and that have not come back yet.
+    pub absentees: Vec<(Arc<str>, Owner)>,
     /// By the call that made each.
     pub values: BTreeMap<usize, Value>,
     pub seats: Vec<Seat>,
@@ -208,6 +230,10 @@ impl World {
             slowest_request: Duration::ZERO,
             last_granted: HashMap::new(),
             store: Table::default(),
+            snapshot: None,
+            grace: now..now,
+            unaware: BTreeSet::new(),
+            absentees: Vec::new(),
             values: BTreeMap::new(),
             seats: Vec::new(),
             forgotten: HashMap::new(),
@@ -224,6 +250,12 @@ impl World {
                 world.migration = begins..begins + millis(&mut world.rng, &[20, 300, 1200, 2500]);
             }
             Weather::Overloaded => world.plan_flood(span),
+            Weather::Forgetful => {
+                world.plan_forgetting(span);
+                if world.rng.u32(..3) == 0 {
+                    world.plan_forgetting(span + GRACE * 2);
+                }
+            }
             Weather::Stormy => world.plan_storm(span),
         }
         if has_rush {
@@ -265,12 +297,15 @@ impl World {
 
     fn plan_storm(&mut self, span: Duration) {
         self.storm_ends = self.now + span + Duration::from_secs(3);
+        if self.rng.u32(..4) == 0 {
+            self.plan_forgetting(span);
+        }
         for _ in 0..self.rng.u32(..6) {
             let client = self.rng.usize(..self.clients.len());
             let length = millis(&mut self.rng, &[30, 500, 3000, 7000]);
             let fault = match self.rng.u32(..7) {
                 0 => WorldEvent::Client(client, ClientEvent::Crash),
-                1 => WorldEvent::Evict("a".into()),
+                1 => WorldEvent::Store(StoreEvent::Evict("a".into())),
                 2 | 3 => WorldEvent::Client(client, ClientEvent::Pause(length)),
                 _ => WorldEvent::Client(client, ClientEvent::Partition(length)),
             };
@@ -350,8 +385,13 @@ impl World {
                 self.serve(client, request, reply_to);
                 return None;
             }
-            WorldEvent::Evict(key) => {
-                self.evict(key);
+            WorldEvent::Store(event) => {
+                match event {
+                    StoreEvent::Evict(key) => self.evict(key),
+                    StoreEvent::Snapshot => self.snapshot = Some(self.store.clone()),
+                    StoreEvent::Forget => self.forget(),
+                    StoreEvent::GraceEnds => self.end_grace(),
+                }
                 return None;
             }
             WorldEvent::Call(call, _) => self.calls[call].client,
@@ -362,7 +402,7 @@ impl World {
             _ if !self.is_awake(client) => self.at(self.clients[client].resumes, event),
             WorldEvent::Call(call, event) => self.on_call_event(call, event),
             WorldEvent::Client(_, event) => self.on_client_event(client, event),
-            WorldEvent::AtStore { .. } | WorldEvent::Evict(_) => unreachable!(),
+            WorldEvent::AtStore { .. } | WorldEvent::Store(_) => unreachable!(),
         }
         Some(client)
     }
@@ -380,6 +420,8 @@ impl World {
                 calls.for_each(|call| call.forget_holder(&push.key));
                 client.core.on_push(push, now);
             }
+            ClientEvent::Forgot if self.unaware.remove(&index) => client.core.on_forgot(now),
+            ClientEvent::Forgot => {}
             ClientEvent::Partition(length) => client.link.cut(now..now + length),
             ClientEvent::Pause(length) => {
                 client.resumes = now + length;

@@ -55,6 +55,13 @@ impl Ticket {
         }
     }
 
+    /// As for [`on_blocked`](Self::on_blocked), but a lease that the store had given it stays.
+    pub fn on_grace(&mut self, callers: usize, sent: Time, key: &Snapshot, now: Time) {
+        let earlier = Some(self.presence).filter(|presence| *presence != Presence::InFlight);
+        self.on_blocked(callers, sent, key, now);
+        self.presence = self.presence.max(earlier.unwrap_or(Presence::None));
+    }
+
     pub fn on_offer(&mut self, news: Offer) {
         if let TicketState::Asking { offer, .. } = &mut self.state {
             *offer = Some(news);
@@ -73,7 +80,7 @@ impl Ticket {
     /// It neither holds nor is known to be queued.
     pub fn ask_again(&mut self) {
         let Some(claim) = self.claim() else { return wrong_state() };
-        self.state = TicketState::Asking { claim, queued: None, offer: None };
+        (self.state, self.title) = (TicketState::Asking { claim, queued: None, offer: None }, None);
     }
 
     /// A `Stay` has found it queued.

@@ -42,6 +42,7 @@ impl Ticket {
 
     /// Its release was answered. False if a late request may yet undo that, so it is to be repeated.
     pub fn on_released(&mut self, now: Time) -> bool {
+        self.title = None;
         let (Presence::Stray, TicketState::Closing(closing)) = (self.presence, &mut self.state)
         else {
             return true;

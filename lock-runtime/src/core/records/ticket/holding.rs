@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Presence, StoreLease, Ticket, TicketState};
+use super::{Presence, StoreLease, Ticket, TicketState, Title};
 use crate::core::records::{Claim, wrong_state};
 use crate::model::{Mode, Stamp, Time};
 use crate::store::Token;
@@ -17,6 +17,10 @@ pub struct Grant {
     pub length: Duration,
     /// The cutoff and whether a rival fixes it, if the store said.
     pub cutoff: Option<(Time, bool)>,
+    /// When the key would have come free by itself, which for a `Resume` is its reservation's end.
+    pub taken_until: Time,
+    /// The reply's, if it was to a renewal.
+    pub floor: Token,
 }
 
 impl Grant {
@@ -79,6 +83,7 @@ impl Ticket {
             is_renamed: false,
         };
         self.state = TicketState::Holding(id, holding);
+        self.title = Some(Title::new(token, claim, grant.taken_until));
         true
     }
 
@@ -98,6 +103,11 @@ impl Ticket {
         }
         if let Some(token) = token {
             (holding.token, holding.passes) = (token, 0);
+        }
+        if let Some(title) = &mut self.title {
+            title.token = token.unwrap_or(title.token);
+            title.floor = title.floor.max(title.token).max(grant.floor);
+            title.desc = claim.holder_desc();
         }
     }
 

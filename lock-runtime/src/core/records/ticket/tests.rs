@@ -21,7 +21,8 @@ fn sent() -> (Ticket, Claim, Step) {
 
 #[test]
 fn a_lease_counts_from_its_request_and_one_that_is_nearly_over_is_not_used() {
-    let grant = Grant { sent: at(0), length: SECOND, cutoff: None };
+    let grant =
+        Grant { sent: at(0), length: SECOND, cutoff: None, taken_until: at(0), floor: Token(0) };
     let (mut ticket, claim, _) = sent();
     assert!(!ticket.on_granted(Token(5), &grant, Some(&claim), at(700)));
     assert!(ticket.on_granted(Token(5), &grant, Some(&claim), at(300)));
