@@ -97,20 +97,16 @@ fn check_synchronous(item: &ItemFn, locks: &[Options]) -> Result<()> {
             }
         }
     }
-    match track_caller(item) {
-        Some(attribute)
-            if let Some(replay) = locks.iter().find_map(|lock| lock.replay.as_ref()) =>
-        {
-            Err(Error::new_spanned(
-                attribute,
-                format!(
-                    "`{}` runs the body in a closure, which `#[track_caller]` does not reach; remove one",
-                    replay.keeping.name()
-                ),
-            ))
-        }
-        _ => Ok(()),
+    if let Some(attribute) = track_caller(item)
+        && let Some(replay) = locks.iter().find_map(|lock| lock.replay.as_ref())
+    {
+        let message = format!(
+            "`{}` runs the body in a closure, which `#[track_caller]` does not reach; remove one",
+            replay.keeping.name()
+        );
+        return Err(Error::new_spanned(attribute, message));
     }
+    Ok(())
 }
 
 pub fn track_caller(item: &ItemFn) -> Option<&Attribute> {

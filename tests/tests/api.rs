@@ -45,6 +45,14 @@ fn a_type_can_be_made_at_run_time() {
     assert_error!(locks.lock_blocking(&key("a"), NOW), Busy);
 }
 
+struct Endless;
+
+impl std::fmt::Display for Endless {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::iter::repeat("锁").try_for_each(|it| f.write_str(it))
+    }
+}
+
 /// Each of these has no end, so it is refused only if its limit is checked as it is read.
 #[test]
 fn what_is_over_a_limit_is_not_read_to_its_end() {
@@ -55,12 +63,10 @@ fn what_is_over_a_limit_is_not_read_to_its_end() {
     let locks = LockService::in_memory();
     assert_error!(each(&locks), InvalidKey, "1000 keys");
 
-    let endless =
-        || std::fmt::from_fn(|f| std::iter::repeat("锁").try_for_each(|it| f.write_str(it)));
-    for mutex in [key(endless()), MutexElement::parts(LockType::new("T"), 0_u64..)] {
+    for mutex in [key(Endless), MutexElement::parts(LockType::new("T"), 0_u64..)] {
         assert_error!(locks.lock_blocking(&mutex, NOW), InvalidKey, "1024 bytes");
     }
-    let _guard = locks.lock_blocking(&key("a").desc(endless()), NOW).unwrap();
+    let _guard = locks.lock_blocking(&key("a").desc(Endless), NOW).unwrap();
     let status = pollster::block_on(locks.inspect(&key("a"))).unwrap();
     assert_eq!(status.holders[0].description(), "锁".repeat(341));
 }

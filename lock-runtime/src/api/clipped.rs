@@ -21,6 +21,11 @@ pub(super) fn clipped(value: &dyn Display, most_bytes: usize) -> (String, Writte
     (out.text, written)
 }
 
+/// As many whole characters as fit.
+pub(super) fn cut(text: &str, most_bytes: usize) -> &str {
+    (0..=most_bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
+}
+
 struct Limited {
     text: String,
     most_bytes: usize,
@@ -30,7 +35,7 @@ struct Limited {
 impl Write for Limited {
     fn write_str(&mut self, piece: &str) -> fmt::Result {
         let room = if self.is_cut { 0 } else { self.most_bytes - self.text.len() };
-        self.text.push_str(&piece[..piece.floor_char_boundary(room)]);
+        self.text.push_str(cut(piece, room));
         self.is_cut |= piece.len() > room;
         if self.is_cut { Err(fmt::Error) } else { Ok(()) }
     }

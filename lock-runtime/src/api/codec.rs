@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::clipped::cut;
 use super::fingerprint::Fingerprint;
 #[cfg(feature = "serde")]
 use super::shape::{Reading, Shape};
@@ -163,5 +164,5 @@ impl<R> Codec<R> {
 
 /// An error of serde's may quote the whole value.
 pub(super) fn clip(error: &str) -> &str {
-    &error[..error.floor_char_boundary(256)]
+    cut(error, 256)
 }

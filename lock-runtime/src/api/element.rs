@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::LockType;
 use super::client::{Client, DEFAULT_TTL};
-use super::clipped::{Written, clipped};
+use super::clipped::{Written, clipped, cut};
 use super::fingerprint::Fingerprint;
 use super::parts::append_part;
 use crate::model::{LockError, Mode, Purpose, Terms, Text};
@@ -211,7 +211,7 @@ impl MutexElement {
     }
 
     pub(super) fn set_static_desc(&mut self, desc: &'static str) {
-        self.0.terms.desc = Text::Static(clip_desc(desc));
+        self.0.terms.desc = Text::Static(cut(desc, MAX_DESC_BYTES));
     }
 
     pub(super) fn key_count(&self) -> usize {
@@ -303,8 +303,4 @@ pub(super) fn check_span(what: &str, span: Duration) -> Result<(), LockError> {
         return Ok(());
     }
     Err(LockError::config(format!("{what} must last between 1 ms and 10 years, not {span:?}")))
-}
-
-fn clip_desc(desc: &str) -> &str {
-    &desc[..desc.floor_char_boundary(MAX_DESC_BYTES)]
 }

@@ -18,7 +18,7 @@ impl Shop {
         type = "B",
         key = id.ok_or(LockError::ShutDown)?,
         service = self.locks,
-        remember = std::time::Duration::from_mins(1),
+        remember = std::time::Duration::new(60, 0),
         fingerprint = (),
         release = "background"
     )]

@@ -13,7 +13,7 @@ use lock_runtime::{BusyReason, Holder, LockError, LockService, LockType};
 use crate::probe::{Outcome, assert_busy, assert_held, holders, is_held, locks, mutex, occupy};
 use crate::probe::{pause, run};
 
-const MINUTE: Duration = Duration::from_mins(1);
+const MINUTE: Duration = Duration::new(60, 0);
 
 fn holder(key: u32) -> Holder {
     holders(&locks(), &mutex(key)).remove(0)
@@ -58,7 +58,7 @@ fn timeout() {
 
 #[test]
 fn types() {
-    const TYPED: LockType = LockType::new("TYPED").prefix("T:").ttl(Duration::from_mins(3));
+    const TYPED: LockType = LockType::new("TYPED").prefix("T:").ttl(Duration::new(180, 0));
 
     #[business_lock(type = TYPED, key = 1)]
     #[business_lock(type = by_value, key = 2)]
