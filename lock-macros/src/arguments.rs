@@ -4,8 +4,11 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::visit_mut::{self, VisitMut};
-use syn::{Attribute, FnArg, Ident, Pat, PatIdent, ReceiverKind, Signature, Type, parse_quote};
+use syn::{
+    Attribute, FnArg, Ident, ItemFn, Pat, PatIdent, ReceiverKind, Signature, Type, parse_quote,
+};
 
+use crate::boxed::{self, Boxed};
 use crate::receiver;
 
 /// In the order of their declaration, so they drop last to first.
@@ -99,8 +102,35 @@ impl Variable {
     }
 }
 
+/// The variables that the user's patterns bind. `#[async_trait]` moves some into the body.
+pub fn named(mut item: ItemFn) -> Vec<Ident> {
+    let mut bound = Vec::new();
+    for input in &mut item.sig.inputs {
+        if let FnArg::Typed(typed) = input {
+            bound.extend(bindings(&mut typed.pat));
+        }
+    }
+    if Boxed::read(&item.sig.output).from_async_trait
+        && let Some(future) = boxed::future_of(&mut item.block)
+    {
+        boxed::with_users_block(future, |patterns, _| {
+            bound.extend(patterns.into_iter().flat_map(|(_, pattern)| bindings(pattern)));
+        });
+    }
+    let mut arguments = Vec::new();
+    for (name, _) in bound {
+        let text = name.to_string();
+        let is_generated = text == "__self" || text.starts_with("__arg");
+        // A unit struct's pattern looks like a variable's.
+        if !is_generated && !text.starts_with(char::is_uppercase) && !arguments.contains(&name) {
+            arguments.push(name);
+        }
+    }
+    arguments
+}
+
 /// Each variable that a pattern binds, and whether it is `mut`.
-pub fn bindings(pattern: &mut Pat) -> Vec<(Ident, bool)> {
+fn bindings(pattern: &mut Pat) -> Vec<(Ident, bool)> {
     struct Bindings(Vec<(Ident, bool)>);
 
     impl VisitMut for Bindings {

@@ -4,17 +4,19 @@
 //! A macro can warn only by using something deprecated, so a suspect literal becomes
 //! `{ #[deprecated(note = "..")] const NAME: () = (); let () = NAME; literal }`.
 
-use proc_macro2::{Span, TokenStream, TokenTree};
+use proc_macro2::Span;
 use quote::{ToTokens, quote};
-use syn::{Expr, FnArg, Ident, Signature};
+use syn::{Expr, Ident};
 
 use crate::duration::DurationArg;
 use crate::function::Function;
 use crate::options::{Key, Keys, Options, string_literal};
-use crate::streams;
+use crate::{arguments, streams};
 
 pub fn warn(mut function: Function) -> Function {
-    let arguments = argument_names(&function.item.sig);
+    let receiver = function.item.sig.receiver().map(|_| "self".to_owned());
+    let named = arguments::named(function.item.clone());
+    let arguments = Vec::from_iter(receiver.into_iter().chain(named.iter().map(Ident::to_string)));
     for Options { keys, timeout, ttl, min_hold, max_hold, replay, .. } in &mut function.locks {
         for key in if let Keys::Listed(keys) = keys { &mut keys[..] } else { &mut [] } {
             match key {
@@ -111,24 +113,6 @@ fn advice(text: &str, arguments: &[String]) -> Option<String> {
 /// Java's `userId` is Rust's `user_id`.
 fn folded(name: &str) -> String {
     name.replace('_', "").to_lowercase()
-}
-
-fn argument_names(signature: &Signature) -> Vec<String> {
-    fn names(tokens: TokenStream) -> Vec<String> {
-        let names = tokens.into_iter().flat_map(|token| match token {
-            TokenTree::Ident(name) => vec![name.to_string()],
-            TokenTree::Group(group) => names(group.stream()),
-            _ => Vec::new(),
-        });
-        names
-            .filter(|name| name.starts_with(char::is_lowercase) && name != "mut" && name != "ref")
-            .collect()
-    }
-    let of_argument = |argument: &FnArg| match argument {
-        FnArg::Receiver(_) => vec!["self".to_owned()],
-        FnArg::Typed(argument) => names(argument.pat.to_token_stream()),
-    };
-    signature.inputs.iter().flat_map(of_argument).collect()
 }
 
 #[cfg(test)]

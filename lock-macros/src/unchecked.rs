@@ -5,10 +5,9 @@
 use proc_macro2::{Spacing, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::{Error, FnArg, Ident, ItemFn, LitStr, Result};
+use syn::{Error, Ident, ItemFn, LitStr, Result};
 
-use crate::arguments::bindings;
-use crate::boxed::{self, Boxed};
+use crate::arguments;
 use crate::options::{Keeping, Key, Keys, Options, Replay};
 
 pub fn refuse(item: &ItemFn, lock: &Options) -> Result<()> {
@@ -22,7 +21,7 @@ pub fn refuse(item: &ItemFn, lock: &Options) -> Result<()> {
         Key::Whole(key) => variables(key.to_token_stream(), false),
         Key::Parts(parts) => variables(quote!(#(#parts),*), false),
     }));
-    let mut unchecked = arguments(item.clone());
+    let mut unchecked = arguments::named(item.clone());
     unchecked.retain(|argument| !checked.contains(&argument.unraw().to_string()));
     let Some(first) = unchecked.first() else { return Ok(()) };
 
@@ -44,33 +43,6 @@ pub fn refuse(item: &ItemFn, lock: &Options) -> Result<()> {
         keeping.name(),
     );
     Err(Error::new(first.span(), message))
-}
-
-/// The variables that the user's patterns bind. `#[async_trait]` moves some into the body.
-fn arguments(mut item: ItemFn) -> Vec<Ident> {
-    let mut bound = Vec::new();
-    for input in &mut item.sig.inputs {
-        if let FnArg::Typed(typed) = input {
-            bound.extend(bindings(&mut typed.pat));
-        }
-    }
-    if Boxed::read(&item.sig.output).from_async_trait
-        && let Some(future) = boxed::future_of(&mut item.block)
-    {
-        boxed::with_users_block(future, |patterns, _| {
-            bound.extend(patterns.into_iter().flat_map(|(_, pattern)| bindings(pattern)));
-        });
-    }
-    let mut arguments = Vec::new();
-    for (name, _) in bound {
-        let text = name.to_string();
-        let is_generated = text == "__self" || text.starts_with("__arg");
-        // A unit struct's pattern looks like a variable's.
-        if !is_generated && !text.starts_with(char::is_uppercase) && !arguments.contains(&name) {
-            arguments.push(name);
-        }
-    }
-    arguments
 }
 
 /// The names that an expression reads as variables, and not as fields, methods or parts of a path.

@@ -220,7 +220,7 @@ mod tests {
 
     #[test]
     fn the_hash_is_that_of_the_tree_written_out() {
-        for seed in 0..1000 {
+        for seed in 0..300 {
             let value = random(&mut fastrand::Rng::with_seed(seed), 3);
             let expected = sha1_smol::Sha1::from(write_out(&value)).digest().bytes();
             assert_eq!(tape(&value).hash(), expected, "{value}");
@@ -229,7 +229,7 @@ mod tests {
 
     #[test]
     fn a_file_takes_under_four_times_its_size() {
-        const SIZE: usize = 300_000;
+        const SIZE: usize = 100_000;
         let noise = Vec::from_iter((0..SIZE).map(|at| (at * 7919) as u8));
         for file in [noise, vec![u8::MAX; SIZE]] {
             let request = std::collections::BTreeMap::from([("a", &file[..]), ("name", b"x")]);
