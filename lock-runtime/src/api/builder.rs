@@ -101,8 +101,13 @@ impl LockService {
 
     /// Starts to configure a service. The URL is as for [`connect`](Self::connect).
     pub fn builder(url: impl AsRef<str>) -> LockServiceBuilder {
+        let location = Location::parse(url.as_ref());
+        let recovery_grace = match &location {
+            Ok(Location::Redis(endpoint)) => endpoint.recovery_grace,
+            _ => None,
+        };
         LockServiceBuilder {
-            location: Location::parse(url.as_ref()),
+            location,
             callbacks: Callbacks::default(),
             lookup: Lookup::default(),
             namespace: String::new(),
@@ -110,7 +115,7 @@ impl LockService {
             connect_timeout: DEFAULT_CONNECT_TIMEOUT,
             lead_grace: DEFAULT_LEAD_GRACE,
             cancel_delay: DEFAULT_CANCEL_DELAY,
-            recovery_grace: DEFAULT_RECOVERY_GRACE,
+            recovery_grace: recovery_grace.unwrap_or(DEFAULT_RECOVERY_GRACE),
             replica_acks: 0,
             fail_open: false,
             defaults: Defaults::default(),
@@ -158,6 +163,17 @@ impl LockServiceBuilder {
     pub fn recovery_grace(mut self, recovery_grace: Duration) -> Self {
         self.recovery_grace = recovery_grace;
         self
+    }
+
+    /// Accepts a server whose `maxmemory-policy` may evict a lock that is held, which is otherwise
+    /// refused with [`LockError::Config`]. A rival can then run beside that lock's holder.
+    ///
+    /// The URL's `allow_eviction` does the same, and this overrides it.
+    pub fn allow_eviction(self, allow: bool) -> Self {
+        self.edit_endpoint(|endpoint| {
+            endpoint.allows_eviction = allow;
+            Ok(())
+        })
     }
 
     /// Counts a grant or a renewal only once this many replicas have it, so that a failover keeps
@@ -309,14 +325,16 @@ impl LockServiceBuilder {
         let Location::Redis(endpoint) = self.location.clone()? else {
             return Err(LockError::config("memory:// has no locks that another process can see"));
         };
-        let Self { io_timeout, connect_timeout, replica_acks, .. } = self;
+        let Self { io_timeout, connect_timeout, replica_acks, recovery_grace, .. } = self;
+        let allows_eviction = endpoint.allows_eviction;
         let layout = Layout::new(&self.namespace, endpoint.deployment == Deployment::Cluster)?;
         // The store gives up a little before its callers do, so that they learn why.
         let timeouts = Timeouts { silence: io_timeout - io_timeout / 10, connect: connect_timeout };
         let connector =
             Connector::new(*endpoint, self.callbacks.clone(), self.lookup.clone(), timeouts)?;
         let probe = layout.probe().into();
-        let settings = RedisSettings { connector, layout, replica_acks };
+        let settings =
+            RedisSettings { connector, layout, replica_acks, recovery_grace, allows_eviction };
         let (handle, store) = Handle::start(self.timing(), |identity, outlet| {
             RedisStore::start(settings, identity, outlet)
         })?;
@@ -361,7 +379,8 @@ impl LockServiceBuilder {
     ///
     /// Those of [`build`](Self::build). [`LockError::Unavailable`] if Redis does not answer,
     /// [`LockError::Denied`] if it refuses the credentials or its ACL lacks a command, and
-    /// [`LockError::Config`] if the server or its certificate does not suit the URL.
+    /// [`LockError::Config`] if the server or its certificate does not suit the URL, or if the server
+    /// may [evict](Self::allow_eviction).
     pub async fn connect(self) -> Result<LockService, LockError> {
         if let Ok(Location::Memory) = self.location {
             return self.build();

@@ -66,6 +66,12 @@ impl Server {
     pub fn restart(&mut self) {
         self.process.kill();
         let _ = std::fs::remove_file(self.path("dump.rdb"));
+        self.restart_from_snapshot();
+    }
+
+    /// The same, with the data of its last `SAVE`.
+    pub fn restart_from_snapshot(&mut self) {
+        self.process.kill();
         self.process = spawn(self.directory.path(), self.flags, self.port());
     }
 
@@ -98,11 +104,13 @@ impl Server {
         self.try_call::<redis::InfoDict>(&["INFO"]).ok()?.get(field)
     }
 
-    /// Every key but the token counters, which are meant to stay.
+    /// Every key but the token counters and the epochs, which are meant to stay.
     pub fn lock_keys(&self) -> Vec<String> {
         let mut keys: Vec<String> = self.call(&["KEYS", "*"]);
         keys.retain(|key| {
-            !(key.contains("~bl") && key.ends_with(":fence") && !key.contains(":queue:"))
+            !(key.contains("~bl")
+                && (key.ends_with(":fence") || key.ends_with(":epoch"))
+                && !key.contains(":queue:"))
         });
         keys
     }

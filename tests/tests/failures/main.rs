@@ -6,6 +6,7 @@ mod fail_open;
 mod fail_open_limits;
 mod floods;
 mod foreign;
+mod forgetting;
 mod fork;
 mod garbled;
 mod jobs;

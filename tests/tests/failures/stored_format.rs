@@ -1,4 +1,4 @@
-//! Formats 1 to 3, to the letter. Processes of different releases meet in Redis, so a later release
+//! Formats 1 to 4, to the letter. Processes of different releases meet in Redis, so a later release
 //! must still pass these tests as they stand.
 
 use std::time::Duration;
@@ -19,11 +19,15 @@ async fn what_is_written() {
     let _guard = locks.lock(&mutex, NOW).await.unwrap();
     let _waiter = enqueue(&locks, &mutex.clone().permits(3)).await;
 
-    let (lock, mut names) = (r"shop:p_a\:b:c\\", rig.server.call::<Vec<String>>(&["KEYS", "*"]));
+    let (lock, mut names) =
+        (r"shop:p_a\:b:c\\", rig.server.call::<Vec<String>>(&["KEYS", "shop:*"]));
     names.sort();
-    assert_eq!(names, [lock, "shop:~bl:fence", &format!("shop:~bl:queue:{lock}")]);
+    assert_eq!(
+        names,
+        [lock, "shop:~bl:epoch", "shop:~bl:fence", &format!("shop:~bl:queue:{lock}")]
+    );
 
-    let (value, queue): (String, String) = rig.server.call(&["MGET", lock, &names[2]]);
+    let (value, queue): (String, String) = rig.server.call(&["MGET", lock, &names[3]]);
     let pid = std::process::id().to_string();
     let fields: Vec<_> = value.split(' ').collect();
     let ["bl1", since, "1", "x", owner, written_pid, _host, r"two\nlines"] = fields[..] else {
@@ -90,7 +94,7 @@ fn members(rig: &Rig, name: &str) -> Vec<(String, f64)> {
 }
 
 #[tokio::test]
-async fn what_a_crowd_writes() {
+async fn what_a_large_group_writes() {
     let rig = Rig::start().await;
     let (mut readers, mut waiters) = (Vec::new(), Vec::new());
     for _ in 0..17 {
@@ -102,7 +106,7 @@ async fn what_a_crowd_writes() {
     }
     let mut names = rig.server.call::<Vec<String>>(&["KEYS", "*"]);
     names.sort();
-    assert_eq!(names, ["T:a", "~bl:back:T:a", "~bl:fence", "~bl:queue:T:a"]);
+    assert_eq!(names, ["T:a", "~bl:back:T:a", "~bl:epoch", "~bl:fence", "~bl:queue:T:a"]);
     assert_eq!(rig.server.call::<String>(&["GET", "~bl:queue:T:a"]).lines().count(), 1);
     assert!((1..=2000).contains(&rig.server.call::<i64>(&["PTTL", "~bl:back:T:a"])));
 
@@ -142,7 +146,7 @@ async fn behind_one_holder_the_front_has_eight_lines() {
 }
 
 #[tokio::test]
-async fn what_is_read_of_a_crowd() {
+async fn what_is_read_of_a_large_group() {
     let rig = Rig::start().await;
     let write_roster = |name, total, owner: &str, line: String| {
         let (ends, place) = (format!("-{FAR}"), "1700000000000000");
@@ -236,4 +240,63 @@ async fn what_a_fingerprint_writes() {
         (bits.len(), u64::from_str_radix(&bits[..64], 2).unwrap()),
         (160, 0xd1d5_dbd1_b40e_5d91)
     );
+}
+
+#[tokio::test]
+async fn what_an_epoch_and_its_grace_write() {
+    let rig = Rig::start().await;
+    let epoch = || -> (u64, u64) {
+        let value: String = rig.server.call(&["GET", "~bl:epoch"]);
+        let [began, ends, mark, run_id, ""] = value.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{value}")
+        };
+        assert_eq!((began.len(), Some(run_id)), (16, rig.server.info("run_id").as_deref()));
+        let script = format!("return redis.sha1hex('return 1 -- {mark}')");
+        let sha: String = rig.server.call(&["EVAL", &script, "0"]);
+        assert_eq!(rig.server.call::<Vec<bool>>(&["SCRIPT", "EXISTS", &sha]), [true]);
+        (began.parse().unwrap(), ends.parse().unwrap())
+    };
+    assert_eq!(epoch().1, 0);
+    let (_, listeners): (String, u32) =
+        rig.server.call(&["PUBSUB", "NUMSUB", "~bl:wake:0:~bl:epoch"]);
+    assert_eq!(listeners, 2);
+
+    let guard = rig.locks.lock(&key("a").desc("a task"), NOW).await.unwrap();
+    let before: String = rig.server.call(&["GET", "T:a"]);
+    rig.server.run(&["FLUSHALL"]);
+    guard.verify().await.unwrap();
+    let (began, ends) = epoch();
+    assert_eq!(ends - began / 1000, 3000);
+    let (line, counter): (String, Option<String>) = rig.server.call(&["MGET", "T:a", "~bl:fence"]);
+    assert_eq!((line, counter), (before, None));
+}
+
+#[tokio::test]
+async fn what_is_read_of_an_epoch_and_what_a_release_in_its_grace_writes() {
+    let rig = Rig::start().await;
+    let guard = rig.locks.lock(&key("a").desc("a task"), NOW).await.unwrap();
+    let line: String = rig.server.call(&["GET", "T:a"]);
+    let (began, run_id) = (guard.fence() / 1024, rig.server.info("run_id").unwrap());
+    rig.server.run(&["SET", "~bl:epoch", &format!("{began} {FAR} 00000000000000aa {run_id} ")]);
+    assert_error!(rig.locks.lock(&key("b"), NOW).await, Unavailable, "grace");
+    guard.unlock().await.unwrap();
+    let owner = line.split(' ').nth(4).unwrap();
+    assert_eq!(
+        rig.server.call::<String>(&["GET", "T:a"]),
+        line.replace(owner, &format!("{owner}+"))
+    );
+}
+
+#[tokio::test]
+async fn each_primary_of_a_cluster_has_its_epoch_under_the_least_tag_that_it_serves() {
+    let cluster = lock_harness::Cluster::start();
+    let _locks = crate::connect(&cluster.url()).await;
+    for (server, tag) in cluster.servers.iter().zip([3, 1, 0]) {
+        let name = format!("~bl{{{tag}}}:epoch");
+        until("it has its epoch", async || server.call::<Vec<String>>(&["KEYS", "*"]) == [&*name])
+            .await;
+        assert!(
+            server.call::<String>(&["GET", &name]).ends_with(&format!(" {}", server.address()))
+        );
+    }
 }

@@ -14,6 +14,15 @@ async fn commands_per_second(rig: &Rig) -> f64 {
     (rig.server.commands() - before) as f64 / began.elapsed().as_secs_f64()
 }
 
+/// Beside its calls' own, a service that holds a lock sends one script a second.
+#[track_caller]
+fn assert_scripts(sent: u64, needed: u64, began: Instant) {
+    assert!(
+        (needed..=needed + began.elapsed().as_secs() + 1).contains(&sent),
+        "{sent} for {needed}"
+    );
+}
+
 #[tokio::test]
 async fn nothing_outlives_ten_thousand_calls() {
     let rig = Rig::start().await;
@@ -40,28 +49,31 @@ async fn nothing_outlives_ten_thousand_calls() {
     let before = script_calls(&rig.server);
     sleep(ms(3000)).await;
     assert_eq!(script_calls(&rig.server), before);
-    assert_eq!(rig.server.call::<u32>(&["DBSIZE"]), 1);
+    assert_eq!(rig.server.call::<u32>(&["DBSIZE"]), 2, "the counter and the epoch");
 }
 
 #[tokio::test]
 async fn an_uncontended_lock_takes_two_round_trips() {
     let rig = Rig::start().await;
     for mutex in [key("a"), key("a").shared(), key("a").permits(2)] {
-        let before = script_calls(&rig.server);
-        rig.locks.run(&mutex, PROMPTLY, |_| sleep(ms(20))).await.unwrap();
-        assert_eq!(script_calls(&rig.server) - before, 2);
+        let (before, began) = (script_calls(&rig.server), Instant::now());
+        for _ in 0..20 {
+            rig.locks.run(&mutex, PROMPTLY, |_| sleep(ms(20))).await.unwrap();
+        }
+        assert_scripts(script_calls(&rig.server) - before, 2 * 20, began);
     }
 }
 
 #[tokio::test]
 async fn a_refusal_and_a_first_hand_over_take_one_round_trip_each() {
     let rig = Rig::start().await;
-    for index in 0..20 {
+    let (began, mut refusals, mut hand_overs) = (Instant::now(), 0, 0);
+    for index in 0..50 {
         let mutex = key(index);
         let guard = rig.rival.lock(&mutex, NOW).await.unwrap();
         let before = script_calls(&rig.server);
         assert_error!(rig.locks.lock(&mutex, NOW).await, Busy);
-        assert_eq!(script_calls(&rig.server) - before, 1);
+        refusals += script_calls(&rig.server) - before;
 
         // A waiter that never answers, so that every script is the holder's.
         let (seconds, _): (u64, u64) = rig.server.call(&["TIME"]);
@@ -73,9 +85,11 @@ async fn a_refusal_and_a_first_hand_over_take_one_round_trip_each() {
         assert_eq!(rig.locks.inspect(&mutex).await.unwrap().waiters, 1);
         let before = script_calls(&rig.server);
         guard.unlock().await.unwrap();
-        assert_eq!(script_calls(&rig.server) - before, 1);
+        hand_overs += script_calls(&rig.server) - before;
         assert_eq!(rig.locks.inspect(&mutex).await.unwrap().holders[0].description(), "heir");
     }
+    assert_scripts(refusals, 50, began);
+    assert_scripts(hand_overs, 50, began);
 }
 
 #[tokio::test]
@@ -104,7 +118,9 @@ async fn waiters_are_nearly_idle_with_redis_up_or_down() {
 #[tokio::test]
 async fn a_dropped_service_closes_its_connection() {
     let rig = Rig::start().await;
-    let channels = || rig.server.call::<Vec<String>>(&["PUBSUB", "CHANNELS"]).len();
+    let channels = || {
+        rig.server.call::<Vec<String>>(&["PUBSUB", "CHANNELS", "~bl:wake:????????????????"]).len()
+    };
     let guard = crate::connect(&rig.server.url()).await.lock(&key("a"), NOW).await.unwrap();
     assert_eq!(channels(), 3);
     guard.verify().await.unwrap();

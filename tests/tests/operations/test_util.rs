@@ -171,3 +171,24 @@ async fn a_waiter_gets_a_key_that_comes_free_during_an_advance() {
     locks.advance(20 * MINUTE);
     assert!(waiter.await.unwrap().is_held());
 }
+
+#[tokio::test]
+async fn a_wiped_store_keeps_its_holders_and_grants_nothing_for_the_grace() {
+    let (locks, held, free) = (TestService::new(), mutex("USER"), mutex("ORDER"));
+    let guard = locks.lock(&held, NOW).await.unwrap();
+    let seat = locks.lock(&free, NOW).await.unwrap().detach(HOUR).await.unwrap();
+    locks.wipe_store();
+    let refusal = locks.lock(&free, NOW).await.unwrap_err();
+    assert!(
+        matches!(refusal, LockError::Unavailable { .. }) && refusal.to_string().contains("grace")
+    );
+    locks.advance(Duration::from_secs(3));
+    guard.verify().await.unwrap();
+    assert!(matches!(locks.lock(&held, NOW).await, Err(LockError::Busy { .. })));
+    assert!(matches!(locks.resume(&seat).await, Err(LockError::Lost { .. })));
+
+    let locks = TestService::with(|builder| builder.recovery_grace(NOW));
+    let guard = locks.lock(&held, NOW).await.unwrap();
+    locks.wipe_store();
+    assert!(matches!(guard.verify().await, Err(LockError::Lost { .. })));
+}

@@ -42,10 +42,53 @@ async fn follows_a_move(url: &str, old: u16, new: u16, url_of_new: String) {
     let guard = locks.lock(&key("a"), NOW).await.unwrap();
 
     *port.lock().unwrap() = new;
-    timeout(Duration::from_secs(30), guard.lost()).await.expect(url);
-    let _guard = locks.lock(&key("b"), Duration::from_secs(5)).await.unwrap();
-    let newcomer = LockService::connect(url_of_new).await.unwrap();
-    assert!(matches!(newcomer.lock(&key("b"), NOW).await, Err(LockError::Busy { .. })), "{url}");
+    let onlooker = LockService::builder(url_of_new).recovery_grace(NOW).connect().await.unwrap();
+    let has_moved = async {
+        while onlooker.inspect(&key("a")).await.unwrap().holders.is_empty() {
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    timeout(Duration::from_secs(30), has_moved).await.expect(url);
+    guard.verify().await.expect(url);
+}
+
+/// Whether a rival that tries every 20 ms gets a key beside its holder, while their name moves to a
+/// replica that has fallen behind, and the old primary runs on.
+async fn overlaps_after_a_move(recovery_grace: Duration) -> bool {
+    let old = Server::start();
+    let new = Server::with_config(&format!("replicaof 127.0.0.1 {}", old.port()));
+    let port = Arc::new(Mutex::new(old.port()));
+    let current = port.clone();
+    let builder = resolving("redis://name", NOW, move || vec![*current.lock().unwrap()]);
+    let builder = builder.recovery_grace(recovery_grace);
+    let (locks, rival) =
+        tokio::try_join!(builder.clone().connect(), builder.clone().connect()).unwrap();
+    lock_harness::eventually("the replica has caught up", || old.is_replicated(1));
+    new.run(&["REPLICAOF", "NO", "ONE"]);
+    let mutex = key("a").ttl(Duration::from_secs(60));
+    let guard = locks.lock(&mutex, NOW).await.unwrap();
+
+    *port.lock().unwrap() = new.port();
+    let contend = async |rival: LockService| {
+        while rival.lock(&mutex, NOW).await.is_err() {
+            sleep(Duration::from_millis(20)).await;
+        }
+    };
+    let newcomer = async {
+        sleep(Duration::from_millis(500)).await;
+        contend(builder.build().unwrap()).await;
+    };
+    tokio::select! {
+        () = contend(rival) => true,
+        () = newcomer => true,
+        () = sleep(Duration::from_secs(8)) => guard.verify().await.is_err(),
+    }
+}
+
+#[tokio::test]
+async fn only_the_grace_keeps_a_rival_out_when_the_name_moves() {
+    assert!(!overlaps_after_a_move(Duration::from_secs(5)).await);
+    assert!(overlaps_after_a_move(NOW).await);
 }
 
 /// Others may be locking on the new server, with a password that this service lacks.
@@ -61,7 +104,7 @@ async fn leaves_for_a_refusal() {
 }
 
 #[tokio::test]
-async fn a_name_that_moves_is_followed_and_holders_are_told() {
+async fn a_name_that_moves_is_followed_and_holders_take_their_locks_along() {
     let servers = [(); 2].map(|()| Server::start());
     let clusters = [(); 2].map(|()| Cluster::start());
     let watched = [(); 2].map(|()| Sentinels::start(0));
@@ -89,7 +132,7 @@ async fn a_name_with_several_addresses_for_one_server_costs_no_lease() {
         let locks = resolving("redis://name", NOW, answer).connect().await.unwrap();
         let guard = locks.lock(&key("a"), NOW).await.unwrap();
         let connections = || proxies.iter().map(Proxy::connections).sum::<usize>();
-        sleep(Duration::from_secs(1)).await;
+        sleep(Duration::from_millis(300)).await;
         let before = connections();
         sleep(Duration::from_secs(7)).await;
         assert!(is_enough(connections() - before));

@@ -1,5 +1,6 @@
 //! Holds every store to the contract in [`super`], through the [`Store`](super::Store) trait alone.
 
+mod forgetting;
 mod subject;
 mod values_and_reservations;
 
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 
+use self::forgetting::*;
 use self::subject::{KEY, Subject};
 use self::values_and_reservations::*;
 use super::Answer::{Blocked, Done, Gone, Granted};
@@ -47,6 +49,8 @@ suite! {
     a_reservation_outlives_the_lease_that_resumed_it,
     a_list_has_every_held_key_under_its_prefix_and_no_other,
     every_job_gets_one_reply_and_an_outage_is_known,
+    in_a_grace_holds_come_back_and_waiters_queue,
+    the_newer_of_two_holds_comes_back_and_neither_once_it_has_ended,
 }
 
 const LONG: Duration = Duration::from_secs(600);

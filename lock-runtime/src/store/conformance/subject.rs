@@ -21,28 +21,43 @@ pub struct Subject {
     clock: Option<Time>,
     /// Takes the store away for good.
     pub stop: Box<dyn FnMut()>,
+    forget: Box<dyn Fn(Time)>,
 }
 
 pub fn memory() -> Subject {
     let store =
         Arc::new(MemoryStore::new(Identity { client: 1, host: "host".into(), pid: 7 }, GRACE));
     let clock = Some(Time::ZERO + Duration::from_secs(1_700_000_000));
-    Subject { store: store.clone(), clock, stop: Box::new(move || store.set_unavailable(true)) }
+    let forgetful = store.clone();
+    let forget = Box::new(move |now| drop(forgetful.forget(now)));
+    Subject {
+        store: store.clone(),
+        clock,
+        forget,
+        stop: Box::new(move || store.set_unavailable(true)),
+    }
 }
 
 pub fn redis() -> Subject {
     let mut server = Server::start();
     let builder = crate::LockService::builder(server.url()).io_timeout(Duration::from_secs(10));
-    let (service, store) = builder.build_with_store().unwrap();
+    let redis = redis::Client::open(server.url()).unwrap();
+    let forget =
+        move |_| redis::cmd("FLUSHALL").exec(&mut redis.get_connection().unwrap()).unwrap();
+    let (service, store) = builder.recovery_grace(GRACE).build_with_store().unwrap();
     let stop = move || {
         // The service is the store's host, so it must last as long as the subject.
         let _ = &service;
         server.process.kill();
     };
-    Subject { store, clock: None, stop: Box::new(stop) }
+    Subject { store, clock: None, forget: Box::new(forget), stop: Box::new(stop) }
 }
 
 impl Subject {
+    pub fn forget(&self) {
+        (self.forget)(self.clock.unwrap_or(Time::ZERO));
+    }
+
     pub async fn pass(&mut self, time: Duration) {
         match &mut self.clock {
             Some(now) => *now = *now + time,

@@ -33,12 +33,13 @@ pub(crate) use call::SCRIPT_COMMANDS;
 pub(crate) use layout::Layout;
 #[cfg(feature = "cli")]
 pub(crate) use link::Capabilities;
+pub(crate) use link::RedisSettings;
 pub use net::Credentials;
 #[cfg(feature = "cli")]
 pub(crate) use net::SideConnection;
 pub(crate) use net::{Callbacks, Connector, Deployment, Endpoint, Lookup, Timeouts};
 #[cfg(feature = "cli")]
 pub(crate) use primary::Primary;
-pub(crate) use router::{RedisSettings, RedisStore};
+pub(crate) use router::RedisStore;
 #[cfg(feature = "cli")]
 pub(crate) use scan::escape_glob;

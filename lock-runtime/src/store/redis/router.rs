@@ -1,16 +1,16 @@
 //! Sends each job to the server that has its key.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot};
 
 use super::discovery::cluster::{self, Primaries};
 use super::discovery::sentinel;
 use super::job::{RoutedJob, fail_all};
-use super::layout::{Layout, SLOTS};
-use super::link::{Context, Health, Link, Redirect};
-use super::net::{ConnectFor, Connector, Deployment, Node, SideConnection, fault};
+use super::layout::SLOTS;
+use super::link::{Context, Health, Link, Redirect, RedisSettings};
+use super::net::{ConnectFor, Deployment, Node, SideConnection, fault};
 use super::routes::Routes;
 use super::scan;
 use crate::model::{Identity, Time};
@@ -19,11 +19,8 @@ use crate::store::{
     Request, ServerId, Servers, Step, Store,
 };
 
-pub(crate) struct RedisSettings {
-    pub connector: Connector,
-    pub layout: Layout,
-    pub replica_acks: u32,
-}
+/// Between two checks that meet a passing fault, as between a link's first attempts to connect.
+const CONNECT_PAUSE: Duration = Duration::from_millis(10);
 
 pub(crate) struct RedisStore {
     context: Arc<Context>,
@@ -43,14 +40,13 @@ struct RouterState {
 
 impl RedisStore {
     pub fn start(settings: RedisSettings, identity: &Identity, outlet: &Outlet) -> Arc<Self> {
-        let RedisSettings { connector, layout, replica_acks } = settings;
-        if connector.endpoint.tls.as_ref().is_some_and(|tls| tls.insecure) {
+        if settings.connector.endpoint.tls.as_ref().is_some_and(|tls| tls.insecure) {
             let outlet = outlet.clone();
             let warn = || tracing::warn!("the URL ends in #insecure, so anyone can pose as Redis");
             outlet.clone().spawn(async move { outlet.log(warn) });
         }
         let (redirects, mut redirected) = mpsc::unbounded_channel();
-        let context = Context::new(connector, layout, replica_acks, identity, outlet, redirects);
+        let context = Context::new(settings, identity, outlet, redirects);
         let first_health = Arc::<Health>::default();
         let state = RouterState {
             routes: Routes::new(first_health.clone()),
@@ -83,6 +79,7 @@ impl RedisStore {
                     if began.elapsed() >= timeouts.connect {
                         return Err(fault::after_connect_timeout(fault));
                     }
+                    tokio::time::sleep(CONNECT_PAUSE).await;
                 }
                 result => return result.map(drop),
             }
@@ -139,6 +136,13 @@ impl RedisStore {
         let mut state = self.state();
         let routes = &mut state.routes;
         let target = to.and_then(|to| routes.complete(to, &job.request.key));
+        // It may have taken over from another, and only the map says where its epoch is.
+        if !job.asking && target.as_ref().is_some_and(|address| !routes.has_slots(address)) {
+            drop(state);
+            let moved =
+                Fault::new(FaultKind::Transient, "the key's slot has moved to a new primary");
+            return self.context.outlet.deliver(vec![job.finish(Err(moved))]);
+        }
         match target.and_then(|address| routes.link_to(&address, &self.context)) {
             Some(link) => link.submit(job),
             None => {

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::layout::slot_of;
-use super::link::{Context, Health, Link, Route};
+use super::link::{Context, EpochPlace, Health, Link, Route};
 use super::net::{Address, Node};
 use crate::store::ServerId;
 
@@ -55,6 +55,10 @@ impl Routes {
         self.servers.get(id.0)?.link.as_ref()
     }
 
+    pub fn has_slots(&self, address: &Address) -> bool {
+        self.ids.get(address).is_some_and(|id| self.ranges.iter().any(|(_, owner)| owner == id))
+    }
+
     pub fn links(&self) -> impl Iterator<Item = &Link> {
         self.servers.iter().filter_map(|server| server.link.as_ref())
     }
@@ -90,20 +94,40 @@ impl Routes {
         for (_, id) in self.ids.extract_if(is_gone) {
             self.servers[id.0].link = None;
         }
+        let mut placed = HashMap::new();
         let ranges = primaries.iter().map(|(slots, node)| {
+            if let Some(&id) = placed.get(node.address()) {
+                return (slots.clone(), id);
+            }
             let serves = |slot| {
                 let mut own = primaries.iter().filter(|(_, it)| it.address() == node.address());
                 own.any(|(slots, _)| slots.contains(&slot))
             };
-            let route = || Route { node: node.clone(), probe_key: probe_key(context, serves) };
-            (slots.clone(), self.add(node.address(), route, context))
+            let epoch_key = context.encoder.layout.epoch(serves);
+            let route = || Route {
+                node: node.clone(),
+                probe_key: probe_key(context, serves),
+                epoch: epoch_key
+                    .as_deref()
+                    .map(|key| EpochPlace::new(key, node, &primaries, context)),
+            };
+            let id = self.add(node.address(), route, context);
+            // The slot of its epoch has moved, so it starts afresh with another.
+            let server = &mut self.servers[id.0];
+            if server.link.take_if(|link| link.route.epoch_key() != epoch_key.as_deref()).is_some()
+            {
+                server.link = Some(Link::spawn(context, route(), server.health.clone()));
+            }
+            placed.insert(node.address(), id);
+            (slots.clone(), id)
         });
         self.ranges = ranges.collect();
     }
 
     /// The link to a node that a redirection names, which may have no slots yet.
     pub fn link_to(&mut self, address: &Address, context: &Arc<Context>) -> Option<&Link> {
-        let route = || Route { node: Node::Announced(address.clone()), probe_key: None };
+        let route =
+            || Route { node: Node::Announced(address.clone()), probe_key: None, epoch: None };
         let id = self.add(address, route, context);
         self.link(id)
     }

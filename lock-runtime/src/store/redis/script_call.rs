@@ -86,6 +86,19 @@ impl ScriptCall {
         calls
     }
 
+    /// For a call that is about to be sent.
+    pub fn set_epoch(&mut self, epoch: EpochArgs) {
+        if self.jobs[0].script_keys.reclaims_first(&self.jobs[0].request, &epoch) {
+            self.script = Script::Settle;
+        }
+        self.epoch = epoch;
+    }
+
+    /// Whether it only puts back the hold that its job's value needs.
+    fn only_reclaims(&self) -> bool {
+        self.script == Script::Settle && Script::of(&self.jobs[0].request) == Script::Value
+    }
+
     pub fn command(&self, encoder: &Encoder, is_loaded: bool) -> Cmd {
         let Self { script, jobs, epoch, .. } = self;
         let mut cmd = Cmd::with_capacity(12 + 4 * jobs.len(), 256 + 192 * jobs.len());
@@ -98,6 +111,9 @@ impl ScriptCall {
         match script {
             Script::Quick => encoder.quick(jobs.iter().map(|job| &job.request), epoch, &mut cmd),
             Script::Stay => encoder.stay(jobs.iter().map(|job| &job.request), &mut cmd),
+            Script::Settle if self.only_reclaims() => {
+                encoder.settle(&jobs[0].request, &[], jobs[0].script_keys, epoch, &mut cmd)
+            }
             Script::Settle | Script::Check | Script::Value => {
                 encoder.general(&jobs[0].request, jobs[0].script_keys, epoch, &mut cmd)
             }
@@ -116,6 +132,12 @@ impl ScriptCall {
                 .into_iter()
                 .zip(replies)
                 .for_each(|(job, reply)| each(Outcome::Answered(job, reply)));
+            return Ok(());
+        }
+        if self.only_reclaims() {
+            let mut job = self.jobs.remove(0);
+            job.request.holds.clear();
+            each(Outcome::Again(Self::general(job)));
             return Ok(());
         }
         if self.script != Script::Quick {

@@ -59,6 +59,11 @@ fn compare_runs(mix: &Mix, has_values: bool, tally: &mut Tally) -> [usize; 2] {
                 true => request([random_step(&mut pair, &mut rng).1]),
                 false => request(tickets.map(|ticket| pair.random_step(&mut rng, ticket, mix))),
             };
+            // The core sends an eviction alone.
+            if request.steps.len() > 1 {
+                request.steps.retain(|step| !matches!(step, Step::Evict(_)));
+                request.steps.push(Step::Look(None));
+            }
             let holding = request.steps.iter().filter(|it| !matches!(it, Step::Acquire { .. }));
             let holds = holding
                 .filter_map(Step::ticket)

@@ -1,4 +1,4 @@
-//! The regular check of a connection, and of where its server's name leads.
+//! The regular check of a connection, of its epoch, and of where its server's name leads.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -8,20 +8,20 @@ use futures_util::future::BoxFuture;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use super::connection::Connection;
-use crate::store::redis::net::{Connector, LOOKUP_INTERVAL};
+use crate::store::redis::net::{BUSY_INTERVAL, Connector, IDLE_TICKS};
 
 pub(super) struct Checkup {
     interval: Interval,
+    ticks: u32,
     /// Gives true if the name leads elsewhere than the connection does.
     lookup: Option<BoxFuture<'static, bool>>,
 }
 
 impl Checkup {
     pub fn new() -> Self {
-        let mut interval =
-            tokio::time::interval_at(Instant::now() + LOOKUP_INTERVAL, LOOKUP_INTERVAL);
+        let mut interval = tokio::time::interval_at(Instant::now() + BUSY_INTERVAL, BUSY_INTERVAL);
         interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Self { interval, lookup: None }
+        Self { interval, ticks: 0, lookup: None }
     }
 
     /// Checks `connection` whenever that is due. Ready when its server's name has moved.
@@ -32,7 +32,15 @@ impl Checkup {
         connector: &Arc<Connector>,
     ) -> Poll<()> {
         while self.interval.poll_tick(cx).is_ready() {
-            connection.check();
+            self.ticks = (self.ticks + 1) % IDLE_TICKS;
+            if connection.watch_epoch() {
+                connector.note_busy();
+            }
+            if self.ticks == 0 {
+                connection.check();
+            } else if !connector.is_busy() {
+                continue;
+            }
             let (address, peer) = (connection.wire.address.clone(), connection.wire.peer);
             let connector = connector.clone();
             let has_moved = async move { connector.has_moved(&address, peer).await };

@@ -1,5 +1,6 @@
 //! Runs jobs on one connection: sends their calls, and matches each reply to what is owed.
 
+mod epoch_checks;
 mod error_replies;
 
 use std::collections::VecDeque;
@@ -10,11 +11,12 @@ use std::time::Duration;
 use redis::{Cmd, Value};
 
 use super::context::{Context, Redirect};
+use super::epoch::Epoch;
 use super::handshake::{Capabilities, Ready};
 use super::keyspace::{Keyspace, Trial};
 use super::replicas::Replicas;
 use super::upstream::Upstream;
-use crate::store::redis::call::Script;
+use crate::store::redis::call::{Script, is_stale};
 use crate::store::redis::format::read_push;
 use crate::store::redis::job::{RoutedJob, fail_all};
 use crate::store::redis::net::{Incoming, Silence, Tick, Wire, fault};
@@ -42,6 +44,7 @@ enum Owed {
     Wait,
     Subscribe,
     Trial(Trial),
+    Epoch,
     /// `ASKING` or `PING`.
     Nothing,
 }
@@ -58,6 +61,12 @@ pub(super) struct Connection {
     replicas: Replicas,
     upstream: Upstream,
     has_logged_unknown_error: bool,
+    epoch: Option<Epoch>,
+    is_checking_epoch: bool,
+    /// Calls that found another epoch than they named, and wait for that check.
+    stopped: Vec<ScriptCall>,
+    /// Whether it has sent a job since the last checkup.
+    has_sent: bool,
     /// Calls to send once all that has come has been read.
     again: Vec<ScriptCall>,
     /// For the link to deliver.
@@ -65,7 +74,8 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(context: Arc<Context>, Ready { wire, subscription, capabilities }: Ready) -> Self {
+    pub fn new(context: Arc<Context>, ready: Ready) -> Self {
+        let Ready { wire, subscription, capabilities, epoch } = ready;
         let limit = context.connector.timeouts.silence;
         context.findings.on_connected();
         context.findings.set_hides_servers(capabilities.hides_servers());
@@ -77,7 +87,11 @@ impl Connection {
             owed: VecDeque::new(),
             loaded: Vec::new(),
             again: Vec::new(),
-            results: Vec::new(),
+            results: Vec::from_iter(epoch.as_ref().and_then(|it| it.news(&context, &wire))),
+            epoch,
+            is_checking_epoch: false,
+            stopped: Vec::new(),
+            has_sent: false,
             context,
             wire,
             subscription,
@@ -86,6 +100,7 @@ impl Connection {
     }
 
     pub fn send(&mut self, jobs: impl IntoIterator<Item = RoutedJob>) {
+        self.has_sent = true;
         for call in ScriptCall::plan(jobs, self.capabilities.is_batched()) {
             self.send_call(call);
         }
@@ -158,13 +173,18 @@ impl Connection {
             Owed::Call(call) => Some(call),
             _ => None,
         });
-        let jobs = sent.chain(self.again).flat_map(|call| call.jobs);
+        let jobs = sent.chain(self.again).chain(self.stopped).flat_map(|call| call.jobs);
         let fault = Fault { may_have_arrived: true, ..fault.clone() };
         self.results.extend(fail_all(jobs.chain(self.replicas.into_jobs()), &fault));
         self.results
     }
 
-    fn send_call(&mut self, call: ScriptCall) {
+    fn send_call(&mut self, mut call: ScriptCall) {
+        call.set_epoch(self.epoch_args());
+        // Only the settle script knows what to do in a grace.
+        if call.script == Script::Quick && call.epoch.grace_ends.is_some() {
+            return call.jobs.into_iter().for_each(|job| self.send_call(ScriptCall::general(job)));
+        }
         if call.jobs[0].asking {
             self.queue(&redis::cmd("ASKING"), Owed::Nothing);
         }
@@ -229,6 +249,11 @@ impl Connection {
     fn on_reply(&mut self, value: Value) -> Result<(), Fault> {
         match (self.owed.pop_front(), value) {
             (Some(Owed::Call(call)), Value::ServerError(error)) => self.on_error(call, &error)?,
+            (Some(Owed::Call(call)), value) if call.epoch.guard.is_some() && is_stale(&value) => {
+                self.stopped.push(call);
+                self.check_epoch();
+            }
+            (Some(Owed::Epoch), value) => self.on_epoch(&value)?,
             (Some(Owed::Call(call)), value) => self.on_result(call, &value)?,
             (Some(Owed::Wait), value) => self.on_acknowledgements(value)?,
             (Some(Owed::Subscribe), Value::ServerError(_)) => {}

@@ -1,4 +1,5 @@
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use tokio::sync::{Notify, mpsc};
 
@@ -9,6 +10,15 @@ use crate::store::redis::call::Encoder;
 use crate::store::redis::job::RoutedJob;
 use crate::store::redis::layout::Layout;
 use crate::store::redis::net::{Address, Connector, Deployment};
+
+pub(crate) struct RedisSettings {
+    pub connector: Connector,
+    pub layout: Layout,
+    pub replica_acks: u32,
+    /// With zero, no epoch is read or written.
+    pub recovery_grace: Duration,
+    pub allows_eviction: bool,
+}
 
 /// A job that a Cluster node has sent on.
 pub(in crate::store::redis) struct Redirect {
@@ -21,6 +31,8 @@ pub(in crate::store::redis) struct Redirect {
 pub(in crate::store::redis) struct Context {
     pub connector: Arc<Connector>,
     pub replica_acks: u32,
+    pub recovery_grace: Duration,
+    pub allows_eviction: bool,
     pub outlet: Outlet,
     pub redirects: mpsc::UnboundedSender<Redirect>,
     /// Rung when the map of primaries may be out of date.
@@ -34,9 +46,7 @@ pub(in crate::store::redis) struct Context {
 
 impl Context {
     pub fn new(
-        connector: Connector,
-        layout: Layout,
-        replica_acks: u32,
+        RedisSettings { connector, layout, replica_acks, recovery_grace, allows_eviction }: RedisSettings,
         identity: &Identity,
         outlet: &Outlet,
         redirects: mpsc::UnboundedSender<Redirect>,
@@ -44,6 +54,8 @@ impl Context {
         Self {
             connector: Arc::new(connector),
             replica_acks,
+            recovery_grace,
+            allows_eviction,
             outlet: outlet.clone(),
             redirects,
             recheck: Notify::new(),

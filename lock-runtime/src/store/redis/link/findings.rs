@@ -1,5 +1,7 @@
 //! What a store remembers of its endpoint from one connection to the next.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -14,6 +16,8 @@ pub(in crate::store::redis) struct Findings {
     has_connected: AtomicBool,
     hides_servers: AtomicBool,
     retried_at: Mutex<Option<Instant>>,
+    /// When each epoch began, by its key.
+    epochs: Mutex<HashMap<Arc<str>, u64>>,
 }
 
 impl Findings {
@@ -23,6 +27,15 @@ impl Findings {
 
     pub(super) fn has_connected(&self) -> bool {
         self.has_connected.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn epoch_began(&self, key: &str) -> Option<u64> {
+        self.epochs.lock().get(key).copied()
+    }
+
+    /// Returns what was known before.
+    pub(super) fn note_epoch(&self, key: &Arc<str>, began: u64) -> Option<u64> {
+        self.epochs.lock().insert(key.clone(), began)
     }
 
     pub(super) fn set_hides_servers(&self, hides_servers: bool) {

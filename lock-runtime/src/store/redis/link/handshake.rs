@@ -8,6 +8,8 @@ use redis::Value;
 use tokio::time::{sleep, timeout};
 
 use super::context::Context;
+use super::epoch::{Epoch, EpochPlace};
+use super::eviction::refuse_eviction;
 use super::keyspace::{self, Keyspace, Trial};
 use crate::store::redis::net::{
     Activity, Awaiting, ConnectFor, Deployment, Dialect, Node, Wire, fault,
@@ -21,6 +23,14 @@ pub(in crate::store::redis) struct Route {
     pub node: Node,
     /// A key that it serves and that never exists. `None` if it has none of the namespace's keys.
     pub probe_key: Option<Arc<str>>,
+    /// `None` for the same reason.
+    pub epoch: Option<EpochPlace>,
+}
+
+impl Route {
+    pub fn epoch_key(&self) -> Option<&str> {
+        self.epoch.as_ref().map(|place| &*place.key)
+    }
 }
 
 /// What the handshake found that an endpoint can do.
@@ -76,6 +86,7 @@ pub(super) struct Ready {
     /// Brings the messages, where `wire` cannot.
     pub subscription: Option<Wire>,
     pub capabilities: Capabilities,
+    pub epoch: Option<Epoch>,
 }
 
 pub(super) async fn handshake(
@@ -86,7 +97,7 @@ pub(super) async fn handshake(
     let opened = context.connector.open(&route.node, ConnectFor::Locks, &activity).await?;
     let (prepared, balanced) =
         (pin!(prepare(&context, &route, opened)), pin!(is_balanced(&context, &route.node)));
-    let (ready, is_balanced) = match select(prepared, balanced).await {
+    let (mut ready, is_balanced) = match select(prepared, balanced).await {
         Either::Left((ready, balanced)) => {
             // Locks need only the one connection, so they do not wait long for the others.
             let limit = context.connector.timeouts.silence / 10;
@@ -94,7 +105,22 @@ pub(super) async fn handshake(
         }
         Either::Right((is_balanced, prepared)) => (prepared.await?, is_balanced),
     };
-    if is_balanced { Err(keyspace::scatters(&ready.wire.address)) } else { Ok(ready) }
+    if is_balanced {
+        return Err(keyspace::scatters(&ready.wire.address));
+    }
+    let Some(place) = route.epoch.clone() else { return Ok(ready) };
+    if !context.allows_eviction {
+        refuse_eviction(&mut ready.wire, ready.capabilities.dialect, &place.key).await?;
+    }
+    if !context.recovery_grace.is_zero() {
+        let epoch = ready.epoch.insert(Epoch::meet(&context, place, &mut ready.wire).await?);
+        // Only now that the key is there, or a new process would take it for lost.
+        if !ready.capabilities.polls() {
+            let listener = ready.subscription.as_mut().unwrap_or(&mut ready.wire);
+            listener.ask(redis::cmd("SUBSCRIBE").arg(epoch.channel(&context))).await?;
+        }
+    }
+    Ok(ready)
 }
 
 /// Whether the URL's address is seen to give each connection a server of its own. That takes two
@@ -112,7 +138,7 @@ async fn is_balanced(context: &Context, node: &Node) -> bool {
 
 async fn prepare(
     context: &Context,
-    Route { node, probe_key }: &Route,
+    Route { node, probe_key, .. }: &Route,
     (mut wire, mut dialect): (Wire, Dialect),
 ) -> Result<Ready, Fault> {
     let activity = wire.activity.clone();
@@ -154,7 +180,7 @@ async fn prepare(
     };
     let capabilities =
         Capabilities { keyspace, dialect, is_shared, unsubscribed: subscribed.err() };
-    Ok(Ready { wire, subscription, capabilities })
+    Ok(Ready { wire, subscription, capabilities, epoch: None })
 }
 
 /// The inner fault is the server's refusal. After the outer one the wire is of no more use.

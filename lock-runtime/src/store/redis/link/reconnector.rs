@@ -129,9 +129,9 @@ impl Reconnector {
     }
 
     /// How long until [`LinkEvent::RetryDue`]. `None` unless it is pausing.
-    pub fn retry_in(&self, has_jobs: bool, now: Instant) -> Option<Duration> {
+    pub fn retry_in(&self, is_needed: bool, now: Instant) -> Option<Duration> {
         let LinkState::Pausing { .. } = self.state else { return None };
-        let backoff = if has_jobs { RETRY_EAGER } else { RETRY_IDLE };
+        let backoff = if is_needed { RETRY_EAGER } else { RETRY_IDLE };
         Some(backoff.after(self.failures).saturating_sub(now - self.last_attempt))
     }
 

@@ -153,7 +153,8 @@ impl Task {
                 self.opening = None;
                 self.handle(LinkEvent::AttemptSucceeded);
                 self.log.on_connected(&self.route.node, &ready.capabilities);
-                let connection = Connection::new(self.context.clone(), *ready);
+                let mut connection = Connection::new(self.context.clone(), *ready);
+                self.context.outlet.deliver(std::mem::take(&mut connection.results));
                 self.connection = Some((connection, Checkup::new()));
             }
         }
@@ -209,7 +210,9 @@ impl Task {
     }
 
     fn plan_retry(&mut self) {
-        if let Some(pause) = self.reconnector.retry_in(!self.unsent.is_empty(), Instant::now()) {
+        // A holder must be back within the grace of a server that has forgotten.
+        let is_needed = !self.unsent.is_empty() || self.context.outlet.holds_a_lease();
+        if let Some(pause) = self.reconnector.retry_in(is_needed, Instant::now()) {
             self.retry.as_mut().reset(tokio::time::Instant::now() + pause);
         }
     }

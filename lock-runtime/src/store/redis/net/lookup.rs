@@ -8,9 +8,13 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::net::TcpSocket;
 
-/// How often the name of a server that is in use is looked up again. It is half the time
-/// between renewals of the default lease, so a move is known within one of those.
-pub(crate) const LOOKUP_INTERVAL: Duration = Duration::from_secs(5);
+/// How often a service that is locking checks its servers, and looks their names up. It is a third
+/// of the default `recovery_grace`, within which a holder has to notice a change and come back.
+pub(crate) const BUSY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// An idle one does so once in this many. Five seconds is the shortest life that hosted products
+/// give their names.
+pub(crate) const IDLE_TICKS: u32 = 5;
 
 type Found = BoxFuture<'static, io::Result<Vec<SocketAddr>>>;
 

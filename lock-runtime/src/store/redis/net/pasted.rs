@@ -40,8 +40,8 @@ const HARMLESS: &[&str] = &[
 ];
 
 const UNKNOWN: &str = "the URL has an unknown parameter; the legal ones are db, user, pass, \
-                       sentinel_username, sentinel_password, tls_ca, tls_cert, tls_key and \
-                       tls_server_name";
+                       sentinel_username, sentinel_password, tls_ca, tls_cert, tls_key, \
+                       tls_server_name, recovery_grace and allow_eviction";
 
 /// Lets a parameter that is not ours pass, or says what to write in its place.
 pub(super) fn judge_parameter(name: &str, value: &str, secure: bool) -> Result<(), &'static str> {

@@ -11,7 +11,6 @@ use super::address::Node;
 use super::connector::Connector;
 use super::fault;
 use super::login::{ConnectFor, Dialect};
-use super::lookup::LOOKUP_INTERVAL;
 use super::opening::{Opening, Progress};
 use super::silence::{Silence, Tick};
 use super::wire::{Incoming, Wire};
@@ -147,9 +146,9 @@ impl SideConnection {
             _ => (self.node.address().clone(), None),
         };
         async move {
-            tokio::time::sleep(LOOKUP_INTERVAL).await;
+            connector.until_next_lookup().await;
             while !connector.has_moved(&address, peer).await {
-                tokio::time::sleep(LOOKUP_INTERVAL).await;
+                connector.until_next_lookup().await;
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Reads a URL. No error repeats any part of it, since a password can be anywhere in a bad one.
 
 use std::fmt;
+use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
@@ -26,6 +27,8 @@ pub(crate) struct Endpoint {
     pub credentials: Credentials,
     pub sentinel_credentials: Credentials,
     pub tls: Option<TlsOptions>,
+    pub recovery_grace: Option<Duration>,
+    pub allows_eviction: bool,
 }
 
 /// The certificates and the key are PEM text.
@@ -86,6 +89,8 @@ impl Endpoint {
             credentials: Credentials { username: decode(username)?, password: decode(password)? },
             sentinel_credentials: Credentials::default(),
             tls: secure.then(TlsOptions::default),
+            recovery_grace: None,
+            allows_eviction: false,
         };
         if insecure {
             endpoint.tls_options()?.insecure = true;
@@ -152,6 +157,14 @@ impl Endpoint {
             "tls_cert" => self.tls_options()?.certificate = Some(read()?),
             "tls_key" => self.tls_options()?.key = Some(read()?),
             "tls_server_name" => self.tls_options()?.server_name = Some(value),
+            "recovery_grace" => {
+                let bad = |_| LockError::config("recovery_grace must be a time, such as 3s or 0");
+                self.recovery_grace = Some(humantime::parse_duration(&value).map_err(bad)?);
+            }
+            "allow_eviction" => {
+                let bad = |_| LockError::config("allow_eviction must be true or false");
+                self.allows_eviction = value.parse().map_err(bad)?;
+            }
             // A URL is often shared with another client.
             _ => pasted::judge_parameter(name, &value, self.tls.is_some())
                 .map_err(LockError::config)?,

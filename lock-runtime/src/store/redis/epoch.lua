@@ -1,0 +1,56 @@
+-- Reads a primary's epoch, and begins a new one, with a grace, if the server has forgotten.
+-- docs/redis-format.md describes the key, and link/epoch.rs the mark.
+--
+-- KEYS  the epoch.
+-- ARGV  the grace in milliseconds; when the epoch began that the caller knows, if it knows one; a mark that
+--       this server has, and one that it has been found to lack; its run_id as this connection last
+--       saw it; the channel of those who know this key; and on a Cluster, this primary's address and the others'.
+-- Returns when the epoch began, the end of its grace and how much of that is left, the mark and the run_id.
+local key, UNKNOWN = KEYS[1], '-'
+local grace, known, mark, lacked_mark, earlier_run, channel, address = unpack(ARGV, 1, 7)
+local time = redis.call('TIME')
+local now_us = time[1] * 1000000 + time[2]
+local now = math.floor(now_us / 1000)
+
+-- Asked from inside a script, it is that of the server with the keys, whatever stands before it.
+local run = earlier_run ~= UNKNOWN and string.match(info('server') or '', 'run_id:(%w+)') or UNKNOWN
+local began, ends, its_mark, its_run, its_address =
+  string.match(redis.call('MGET', key)[1] or '', '^(%d+) (%d+) (%S+) (%S+) (.*)')
+local names_another = run ~= UNKNOWN and run ~= its_run and run ~= earlier_run
+
+local function has_forgotten()
+  -- A server with no epoch is new, unless someone has known one here.
+  if not began then
+    local listeners = known == '' and redis.pcall('PUBLISH', channel, '')
+    return known ~= '' or type(listeners) == 'number' and listeners > 0
+  end
+  -- The caller has come from another server, and no grace has allowed for that.
+  if known ~= '' and known ~= began and (ends == '0' or began + 0 < known + 0) then return true end
+  -- The key has come with its slot from a primary that runs on.
+  for n = 8, #ARGV do
+    if ARGV[n] == its_address then return false end
+  end
+  -- It has come from a snapshot, or from the primary that this one has replaced.
+  if run ~= UNKNOWN and its_run ~= UNKNOWN then return names_another end
+  return its_mark == lacked_mark
+end
+
+local is_forgotten = has_forgotten()
+if is_forgotten or not began or names_another or its_mark == lacked_mark then
+  if is_forgotten or not began then
+    began, ends = string.format('%.0f', now_us), string.format('%.0f', is_forgotten and now + grace or 0)
+  end
+  its_mark = mark
+  -- A script whose first write is PEXPIRE goes on when memory is full. SET takes the expiry off.
+  redis.call('PEXPIRE', key, '86400000')
+  redis.call('SET', key, table.concat({ began, ends, mark, run, address }, ' '))
+else
+  -- A write that changes nothing, which a primary refuses once it has been made a replica.
+  local refusal = redis.pcall('SET', key, '', 'NX')
+  if type(refusal) == 'table' and string.find(refusal.err or '', 'READONLY') then
+    return redis.error_reply('READONLY it is a replica now')
+  end
+end
+
+-- A clock that is set back does not bring an old grace back.
+return { began, ends, began + 0 <= now_us and math.max(ends - now, 0) or 0, its_mark, run }
