@@ -5,7 +5,7 @@ use std::io::{PipeWriter, Write};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, getpgid, getpgrp};
+use nix::unistd::{Pid, getpgid};
 use rustix::process::{WaitOptions, WaitStatus, wait};
 use tokio::time::{Instant, sleep};
 
@@ -41,8 +41,11 @@ impl Family {
 
     /// Ends a command that has not started, and leaves any other alone.
     pub fn call_off(&self) {
-        if self.opener.take().is_some() {
+        if self.opener.take().is_some() && !self.has_command_ended() {
             self.signal(Signal::SIGKILL);
+            // A container's first process may never reap it.
+            let _ = nix::sys::wait::waitpid(self.command, None);
+            self.command_exit.set(Some(Exit::Failed));
         }
     }
 
@@ -69,18 +72,16 @@ impl Family {
     }
 
     pub fn signal(&self, signal: Signal) {
-        self.signal_if(signal, |_| true);
+        self.signal_outside(None, signal);
     }
 
-    pub fn signal_other_groups(&self, signal: Signal) {
-        self.signal_if(signal, |pid| getpgid(Some(pid)) != Ok(getpgrp()));
-    }
-
-    fn signal_if(&self, signal: Signal, is_wanted: impl Fn(Pid) -> bool) {
+    /// Spares the processes of `group`.
+    pub fn signal_outside(&self, group: Option<Pid>, signal: Signal) {
+        let is_wanted = |pid: &Pid| group.is_none() || getpgid(Some(*pid)).ok() != group;
         // Once it has been waited for, its id may be another process's.
         let command = Some(self.command).filter(|_| !self.has_command_ended());
         let others = self.descendants.list().into_iter().filter(|pid| Some(*pid) != command);
-        for pid in command.into_iter().chain(others).filter(|pid| is_wanted(*pid)) {
+        for pid in command.into_iter().chain(others).filter(is_wanted) {
             // It may have just ended.
             let _ = kill(pid, signal);
         }
@@ -97,16 +98,6 @@ impl Family {
         while began.elapsed() < KILL_WAIT {
             self.signal(Signal::SIGKILL);
             sleep(POLL_INTERVAL).await;
-        }
-    }
-}
-
-impl Drop for Family {
-    /// Leaves no zombie for a container's first process, which may never reap it.
-    fn drop(&mut self) {
-        if self.opener.take().is_some() && !self.has_command_ended() {
-            let _ = kill(self.command, Signal::SIGKILL);
-            let _ = nix::sys::wait::waitpid(self.command, None);
         }
     }
 }

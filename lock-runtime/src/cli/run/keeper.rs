@@ -28,6 +28,7 @@ pub async fn keep(
     nix::sys::prctl::set_name(c"lock-keeper")?;
     let mut relay = Relay::start(to_front)?;
     let exit = hold(options, run, &family, &mut relay, callers_mask).await;
+    family.call_off();
     relay.dismiss_front(exit.as_ref().ok().copied());
     exit
 }

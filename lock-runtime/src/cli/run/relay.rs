@@ -9,6 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::getpgrp;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::{sleep, timeout};
 
@@ -87,15 +88,14 @@ impl Relay {
             family.call_off();
         }
         for signal in PASSED_ON {
-            match [Event::FrontGot(signal), Event::KeeperGot(signal)].map(|it| events.contains(&it))
-            {
-                [false, false] => continue,
-                [true, true] => {
-                    self.has_had_ctrl_c |= signal == Signal::SIGINT;
-                    family.signal_other_groups(signal);
-                }
-                _ => family.signal(signal),
+            let [front, keeper] =
+                [Event::FrontGot(signal), Event::KeeperGot(signal)].map(|it| events.contains(&it));
+            if !front && !keeper {
+                continue;
             }
+            let group = (front && keeper).then(getpgrp);
+            self.has_had_ctrl_c |= group.is_some() && signal == Signal::SIGINT;
+            family.signal_outside(group, signal);
             self.passed_on.add(signal);
         }
     }
