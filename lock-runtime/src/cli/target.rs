@@ -11,7 +11,7 @@ use crate::{LockService, LockType, MutexElement};
 /// Longer than a service's: an operator may be far from Redis, and would rather wait than fail.
 const IO_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// What a command does to locks.
+/// What a command does to locks. Only one that holds a lock minds a server that may evict.
 #[derive(Clone, Copy)]
 pub enum Effect {
     /// It writes no epoch, and so begins no grace.
@@ -38,8 +38,8 @@ impl Target {
             .namespace(options.namespace.as_deref().unwrap_or_default())
             .io_timeout(IO_TIMEOUT);
         let builder = match effect {
-            Effect::None => builder.recovery_grace(Duration::ZERO),
-            Effect::Repairs => builder,
+            Effect::None => builder.recovery_grace(Duration::ZERO).allow_eviction(true),
+            Effect::Repairs => builder.allow_eviction(true),
             #[cfg(unix)]
             Effect::Holds => builder,
         };

@@ -1,8 +1,8 @@
-//! Every command on Cluster and Sentinel.
+//! Every command on Cluster and Sentinel, and on a server that may forget.
 
 use std::collections::HashSet;
 
-use lock_harness::{Cluster, Sentinels};
+use lock_harness::{Cluster, Sentinels, Server, eventually};
 
 use crate::support::*;
 
@@ -45,4 +45,28 @@ fn cluster() {
 #[test]
 fn sentinel() {
     every_command_works(&Sentinels::start(1).url(), 1);
+}
+
+#[test]
+fn a_server_that_may_evict_can_be_looked_at_but_run_is_refused() {
+    let server = Server::with_config("maxmemory 100mb\nmaxmemory-policy volatile-lru");
+    let url = server.url();
+    hold_for_years(&server, "JOB:a");
+    for words in ["list", "top", "show JOB a", "forget JOB a", "release JOB a --yes"] {
+        assert_has(&lockctl(&url, words).exits(0).out, "JOB:a");
+    }
+    assert_has(&lockctl(&url, "doctor").exits(1).out, "released a probe lock");
+    let Printed { out, err } = run_script(&url, "", "echo ran").exits(125);
+    assert!(out.is_empty() && err.contains("evict"), "{out}{err}");
+    run_script(&format!("{url}?allow_eviction=true"), "", "exit 7").exits(7);
+}
+
+#[test]
+fn in_a_grace_locks_can_be_looked_at_and_doctor_waits_it_out() {
+    let mut server = Server::start();
+    let (url, guard) = (server.url(), hold(&service(&server.url()), &job("a")));
+    server.restart();
+    eventually("the holder is back", || shown(&url)["holders"][0]["pid"] == std::process::id());
+    assert_has(&lockctl(&url, "doctor").exits(0).out, "released a probe lock");
+    pollster::block_on(guard.verify()).unwrap();
 }

@@ -26,7 +26,8 @@ pub async fn version(primary: &mut SideConnection) -> Finding {
 
 pub async fn eviction(primary: &mut SideConnection) -> Finding {
     const FIX: &str = "set maxmemory-policy to noeviction. Where it cannot be changed, give locks \
-                       a Redis of their own, and alert on evicted_keys above 0 and on used_memory \
+                       a Redis of their own, build services with allow_eviction(true), and \
+                       alert on evicted_keys above 0 and on used_memory \
                        near maxmemory";
     match memory_settings(primary).await {
         None => Verdict::Unknown
@@ -39,7 +40,7 @@ pub async fn eviction(primary: &mut SideConnection) -> Finding {
             FIX,
         ),
         Some((policy, _)) => Verdict::Fail.because(
-            format!("maxmemory-policy {policy} evicts held locks when memory is full"),
+            format!("maxmemory-policy {policy} evicts held locks when memory is full, so services refuse this server"),
             FIX,
         ),
     }
