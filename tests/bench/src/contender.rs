@@ -4,14 +4,19 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use lock_runtime::{LockError, LockService, business_lock};
+use redis::IntoConnectionInfo;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 use redis::cluster::ClusterClient;
 use redis::cluster_async::ClusterConnection;
+use redis::io::tcp::TcpSettings;
 use serde::{Deserialize, Serialize};
 
 use crate::workload::{Network, Pattern, Workload};
 
 const TTL: Duration = Duration::from_secs(30);
+
+/// The `timeout` of the README's examples.
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 static COMPARE_AND_DELETE: LazyLock<redis::Script> = LazyLock::new(|| {
     redis::Script::new(
@@ -78,6 +83,7 @@ impl Contender {
             }
             Self::AsyncRedisLock | Self::AsyncRedisLockTuned => {
                 workload.network != Network::Cluster
+                    && !matches!(workload.pattern, Pattern::Arrivals { .. })
             }
             _ => true,
         }
@@ -87,6 +93,8 @@ impl Contender {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Patience {
     Wait,
+    /// This lock gives up after [`TIMEOUT`], and rslock once it is out of tries.
+    Limited,
     TryOnce,
 }
 
@@ -103,14 +111,18 @@ pub enum Client {
 }
 
 #[business_lock(type = "BENCH", key = name, timeout = timeout)]
-async fn ours(name: &str, timeout: Duration, body: impl FnOnce()) -> Result<(), LockError> {
-    body();
+async fn ours(
+    name: &str,
+    timeout: Duration,
+    body: impl Future<Output = ()>,
+) -> Result<(), LockError> {
+    body.await;
     Ok(())
 }
 
 #[business_lock(type = "BENCH", key = name, timeout = Duration::MAX, release = "background")]
-async fn in_background(name: &str, body: impl FnOnce()) -> Result<(), LockError> {
-    body();
+async fn in_background(name: &str, body: impl Future<Output = ()>) -> Result<(), LockError> {
+    body.await;
     Ok(())
 }
 
@@ -119,7 +131,7 @@ async fn bare(
     connection: &mut impl ConnectionLike,
     key: &str,
     patience: Patience,
-    body: impl FnOnce(),
+    body: impl Future<Output = ()>,
 ) -> bool {
     let (owner, mut set) = (fastrand::u64(..), redis::cmd("SET"));
     set.arg(key).arg(owner).arg("NX").arg("PX").arg(TTL.as_millis() as u64);
@@ -129,7 +141,7 @@ async fn bare(
         }
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
-    body();
+    body.await;
     COMPARE_AND_DELETE.key(key).arg(owner).invoke_async::<()>(connection).await.unwrap();
     true
 }
@@ -137,6 +149,19 @@ async fn bare(
 fn cluster_nodes(url: &str) -> Option<Vec<String>> {
     let nodes = url.strip_prefix("redis+cluster://")?.split(',');
     Some(nodes.map(|node| format!("redis://{node}")).collect())
+}
+
+/// The `redis` crate leaves Nagle's algorithm on, which holds a request back behind an earlier one.
+fn no_delay() -> TcpSettings {
+    TcpSettings::default().set_nodelay(true)
+}
+
+fn single(url: &str, tcp: TcpSettings) -> redis::Client {
+    redis::Client::open(url.into_connection_info().unwrap().set_tcp_settings(tcp)).unwrap()
+}
+
+fn cluster(nodes: Vec<String>, tcp: TcpSettings) -> ClusterClient {
+    ClusterClient::builder(nodes).tcp_settings(tcp).build().unwrap()
 }
 
 impl Client {
@@ -152,9 +177,11 @@ impl Client {
                 }
             }
             Contender::Rslock | Contender::RslockTuned => {
+                let is_tuned = contender == Contender::RslockTuned;
+                let tcp = if is_tuned { no_delay() } else { TcpSettings::default() };
                 let mut manager = match cluster_nodes(url) {
-                    Some(nodes) => rslock::LockManager::new_cluster(nodes).unwrap(),
-                    None => rslock::LockManager::new(vec![url]),
+                    Some(nodes) => rslock::LockManager::from_cluster_client(cluster(nodes, tcp)),
+                    None => rslock::LockManager::from_clients(vec![single(url, tcp)]),
                 };
                 match (contender, patience) {
                     (_, Patience::TryOnce) => manager.set_retry(1, Duration::from_millis(2)),
@@ -177,12 +204,14 @@ impl Client {
                 )
             }
             Contender::Mutex => Self::Mutex(Arc::default()),
-            Contender::Bare if let Some(nodes) = cluster_nodes(url) => Self::BareOnCluster(
-                ClusterClient::new(nodes).unwrap().get_async_connection().await.unwrap(),
-            ),
-            Contender::Bare => Self::Bare(
-                redis::Client::open(url).unwrap().get_multiplexed_async_connection().await.unwrap(),
-            ),
+            Contender::Bare => match cluster_nodes(url) {
+                Some(nodes) => Self::BareOnCluster(
+                    cluster(nodes, no_delay()).get_async_connection().await.unwrap(),
+                ),
+                None => Self::Bare(
+                    single(url, no_delay()).get_multiplexed_async_connection().await.unwrap(),
+                ),
+            },
         }
     }
 
@@ -194,13 +223,22 @@ impl Client {
     }
 
     /// Runs `body` under the lock `key`, which is `BENCH:` and a name. False if it was refused.
-    pub async fn with_lock(&mut self, key: &str, patience: Patience, body: impl FnOnce()) -> bool {
+    pub async fn with_lock(
+        &mut self,
+        key: &str,
+        patience: Patience,
+        body: impl Future<Output = ()>,
+    ) -> bool {
         match self {
             Self::Ours => {
-                let timeout =
-                    if patience == Patience::Wait { Duration::MAX } else { Duration::ZERO };
+                let timeout = match patience {
+                    Patience::Wait => Duration::MAX,
+                    Patience::Limited => TIMEOUT,
+                    Patience::TryOnce => Duration::ZERO,
+                };
                 match ours(&key["BENCH:".len()..], timeout, body).await {
                     Err(LockError::Busy { .. }) => return false,
+                    Err(_) if patience == Patience::Limited => return false,
                     result => result.unwrap(),
                 }
             }
@@ -208,24 +246,26 @@ impl Client {
             Self::Rslock(manager) => {
                 let lock = match patience {
                     Patience::Wait => manager.acquire_no_guard(key.as_bytes(), TTL).await,
-                    Patience::TryOnce => manager.lock(key.as_bytes(), TTL).await,
+                    Patience::Limited | Patience::TryOnce => {
+                        manager.lock(key.as_bytes(), TTL).await
+                    }
                 };
                 let Ok(lock) = lock else { return false };
-                body();
+                body.await;
                 manager.unlock(&lock).await;
             }
             Self::AsyncRedisLock(locker, options) => {
                 let Ok(lock) = locker.acquire_with_options(options, key).await else {
                     return false;
                 };
-                body();
+                body.await;
                 lock.release().await.unwrap();
             }
             Self::Bare(connection) => return bare(connection, key, patience, body).await,
             Self::BareOnCluster(connection) => return bare(connection, key, patience, body).await,
             Self::Mutex(mutex) => {
                 let _guard = mutex.lock().await;
-                body();
+                body.await;
             }
         }
         true

@@ -2,11 +2,10 @@
 //!
 //! `tests/released` also builds this program against the last release, so it keeps to that API.
 
-mod chart;
+mod arrivals;
 mod contender;
 mod meter;
 mod once;
-mod plot;
 mod program;
 mod report;
 mod scale;
@@ -15,7 +14,6 @@ mod turn;
 mod worker;
 mod workload;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Parser;
@@ -23,17 +21,16 @@ use clap::builder::PossibleValuesParser;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use contender::Contender;
-use plot::PLOTS;
 use stress::STRESSES;
 use workload::WORKLOADS;
 
-/// A thousand services take several each.
-const OPEN_FILES: u64 = 16_384;
+/// A hundred services behind a proxy take about ten each, and the usual limit is 1,024.
+const OPEN_FILES: u64 = 4096;
 
 #[derive(Parser)]
 struct Arguments {
-    /// Run only these. `peers` is those from contended to cluster, `stress` those from queue to
-    /// dead-primary, and `plot` both plots.
+    /// Run only these. `peers` is those from zipf to cluster, and `stress` those from queue to
+    /// dead-primary.
     #[arg(value_parser = PossibleValuesParser::new(part_names()))]
     parts: Vec<String>,
     /// How many turns each contender gets at each workload.
@@ -45,9 +42,6 @@ struct Arguments {
     /// Measure only these contenders.
     #[arg(long, value_delimiter = ',')]
     only: Vec<Contender>,
-    /// The directory that the plots go to.
-    #[arg(long, default_value = "target")]
-    plots: PathBuf,
     #[arg(long, hide = true)]
     worker: Option<String>,
     #[arg(long, hide = true)]
@@ -59,12 +53,11 @@ struct Arguments {
 fn part_names() -> impl Iterator<Item = &'static str> {
     let workloads = WORKLOADS.map(|workload| workload.name).into_iter();
     let stresses = STRESSES.map(|stress| stress.name);
-    let plots = PLOTS.map(|plot| plot.name);
-    workloads.chain(stresses).chain(plots).chain(["scale", "once", "peers", "stress", "plot"])
+    workloads.chain(stresses).chain(["scale", "once", "peers", "stress"])
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let Arguments { parts, turns, millis, only, plots, worker, scale_worker, stress_worker } =
+    let Arguments { parts, turns, millis, only, worker, scale_worker, stress_worker } =
         Arguments::parse();
     if let Some(orders) = worker {
         worker::work(serde_json::from_str(&orders)?);
@@ -97,11 +90,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     for stress in STRESSES.iter().filter(|stress| wanted(stress.name, "stress")) {
         stress.report(&plan.contenders);
-    }
-    for plot in PLOTS.iter().filter(|plot| wanted(plot.name, "plot")) {
-        let path = plots.join(plot.name).with_extension("svg");
-        std::fs::write(&path, (plot.draw)(&plan))?;
-        println!("\nThe plot is in {}", path.display());
     }
     Ok(())
 }

@@ -1,7 +1,8 @@
 //! Prints a workload's results as a Markdown table.
 
 use crate::contender::Contender;
-use crate::turn::{Series, Turn};
+use crate::turn::{Results, Series, Turn, quantiles};
+use crate::worker::Sample;
 use crate::workload::{Pattern, Workload};
 
 /// Three significant digits, or more if they are all before the point.
@@ -13,9 +14,43 @@ pub fn figure(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
-pub fn print(workload: &Workload, results: &[Series]) {
-    let has_body = matches!(workload.pattern, Pattern::OneKey(body) if !body.is_zero());
+pub fn print(workload: &Workload, Results { round_trip, series }: &Results) {
     println!("\n### {}\n", workload.title);
+    if let Some(round_trip) = round_trip {
+        println!("A round trip takes {} ms.\n", figure(round_trip.as_secs_f64() * 1e3));
+    }
+    match workload.pattern {
+        Pattern::Arrivals { .. } => print_added_time(series),
+        _ => print_throughput(workload, series),
+    }
+}
+
+/// Over the calls of all turns. One that failed counts with the time that it took.
+fn print_added_time(results: &[Series]) {
+    println!(
+        "| lock | added to a call, ms: p50 | p99 | p99.9 | failed | client CPU, us/call | Redis CPU, us/call | mean body, ms |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
+    for series in results {
+        let samples = || series.turns.iter().flat_map(|turn| &turn.samples);
+        let [p50, p99, p999] = quantiles(samples().map(Sample::added), [500, 990, 999]).map(figure);
+        let (calls, failed) = (samples().count(), samples().filter(|it| it.body.is_none()).count());
+        let in_bodies = samples().map(Sample::in_body).sum::<u64>() as f64 / 1e6;
+        let [client, redis, body] = [
+            series.median(|turn| turn.client_micros),
+            series.median(|turn| turn.redis_micros),
+            in_bodies / (calls - failed) as f64,
+        ]
+        .map(figure);
+        println!(
+            "| {} | {p50} | {p99} | {p999} | {failed} of {calls} | {client} | {redis} | {body} |",
+            series.contender.name()
+        );
+    }
+}
+
+fn print_throughput(workload: &Workload, results: &[Series]) {
+    let has_body = matches!(workload.pattern, Pattern::OneKey(body) if !body.is_zero());
     println!(
         "| lock | calls/s (least-most) | p50 wait, ms | p99 (least-most) | max | client CPU, us/call | Redis CPU, us/call | commands/call |"
     );

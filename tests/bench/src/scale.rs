@@ -17,7 +17,7 @@ const TTL: Duration = Duration::from_secs(6);
 const BATCH: usize = 250;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Crowd {
+pub enum Load {
     Held(usize),
     Waiting(usize),
 }
@@ -34,12 +34,12 @@ pub fn run() {
         "| one service with | us each to start | bytes each | commands/s meanwhile | us each to end |"
     );
     println!("|---|--:|--:|--:|--:|");
-    for crowd in
-        [Crowd::Held(10_000), Crowd::Held(100_000), Crowd::Waiting(1000), Crowd::Waiting(10_000)]
+    for load in
+        [Load::Held(10_000), Load::Held(100_000), Load::Waiting(1000), Load::Waiting(10_000)]
     {
         let server = Server::start();
         let _holder = hold_hot_key(&server.url());
-        let orders = (server.url(), crowd);
+        let orders = (server.url(), load);
         let mut worker =
             Process::spawn(&mut program::command(Contender::Ours, "--scale-worker", &orders));
         let Cost { micros, bytes } = serde_json::from_str(&worker.line()).unwrap();
@@ -47,13 +47,13 @@ pub fn run() {
         let (began, before) = (Instant::now(), server.commands());
         std::thread::sleep(TTL + TTL / 3);
         let commands = (server.commands() - before) as f64 / began.elapsed().as_secs_f64();
-        let what = match crowd {
-            Crowd::Held(count) => {
-                // The hot key and the token counter are there too.
-                assert_eq!(server.call::<usize>(&["DBSIZE"]), count + 2, "a lock was not renewed");
+        let what = match load {
+            Load::Held(count) => {
+                let held: Vec<String> = server.call(&["KEYS", "BENCH:order-*"]);
+                assert_eq!(held.len(), count, "a lock was not renewed");
                 format!("{count} locks held, all renewed")
             }
-            Crowd::Waiting(count) => format!("{count} waiters on one key"),
+            Load::Waiting(count) => format!("{count} waiters on one key"),
         };
         worker.say("end");
         let [start, bytes, commands, end] =
@@ -62,11 +62,11 @@ pub fn run() {
     }
 }
 
-/// Prints the cost of starting the crowd, waits for a line, and prints the cost of ending it.
+/// Prints the cost of starting the load, waits for a line, and prints the cost of ending it.
 #[tokio::main]
-pub async fn work((url, crowd): (String, Crowd)) {
+pub async fn work((url, load): (String, Load)) {
     let locks = LockService::connect(url).await.unwrap();
-    let (Crowd::Held(count) | Crowd::Waiting(count)) = crowd;
+    let (Load::Held(count) | Load::Waiting(count)) = load;
     let spawn = |tasks: &mut JoinSet<_>, name: String| {
         let (locks, mutex) =
             (locks.clone(), MutexElement::new(LockType::new("BENCH"), name).ttl(TTL));
@@ -83,9 +83,9 @@ pub async fn work((url, crowd): (String, Crowd)) {
     for first in (0..count).step_by(BATCH) {
         let mut tasks = JoinSet::new();
         for index in first..first + BATCH {
-            match crowd {
-                Crowd::Held(_) => spawn(&mut tasks, format!("order-{index}")),
-                Crowd::Waiting(_) => spawn(&mut waiters, "hot".to_owned()),
+            match load {
+                Load::Held(_) => spawn(&mut tasks, format!("order-{index}")),
+                Load::Waiting(_) => spawn(&mut waiters, "hot".to_owned()),
             }
         }
         guards.extend(tasks.join_all().await);

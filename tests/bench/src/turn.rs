@@ -1,6 +1,6 @@
 //! Gives the contenders their turns, and works out what each turn showed.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lock_harness::{Cluster, Flow, Process, Proxy, Server};
 use lock_runtime::{LockService, LockType, MutexElement};
@@ -11,7 +11,9 @@ use crate::program;
 use crate::worker::{Orders, Sample, read_samples};
 use crate::workload::{Network, Pattern, Workload};
 
-#[derive(Clone)]
+/// With the proxy's own time, a round trip then takes about 0.9 ms.
+const DISTANCE: Duration = Duration::from_micros(750);
+
 pub struct Plan {
     pub contenders: Vec<Contender>,
     pub turns: u32,
@@ -29,6 +31,14 @@ pub struct Turn {
     pub redis_micros: f64,
     pub client_micros: f64,
     pub commands: f64,
+    /// Kept only for arrivals, where one turn has too few for a p99.9.
+    pub samples: Vec<Sample>,
+}
+
+pub struct Results {
+    /// The median of a bare `PING`, to a distant Redis.
+    pub round_trip: Option<Duration>,
+    pub series: Vec<Series>,
 }
 
 pub struct Series {
@@ -59,6 +69,16 @@ fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
     [0, values.len() / 2, values.len() - 1].map(|index| values[index])
 }
 
+/// In milliseconds, of nanoseconds. Each of `thousandths` names one, so 500 is the median.
+pub fn quantiles<const N: usize>(
+    times: impl Iterator<Item = u64>,
+    thousandths: [usize; N],
+) -> [f64; N] {
+    let mut times: Vec<_> = times.collect();
+    times.sort_unstable();
+    thousandths.map(|rank| times[(times.len() - 1) * rank / 1000] as f64 / 1e6)
+}
+
 /// Holds the hot key from this process, for as long as the guard lives.
 pub fn hold_hot_key(url: &str) -> lock_runtime::LockGuard {
     let hot = MutexElement::new(LockType::new("BENCH"), "hot");
@@ -66,41 +86,46 @@ pub fn hold_hot_key(url: &str) -> lock_runtime::LockGuard {
 }
 
 impl Plan {
-    pub fn measure(&self, workload: &Workload) -> Vec<Series> {
+    pub fn measure(&self, workload: &Workload) -> Results {
         let (url, servers, _proxy) = deploy(workload.network);
         let _holder = (workload.pattern == Pattern::Refusals).then(|| hold_hot_key(&url));
         let able = self.contenders.iter().filter(|contender| contender.runs(workload));
         let mut results: Vec<_> =
             able.map(|&contender| Series { contender, turns: Vec::new() }).collect();
         eprint!("{} ", workload.title);
-        for _ in 0..self.turns {
+        for round in 0..self.turns {
             for Series { contender, turns } in &mut results {
-                turns.push(self.turn(workload, *contender, &url, &servers));
+                turns.push(self.turn(workload, *contender, round, &url, &servers));
                 eprint!(".");
             }
         }
         eprintln!();
-        results
+        let round_trip = (workload.network == Network::Distant).then(|| round_trip(&url));
+        Results { round_trip, series: results }
     }
 
     fn turn(
         &self,
         workload: &Workload,
         contender: Contender,
+        round: u32,
         url: &str,
         servers: &[Server],
     ) -> Turn {
         let Workload { pattern, processes, tasks, .. } = *workload;
         let files: Vec<_> =
             (0..processes).map(|index| servers[0].path(&format!("samples-{index}"))).collect();
-        let orders = files.iter().map(|file| Orders {
-            contender,
-            url: url.into(),
-            pattern,
-            tasks,
-            length: self.length,
-            samples: file.clone(),
-        });
+        let orders =
+            files.iter().zip(u64::from(round) * processes as u64..).map(|(file, seed)| Orders {
+                contender,
+                url: url.into(),
+                pattern,
+                processes,
+                tasks,
+                seed,
+                length: self.length,
+                samples: file.clone(),
+            });
         let mut workers: Vec<_> = orders
             .map(|orders| Process::spawn(&mut program::command(contender, "--worker", &orders)))
             .collect();
@@ -113,31 +138,41 @@ impl Plan {
             workers.iter().map(|worker| worker.line().parse::<f64>().unwrap()).sum();
         let after = redis_use();
 
-        let mut samples: Vec<_> = files.iter().flat_map(|file| read_samples(file)).collect();
-        if let Pattern::OneKey(_) = pattern {
-            samples.sort_unstable_by_key(|sample| sample.entered);
-            let overlaps = samples.windows(2).filter(|pair| pair[1].entered < pair[0].left).count();
-            assert_eq!(overlaps, 0, "{} let two bodies overlap", contender.name());
-        }
+        let samples: Vec<_> = files.iter().flat_map(|file| read_samples(file)).collect();
+        assert_eq!(overlaps(&samples), 0, "{} let two bodies overlap", contender.name());
         // Calls that were waiting at the end count towards the waits, but not the throughput.
         let length = self.length.as_nanos() as u64;
-        let in_time = || samples.iter().filter(|sample| sample.left <= start + length);
-        let mut waits: Vec<_> =
-            samples.iter().map(|Sample { called, entered, .. }| entered - called).collect();
-        waits.sort_unstable();
-        let percentile = |percent: usize| waits[(waits.len() - 1) * percent / 100] as f64 / 1e6;
+        let in_time = || samples.iter().filter(|sample| sample.returned <= start + length);
+        let [p50, p99, max] = quantiles(samples.iter().map(Sample::wait), [500, 990, 1000]);
         Turn {
             per_second: in_time().count() as f64 / self.length.as_secs_f64(),
-            p50: percentile(50),
-            p99: percentile(99),
-            max: percentile(100),
-            in_bodies: in_time().map(|sample| sample.left - sample.entered).sum::<u64>() as f64
-                / length as f64,
+            p50,
+            p99,
+            max,
+            in_bodies: in_time().map(Sample::in_body).sum::<u64>() as f64 / length as f64,
             redis_micros: (after.0 - before.0) * 1e6 / samples.len() as f64,
             client_micros: client_cpu * 1e6 / samples.len() as f64,
             commands: (after.1 - before.1) as f64 / samples.len() as f64,
+            samples: if matches!(pattern, Pattern::Arrivals { .. }) { samples } else { Vec::new() },
         }
     }
+}
+
+fn overlaps(samples: &[Sample]) -> usize {
+    let mut bodies = Vec::from_iter(samples.iter().filter_map(|it| Some((it.key, it.body?))));
+    bodies.sort_unstable();
+    let pairs = bodies.iter().zip(bodies.iter().skip(1));
+    pairs.filter(|((key, (_, left)), (next, (entered, _)))| key == next && entered < left).count()
+}
+
+fn round_trip(url: &str) -> Duration {
+    let mut connection = redis::Client::open(url).unwrap().get_connection().unwrap();
+    let ping = |_| {
+        let began = Instant::now();
+        redis::cmd("PING").exec(&mut connection).unwrap();
+        began.elapsed().as_secs_f64()
+    };
+    Duration::from_secs_f64(spread((0..101).map(ping))[1])
 }
 
 fn deploy(network: Network) -> (String, Vec<Server>, Option<Proxy>) {
@@ -146,8 +181,10 @@ fn deploy(network: Network) -> (String, Vec<Server>, Option<Proxy>) {
         return (cluster.url(), cluster.servers, None);
     }
     let server = Server::start();
-    let Network::Delayed(delay) = network else { return (server.url(), vec![server], None) };
+    if network == Network::Loopback {
+        return (server.url(), vec![server], None);
+    }
     let proxy = Proxy::to(server.port());
-    proxy.set(Flow::Delayed(delay));
+    proxy.set(Flow::Delayed(DISTANCE));
     (proxy.url(), vec![server], Some(proxy))
 }

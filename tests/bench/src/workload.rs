@@ -4,6 +4,10 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Pattern {
+    /// Calls arrive whether or not earlier ones have ended. At an exponent of 0 no key is popular.
+    Arrivals {
+        zipf_exponent: f64,
+    },
     /// Every task waits for the same key, and holds it for this long.
     OneKey(Duration),
     /// Every task tries once, again and again, for a key that another process holds.
@@ -14,8 +18,8 @@ pub enum Pattern {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Network {
     Loopback,
-    /// Through a proxy that adds this to each round trip.
-    Delayed(Duration),
+    /// Through a proxy, as far away as another zone of one region.
+    Distant,
     Cluster,
 }
 
@@ -26,12 +30,20 @@ pub struct Workload {
     pub pattern: Pattern,
     pub network: Network,
     pub processes: usize,
+    /// In each process. Arrivals bring their own.
     pub tasks: usize,
 }
 
-const MILLISECOND: Duration = Duration::from_millis(1);
+const ZIPF: Workload = Workload {
+    name: "zipf",
+    title: "8 processes, 1,100 arrivals a second, bodies of 2 to 10 ms, 10,000 Zipf keys",
+    pattern: Pattern::Arrivals { zipf_exponent: 1.0 },
+    network: Network::Distant,
+    processes: 8,
+    tasks: 0,
+};
 
-pub const CONTENDED: Workload = Workload {
+const CONTENDED: Workload = Workload {
     name: "contended",
     title: "one key, 4 processes x 16 tasks, empty body",
     pattern: Pattern::OneKey(Duration::ZERO),
@@ -49,7 +61,22 @@ const KEYS: Workload = Workload {
     ..CONTENDED
 };
 
-pub const WORKLOADS: [Workload; 8] = [
+pub const WORKLOADS: [Workload; 11] = [
+    ZIPF,
+    Workload {
+        name: "uniform",
+        title: "8 processes, 1,100 arrivals a second, bodies of 2 to 10 ms, 10,000 uniform keys",
+        pattern: Pattern::Arrivals { zipf_exponent: 0.0 },
+        ..ZIPF
+    },
+    Workload {
+        name: "refusal",
+        title: "one key held, one caller with timeout = 0, a distant Redis",
+        pattern: Pattern::Refusals,
+        network: Network::Distant,
+        processes: 1,
+        tasks: 1,
+    },
     CONTENDED,
     Workload {
         name: "local",
@@ -61,7 +88,7 @@ pub const WORKLOADS: [Workload; 8] = [
     Workload {
         name: "body",
         title: "one key, 4 x 16, 1 ms body",
-        pattern: Pattern::OneKey(MILLISECOND),
+        pattern: Pattern::OneKey(Duration::from_millis(1)),
         ..CONTENDED
     },
     Workload {
@@ -75,8 +102,8 @@ pub const WORKLOADS: [Workload; 8] = [
     Workload { name: "lone", title: "one caller", tasks: 1, ..KEYS },
     Workload {
         name: "distant",
-        title: "one caller, 1 ms added to each round trip",
-        network: Network::Delayed(MILLISECOND),
+        title: "one caller, a distant Redis",
+        network: Network::Distant,
         tasks: 1,
         ..KEYS
     },

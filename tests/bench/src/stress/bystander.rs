@@ -6,20 +6,23 @@ use std::time::{Duration, Instant};
 use lock_runtime::{LockGuard, LockService};
 
 use super::figure::Figure;
-use super::stage::{SECOND, SetOnDrop, key, meanwhile, ms};
+use super::stage::{SECOND, SetOnDrop, key, meanwhile, ms, take_all};
 
 /// Leases of 1 s, which need a renewal three times a second. One that was refused counts as lost.
-pub struct Leases(Vec<Option<LockGuard>>);
+pub struct Leases {
+    wanted: usize,
+    guards: Vec<LockGuard>,
+}
 
 impl Leases {
     pub fn hold(locks: &LockService, count: usize) -> Self {
-        let take = |index| locks.lock_blocking(&key(format!("lease-{index}")).ttl(SECOND), SECOND);
-        Self((0..count).map(|index| take(index).ok()).collect())
+        let mutexes = (0..count).map(|index| key(format!("lease-{index}")).ttl(SECOND));
+        Self { wanted: count, guards: take_all(locks, mutexes) }
     }
 
     pub fn lost(self) -> Figure {
-        let lost = self.0.len() - self.0.iter().flatten().filter(|guard| guard.is_held()).count();
-        let figure = Figure::new(format!("1 s leases lost, of {}", self.0.len()), lost as f64);
+        let lost = self.wanted - self.guards.iter().filter(|guard| guard.is_held()).count();
+        let figure = Figure::new(format!("1 s leases lost, of {}", self.wanted), lost as f64);
         // Each would wait for its release, from a service that may be swamped.
         std::mem::forget(self);
         figure.at_most(0.0)

@@ -1,4 +1,4 @@
-//! A measurement, and what it must reach.
+//! A measurement, and the bound that a guarantee sets on it. Speed has no bound.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,45 +10,45 @@ pub struct Figure {
     what: String,
     /// `None` if there was nothing to measure, as with the cost of a turn that nobody had.
     value: Option<f64>,
-    target: Option<Target>,
+    bound: Option<Bound>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-enum Target {
+enum Bound {
     AtLeast(f64),
     AtMost(f64),
 }
 
 impl Figure {
     pub fn new(what: impl Into<String>, value: f64) -> Self {
-        Self { what: what.into(), value: value.is_finite().then_some(value), target: None }
+        Self { what: what.into(), value: value.is_finite().then_some(value), bound: None }
     }
 
     pub fn at_least(self, least: f64) -> Self {
-        Self { target: Some(Target::AtLeast(least)), ..self }
+        Self { bound: Some(Bound::AtLeast(least)), ..self }
     }
 
     pub fn at_most(self, most: f64) -> Self {
-        Self { target: Some(Target::AtMost(most)), ..self }
+        Self { bound: Some(Bound::AtMost(most)), ..self }
     }
 
-    fn target(&self) -> String {
-        match self.target {
-            Some(Target::AtLeast(least)) => format!("at least {least}"),
-            Some(Target::AtMost(0.0)) => "0".to_owned(),
-            Some(Target::AtMost(most)) => format!("at most {most}"),
+    fn bound(&self) -> String {
+        match self.bound {
+            Some(Bound::AtLeast(least)) => format!("at least {least}"),
+            Some(Bound::AtMost(0.0)) => "0".to_owned(),
+            Some(Bound::AtMost(most)) => format!("at most {most}"),
             None => String::new(),
         }
     }
 
     fn result(&self) -> String {
-        let is_met = match self.target {
-            Some(Target::AtLeast(least)) => self.value.is_some_and(|value| value >= least),
-            Some(Target::AtMost(most)) => self.value.is_some_and(|value| value <= most),
+        let is_met = match self.bound {
+            Some(Bound::AtLeast(least)) => self.value.is_some_and(|value| value >= least),
+            Some(Bound::AtMost(most)) => self.value.is_some_and(|value| value <= most),
             None => true,
         };
         let value = self.value.map_or("-".to_owned(), report::figure);
-        if is_met { value } else { format!("{value} (missed)") }
+        if is_met { value } else { format!("{value} (FAILED)") }
     }
 }
 
@@ -56,10 +56,10 @@ impl Figure {
 pub fn print(title: &str, columns: &[(Contender, Vec<Figure>)]) {
     let Some((_, first)) = columns.first() else { return };
     let names: String = columns.iter().map(|(lock, _)| format!(" {} |", lock.name())).collect();
-    println!("\n### {title}\n\n| | target |{names}\n|---|--:|{}", "--:|".repeat(columns.len()));
+    println!("\n### {title}\n\n| | must be |{names}\n|---|--:|{}", "--:|".repeat(columns.len()));
     for (row, figure) in first.iter().enumerate() {
         let cell = |(_, figures): &(_, Vec<Figure>)| format!(" {} |", figures[row].result());
         let cells: String = columns.iter().map(cell).collect();
-        println!("| {} | {} |{cells}", figure.what, figure.target());
+        println!("| {} | {} |{cells}", figure.what, figure.bound());
     }
 }

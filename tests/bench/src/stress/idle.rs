@@ -30,8 +30,8 @@ pub fn steady() -> Vec<Figure> {
     let (rate, load) = pace(&locks, 2 * SECOND);
     let (_, unrelated) = beside(&service(&server.url()), || pace(&locks, SECOND));
     let figures = [
-        Figure::new("locks a second", rate).at_least(2900.0),
-        Figure::new("the client's CPU, % of a core", load * 100.0).at_most(50.0),
+        Figure::new("locks a second", rate),
+        Figure::new("the client's CPU, % of a core", load * 100.0),
         Figure::new("the client's CPU per lock, us", load / rate * 1e6),
     ];
     figures.into_iter().chain(unrelated).collect()

@@ -1,13 +1,15 @@
-//! A fleet on a hot key, and more work than there is room for: each figure beside its target.
+//! A fleet on a hot key, and more work than there is room for: what must hold, and how fast it is.
 //!
 //! A stress runs in a process of its own, in which a service stands for a process of the fleet.
 
 mod bystander;
 mod figure;
 mod fleet;
+mod holding;
 mod idle;
 mod jobs;
 mod overload;
+mod rush;
 mod stage;
 mod tally;
 mod waiting;
@@ -26,16 +28,11 @@ pub struct Stress {
     measure: fn() -> Vec<Figure>,
 }
 
-pub const STRESSES: [Stress; 25] = [
+pub const STRESSES: [Stress; 23] = [
     Stress {
         name: "queue",
-        title: "1,000 services wait on one key, then each is served",
+        title: "100 services wait on one key, then each is served",
         measure: fleet::queue,
-    },
-    Stress {
-        name: "crowd",
-        title: "600 services wait on one key, then each is served",
-        measure: fleet::crowd,
     },
     Stress {
         name: "pairs",
@@ -49,48 +46,43 @@ pub const STRESSES: [Stress; 25] = [
     },
     Stress {
         name: "swamped",
-        title: "50 services share 10 busy keys, and wait on three times as many more as Redis can carry",
+        title: "50 services share 10 busy keys, and wait on more than Redis can carry",
         measure: waiting::swamped,
     },
     Stress {
-        name: "rush-40-40",
+        name: "rush-3",
+        title: "3 services x 100 callers, 20 permits, 100 ms body, 2 s timeout",
+        measure: rush::permits::<3, 100, 20>,
+    },
+    Stress {
+        name: "rush-40",
         title: "40 services x 80 callers, 40 permits, 100 ms body, 2 s timeout",
-        measure: fleet::rush::<40, 40>,
+        measure: rush::permits::<40, 80, 40>,
     },
     Stress {
-        name: "rush-10-10",
-        title: "10 services x 80 callers, 10 permits, 100 ms body, 2 s timeout",
-        measure: fleet::rush::<10, 10>,
+        name: "rush-100",
+        title: "100 services x 80 callers, 100 permits, 100 ms body, 2 s timeout",
+        measure: rush::permits::<100, 80, 100>,
     },
     Stress {
-        name: "rush-200-10",
-        title: "200 services x 80 callers, 10 permits, 100 ms body, 2 s timeout",
-        measure: fleet::rush::<200, 10>,
-    },
-    Stress {
-        name: "rush-10-200",
-        title: "10 services x 80 callers, 200 permits, 100 ms body, 2 s timeout",
-        measure: fleet::rush::<10, 200>,
-    },
-    Stress {
-        name: "rush-200-200",
-        title: "200 services x 80 callers, 200 permits, 100 ms body, 2 s timeout",
-        measure: fleet::rush::<200, 200>,
-    },
-    Stress {
-        name: "permits",
-        title: "30 services x 100 callers, 50 permits, 100 ms body, 2 s timeout",
-        measure: fleet::permits,
+        name: "quiet",
+        title: "40 services x 80 callers beside 60 that call every 2 s, 100 permits, 100 ms body, 1 s timeout",
+        measure: rush::quiet,
     },
     Stress {
         name: "ten-keys",
         title: "100 services x 10 callers over 10 keys, 100 ms body",
-        measure: fleet::ten_keys,
+        measure: rush::ten_keys,
     },
     Stress {
         name: "group",
         title: "One more reader or permit beside 10,000",
-        measure: fleet::group,
+        measure: holding::group,
+    },
+    Stress {
+        name: "held",
+        title: "100,000 shared locks held on distinct keys, beside 1,000 calls a second on free keys",
+        measure: holding::distinct_keys,
     },
     Stress {
         name: "burst",

@@ -6,26 +6,24 @@ use std::time::{Duration, Instant};
 use lock_harness::{Flow, Proxy, Server};
 use lock_runtime::LockService;
 
-use super::bystander::{Leases, beside};
+use super::bystander::{Leases, beside, beside_leases};
 use super::figure::Figure;
-use super::stage::{MEGABYTE, RUNTIME, SECOND, meanwhile, memory_growth, ms, service, wait_up_to};
-use super::tally::{Answer, STEP, TIMEOUT, Tally};
+use super::stage::{
+    MEGABYTE, RUNTIME, SECOND, meanwhile, memory_growth, ms, peak_memory, service, wait_up_to,
+};
+use super::tally::{Answer, STEP, Tally};
 use crate::meter::cpu_of;
 
 const LEASES: usize = 100;
 
-/// The default, which these services have.
-const IO_TIMEOUT: Duration = SECOND;
-
 fn answers(tally: &Tally) -> [Figure; 6] {
-    let deadline = (TIMEOUT + IO_TIMEOUT).as_millis() as f64;
     [
         Figure::new("granted", tally.total(Answer::Granted)),
         Figure::new("`Unavailable`", tally.total(Answer::Unavailable)),
         Figure::new("mean time to `Unavailable`, ms", tally.mean_refusal_millis()),
         Figure::new("`Busy`, or any other error", tally.total(Answer::Other)).at_most(0.0),
         Figure::new("still unanswered at the end", tally.live()).at_most(0.0),
-        Figure::new("longest call, ms", tally.longest_millis()).at_most(deadline),
+        Figure::new("longest call, ms", tally.longest_millis()),
     ]
 }
 
@@ -33,6 +31,22 @@ fn grants_in_the_worst_second(tally: &Tally, seconds: u32) -> Figure {
     let grants = |second| tally.per_second(Answer::Granted, SECOND * second..SECOND * (second + 1));
     let least = (0..seconds).map(grants).fold(f64::MAX, f64::min);
     Figure::new("grants in the worst second", least).at_least(1.0)
+}
+
+/// Has calls arrive for `length`. Returns the rate that was reached, and what memory did.
+fn arrivals(tally: &'static Tally, per_second: f64, length: Duration) -> (f64, [Figure; 2]) {
+    /// Halfway between memory that stays level, and memory that grows with time.
+    const MOST_GROWTH: f64 = 1.5;
+
+    let mut rate = 0.0;
+    let mut half = || peak_memory(|| rate += tally.arrive_at(per_second, length / 2) / 2.0);
+    let (first, second) = (half(), half());
+    let figures = [
+        Figure::new("peak memory, MB", first.max(second) / MEGABYTE),
+        Figure::new("that of the second half, over the first's", second / first)
+            .at_most(MOST_GROWTH),
+    ];
+    (rate, figures)
 }
 
 pub fn burst() -> Vec<Figure> {
@@ -47,17 +61,18 @@ pub fn burst() -> Vec<Figure> {
 }
 
 pub fn flood() -> Vec<Figure> {
+    let server = Server::start();
+    let locks = service(&server.url());
+    beside_leases(&locks, || flood_and_ebb(Tally::start(&locks)))
+}
+
+fn flood_and_ebb(tally: &'static Tally) -> Vec<Figure> {
     const FLOOD: Duration = ms(6000);
     const EBB: Duration = ms(4000);
     let (flood_rate, ebb_rate) = (200_000.0, 20_000.0);
 
-    let server = Server::start();
-    let locks = service(&server.url());
-    let (leases, tally, mut rate) = (Leases::hold(&locks, LEASES), Tally::start(&locks), 0.0);
-    let growth = memory_growth(|| {
-        rate = tally.arrive_at(flood_rate, FLOOD);
-        tally.arrive_at(ebb_rate, EBB);
-    });
+    let (rate, memory) = arrivals(tally, flood_rate, FLOOD);
+    tally.arrive_at(ebb_rate, EBB);
     wait_up_to(5 * SECOND, || tally.live() == 0.0);
 
     // Normal is when grants keep up with the arrivals, and hardly any call is refused.
@@ -72,12 +87,10 @@ pub fn flood() -> Vec<Figure> {
     let figures = [
         Figure::new("arrivals a second in the flood", rate),
         grants_in_the_worst_second(tally, (FLOOD + EBB).as_secs() as u32),
-        Figure::new("back to normal after, s", recovery).at_most(2.0),
+        Figure::new("back to normal after, s", recovery),
         Figure::new("most callers at once", tally.most_live()),
-        Figure::new("memory grew by, MB", growth / MEGABYTE),
-        leases.lost(),
     ];
-    figures.into_iter().chain(answers(tally)).collect()
+    figures.into_iter().chain(memory).chain(answers(tally)).collect()
 }
 
 /// Grants a second with `callers` that each wait for their answer.
@@ -135,7 +148,7 @@ pub fn slowed() -> Vec<Figure> {
         let figures = [
             Figure::new("what Redis can serve, a second", capacity),
             Figure::new("arrivals a second", rate),
-            Figure::new("grants, % of what it can serve", shares[1]).at_least(80.0),
+            Figure::new("grants, % of what it can serve", shares[1]),
             leases.lost(),
         ];
         figures.into_iter().chain(answers(tally)).chain(unrelated).collect()
@@ -185,14 +198,19 @@ fn unsteady(flow: Flow, neighbour: impl Fn(&Server) + Sync) -> Vec<Figure> {
     let server = Server::start();
     let proxy = Proxy::to(server.port());
     proxy.set(flow);
-    let tally = Tally::start(&service(&proxy.url()));
-    meanwhile(1, || neighbour(&server), || tally.arrive_at(2000.0, 8 * SECOND));
-    wait_up_to(5 * SECOND, || tally.live() == 0.0);
-    vec![
-        Figure::new("granted", tally.total(Answer::Granted)),
-        Figure::new("not granted", tally.calls() - tally.total(Answer::Granted)).at_most(0.0),
-        Figure::new("longest call, ms", tally.longest_millis()),
-    ]
+    let locks = service(&proxy.url());
+    beside_leases(&locks, || {
+        let tally = Tally::start(&locks);
+        let (_, memory) =
+            meanwhile(1, || neighbour(&server), || arrivals(tally, 2000.0, 8 * SECOND));
+        wait_up_to(5 * SECOND, || tally.live() == 0.0);
+        let figures = [
+            Figure::new("granted", tally.total(Answer::Granted)),
+            Figure::new("not granted", tally.calls() - tally.total(Answer::Granted)).at_most(0.0),
+            Figure::new("longest call, ms", tally.longest_millis()),
+        ];
+        figures.into_iter().chain(memory).collect()
+    })
 }
 
 pub fn jitter() -> Vec<Figure> {

@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use lock_harness::Server;
-use lock_runtime::{LockService, LockType, MutexElement};
+use lock_runtime::{LockGuard, LockService, LockType, MutexElement};
 use tokio::runtime::Runtime;
+use tokio::task::JoinSet;
 
 use crate::meter::{redis_cpu, resident_bytes};
 
@@ -31,6 +32,19 @@ pub fn service(url: &str) -> LockService {
 
 pub fn services(url: &str, count: usize) -> Vec<LockService> {
     (0..count).map(|_| service(url)).collect()
+}
+
+/// Asks for all of them at once, and keeps those that are granted.
+pub fn take_all(
+    locks: &LockService,
+    mutexes: impl Iterator<Item = MutexElement>,
+) -> Vec<LockGuard> {
+    let mut calls = JoinSet::new();
+    for mutex in mutexes {
+        let locks = locks.clone();
+        calls.spawn_on(async move { locks.lock(&mutex, SECOND).await }, RUNTIME.handle());
+    }
+    RUNTIME.block_on(calls.join_all()).into_iter().flatten().collect()
 }
 
 /// Waits until `condition` holds, or for `limit`.
@@ -79,14 +93,20 @@ pub fn meanwhile<T>(threads: usize, step: impl Fn() + Sync, work: impl FnOnce() 
 
 /// How far resident memory rises while `work` runs, in bytes.
 pub fn memory_growth(work: impl FnOnce()) -> f64 {
-    let (before, peak) = (resident_bytes(), std::sync::Mutex::new(0.0_f64));
+    let before = resident_bytes();
+    peak_memory(work) - before
+}
+
+/// The most resident memory while `work` runs, in bytes.
+pub fn peak_memory(work: impl FnOnce()) -> f64 {
+    let peak = std::sync::Mutex::new(0.0_f64);
     let sample = || {
         std::thread::sleep(ms(50));
         let mut peak = peak.lock().unwrap();
         *peak = peak.max(resident_bytes());
     };
     meanwhile(1, sample, work);
-    peak.into_inner().unwrap() - before
+    peak.into_inner().unwrap()
 }
 
 /// Stops a scoped thread, even if the scope ends in a panic.

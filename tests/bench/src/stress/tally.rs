@@ -8,7 +8,7 @@ use lock_runtime::{LockError, LockService};
 
 use super::stage::{RUNTIME, key, ms};
 
-pub const TIMEOUT: Duration = ms(100);
+const TIMEOUT: Duration = ms(100);
 
 /// Answers are counted by the step in which they came.
 pub const STEP: Duration = ms(250);

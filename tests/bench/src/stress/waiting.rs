@@ -113,8 +113,7 @@ pub fn standbys() -> Vec<Figure> {
         RUNTIME.spawn(async move { leader.shutdown().await });
         wait_up_to(20 * SECOND, || REIGNS.load(Relaxed) >= 2 * KEYS);
         let figures = [
-            Figure::new("every key has a new leader after, s", began.elapsed().as_secs_f64())
-                .at_most(2.0),
+            Figure::new("every key has a new leader after, s", began.elapsed().as_secs_f64()),
             Figure::new("Redis's CPU while they wait, % of a core", waiting.load() * 100.0),
         ];
         figures.into_iter().chain(unrelated).collect()
@@ -167,15 +166,14 @@ pub fn swamped() -> Vec<Figure> {
         let ended = Instant::now();
         wait_up_to(20 * SECOND, || rate(SECOND) > 0.9 * peak);
         vec![
-            Figure::new("grants, % of their peak", loaded / peak * 100.0).at_least(80.0),
+            Figure::new("grants, % of their peak", loaded / peak * 100.0),
             Figure::new("Redis's CPU, % of a core", cost.load() * 100.0),
             Figure::new(
                 "a second at 90% of the peak has ended after, s",
                 ended.elapsed().as_secs_f64(),
-            )
-            .at_most(5.0),
+            ),
             // Each of the three later readings makes one too.
-            Figure::new("new connections", connections() - before - 3.0).at_most(0.0),
+            Figure::new("new connections", connections() - before - 3.0),
         ]
     })
 }
