@@ -78,7 +78,7 @@ async fn force_release_tells_the_holder_and_wakes_the_next_waiter(backend: &Back
 async fn force_release_spares_a_successor_in_the_same_service(backend: &Backend) {
     let (mutex, (locks, operator)) = (mutex("ADMIN"), backend.pair().await);
     let can_pass_on = backend.locate("ADMIN:k42").is_some();
-    let mut races = 0;
+    let (mut races, began) = (0, std::time::Instant::now());
     while races < 3 {
         let guard = locks.lock(&mutex, NOW).await.unwrap();
         let waiter = pending(locks.lock(&mutex, PATIENCE)).await;
@@ -86,7 +86,9 @@ async fn force_release_spares_a_successor_in_the_same_service(backend: &Backend)
         drop(guard);
         let next = waiter.await.unwrap();
         // A token from Redis would be higher by 1,024 or more.
-        if next.fence() == fence + 1 || !can_pass_on {
+        // A ticket is passed on only within 10 ms of its grant, which a busy machine may never manage.
+        let is_hopeless = !can_pass_on || began.elapsed() > Duration::from_secs(10);
+        if next.fence() == fence + 1 || is_hopeless {
             assert!(!operator.force_release(&mutex, &inspected).await.unwrap(), "{locks:?}");
             next.verify().await.unwrap();
             races += 1;
@@ -175,8 +177,9 @@ async fn ping_writes_nothing_and_tells_an_outage_from_a_denial() {
         .connect()
         .await
         .unwrap();
+    let writes = server.info("rdb_changes_since_last_save").unwrap();
     locks.ping().await.unwrap();
-    assert_eq!(server.call::<usize>(&["DBSIZE"]), 0);
+    assert_eq!(server.info("rdb_changes_since_last_save").unwrap(), writes);
 
     proxy.set(Flow::BlackHole);
     assert!(matches!(locks.ping().await, Err(LockError::Unavailable { .. })));

@@ -20,11 +20,15 @@ async fn a_holder_that_redis_forgot_is_refused_once_its_successor_commits() {
     let (server, redis) = (server(), Server::start());
     let session = Session::open(&server.url()).await;
     let account = key("a").ttl(Duration::from_secs(3600));
-    let forgotten = service(&redis).await.lock(&account, NOW).await.unwrap();
+    let with_no_grace = async || {
+        let builder = LockService::builder(redis.url()).recovery_grace(Duration::ZERO);
+        builder.io_timeout(PATIENCE).connect().await.unwrap()
+    };
+    let forgotten = with_no_grace().await.lock(&account, NOW).await.unwrap();
     assert!(session.admits(&forgotten).await);
 
     redis.run(&["FLUSHALL"]);
-    let successor = service(&redis).await.lock(&account, NOW).await.unwrap();
+    let successor = with_no_grace().await.lock(&account, NOW).await.unwrap();
     session.begin(&successor).await;
     session.run("ROLLBACK").await;
     assert!(session.admits(&forgotten).await, "a rollback leaves no trace");
@@ -33,6 +37,23 @@ async fn a_holder_that_redis_forgot_is_refused_once_its_successor_commits() {
     assert!(forgotten.is_held());
     let refusal = session.transact(&fence(&forgotten)).await.unwrap_err();
     assert_eq!(message(&refusal), r#"fenced off: a later holder of "T:a" has committed"#);
+}
+
+#[tokio::test]
+async fn a_holder_that_took_its_lock_back_is_admitted_until_its_successor_commits() {
+    let (server, redis) = (server(), Server::start());
+    let (session, locks) = (Session::open(&server.url()).await, service(&redis).await);
+    let guard = locks.lock(&key("a"), NOW).await.unwrap();
+    assert!(session.admits(&guard).await);
+
+    redis.run(&["FLUSHALL"]);
+    guard.verify().await.unwrap();
+    let late = fence(&guard);
+    assert!(session.admits_sql(&late).await);
+
+    guard.unlock().await.unwrap();
+    assert!(session.admits(&locks.lock(&key("a"), PATIENCE).await.unwrap()).await);
+    assert!(!session.admits_sql(&late).await);
 }
 
 #[tokio::test]
