@@ -116,7 +116,7 @@ impl Acquisition {
 
     /// Unless it gives keys, the caller is left with no claim.
     pub fn poll(&mut self, core: &mut Core, now: Time, waker: &Waker) -> Poll<Outcome> {
-        let mut deadline = self.deadline(core, now);
+        let deadline = self.deadline(core, now);
         let mut give_up = deadline + core.settings.answer_timeout;
         if core.shutting_down && !self.inside_body {
             return self.fail(core, LockError::ShutDown.into(), give_up, now);
@@ -184,12 +184,6 @@ impl Acquisition {
                 Some((_, Progress::Ended(Ending::Lapsed | Ending::Ignored))) if now < give_up => {
                     self.retreat(core, 0, now)
                 }
-                // Its caller has let the whole `io_timeout` pass, so there is no deadline left to keep.
-                Some(_) if !self.was_late && now > give_up + core.settings.answer_timeout / 10 => {
-                    (deadline, give_up) = (now, now + core.settings.answer_timeout);
-                    (self.deadline, self.was_late) = (Some(now), true);
-                    self.retreat(core, 0, now);
-                }
                 // Starting again could go on for ever, and the key may well be free.
                 Some(_) => {
                     let error = LockError::unavailable(
@@ -202,8 +196,13 @@ impl Acquisition {
     }
 
     fn deadline(&mut self, core: &Core, now: Time) -> Time {
-        if let Some(deadline) = self.deadline {
-            return deadline;
+        if let Some(deadline) = &mut self.deadline {
+            // A caller that has let the whole `io_timeout` pass has no deadline left to keep.
+            let answer_timeout = core.settings.answer_timeout;
+            if !self.was_late && now > *deadline + answer_timeout + answer_timeout / 10 {
+                (*deadline, self.was_late) = (now, true);
+            }
+            return *deadline;
         }
         for call_key in &mut self.call_keys {
             if let Some(innermost) = call_key.outers.pop() {

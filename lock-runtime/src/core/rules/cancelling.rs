@@ -49,7 +49,7 @@ impl Core {
     }
 
     fn delay_release(&mut self, id: ClaimId, now: Time) {
-        let root = self.root(id);
+        let Some(root) = Some(self.root(id)).filter(|root| self.is_running(*root)) else { return };
         self.claims[root].delay_release(now + self.settings.cancel_delay);
         // The hold may go on, and the delay must outlast its process.
         let lease_ends = self.holding(&self.claims[root]).map(|held| held.valid_until());

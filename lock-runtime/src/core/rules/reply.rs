@@ -75,8 +75,8 @@ impl Core {
                 (key.waiters, key.waiters.saturating_sub(ours))
             });
             let grace = snapshot.filter(|_| reply.answers.contains(&Answer::Grace));
-            let grace_ends =
-                grace.and_then(|key| key.next_expiry).map_or(Time::ZERO, |left| now + left);
+            let known = self.lanes[lane].queue().unwrap_or_default().grace_ends;
+            let grace_ends = grace.and_then(|key| key.next_expiry).map_or(known, |left| now + left);
             let is_contended = blocked || waiters > 0;
             self.lanes[lane].note_queue(QueueView { is_contended, rivals, grace_ends });
         }

@@ -112,7 +112,7 @@ impl Core {
             self.finish_ticket(id, ReleaseOutcome::Done);
             return None;
         }
-        self.tickets[id].close(&self.claims[claim], now + self.settings.answer_timeout, now);
+        self.tickets[id].close(&self.claims[claim], self.settings.answer_timeout, now);
         self.receipts.begin_work();
         Some(id)
     }

@@ -63,6 +63,8 @@ pub struct KeyNotes {
     /// The claim that it re-enters.
     pub outer: Option<ClaimId>,
     pub degraded: bool,
+    /// When a reply first said that its line is in the queue.
+    pub queued: Option<Time>,
     /// The last reply that found it waiting: its ticket, and the end of the holder's lease.
     pub blocked: Option<(TicketNumber, Time)>,
     /// Until when a holder that it has certainly seen may have its lease.

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::call::{Call, CallState, Pace};
 use super::call_kind::{CallKind, Question};
-use super::timing::{ANSWER_TIMEOUT, HOP, millis};
+use super::timing::{ANSWER_TIMEOUT, CANCEL_DELAY, HOP, millis};
 use super::world::{CallEvent, Rarity, Weather, World, WorldEvent};
 use crate::core::{Acquired, Acquisition, Standing, WantedKey};
 
@@ -155,7 +155,13 @@ impl World {
             CallState::Releasing { receipts, since } => {
                 if receipts.iter().all(|receipt| core.poll_receipt(*receipt, &waker).is_ready()) {
                     // It is waited for as long as the store answers other requests.
-                    let silent_since = self.clients[call.client].link.last_answer().max(*since);
+                    let due = *since
+                        + if call.kind.seat().is_some() || call.parent.is_some() {
+                            CANCEL_DELAY
+                        } else {
+                            Duration::ZERO
+                        };
+                    let silent_since = self.clients[call.client].link.last_answer().max(due);
                     let timely = call.hindered || now - silent_since <= ANSWER_TIMEOUT + HOP;
                     assert!(timely, "a release outlasted the I/O timeout");
                     self.cancel(index);

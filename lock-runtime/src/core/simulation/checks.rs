@@ -6,15 +6,10 @@ use std::time::Duration;
 use super::call::{Call, CallState, LONGEST_MIN_HOLD, LONGEST_TTL};
 use super::call_kind::CallKind;
 use super::timing::{ANSWER_TIMEOUT, CANCEL_DELAY, HOP, LEAD_GRACE};
-use super::world::{Rarity, Shutdown, Weather, World, id_of};
-use crate::core::records::Lane;
+use super::world::{Rarity, Shutdown, Weather, World, id_of, owner};
 use crate::core::{ClaimId, Loss, Standing};
-use crate::model::{BusyReason, LockError, Mode, Owner, Purpose, TicketNumber, Time};
+use crate::model::{BusyReason, LockError, Mode, Owner, Purpose, Time};
 use crate::store::{Answer, Fault, Reply, Request, Step};
-
-/// Arrivals closer together than this may be served in either order: a millisecond, plus the
-/// round trip that a request may have to wait for and its own way to the store.
-const SIMULTANEOUS: Duration = Duration::from_millis(1).saturating_add(HOP.saturating_mul(4));
 
 /// How long ago the store may have been seen to be away when a body starts without it.
 const OUTAGE_AT_START: Duration = Duration::from_millis(100);
@@ -24,10 +19,6 @@ const OUTAGE_AT_LAPSE: Duration = Duration::from_millis(600);
 
 /// How long a caller that is not polled may keep others waiting.
 const UNPOLLED: Duration = Duration::from_secs(3);
-
-fn owner(call: &Call, ticket: TicketNumber) -> Owner {
-    Owner::Ticket { client: id_of(call.client), ticket }
-}
 
 impl World {
     pub fn standing(&mut self, call: usize, key: &str) -> Option<Standing> {
@@ -144,8 +135,10 @@ impl World {
             return;
         }
         for key in keys.clone() {
-            // A lease that runs out, or a reservation's own way back, takes the key with it.
-            let is_sure = self.weather != Weather::Stormy && self.seats.is_empty();
+            // A lease that runs out takes the key with it, and a resumed one is not extended for this.
+            let is_long =
+                |call: &Call| call.kind.seat().is_none() || call.terms.ttl > CANCEL_DELAY * 2;
+            let is_sure = self.weather != Weather::Stormy && self.calls.iter().all(is_long);
             let dropped_at = match self.standing(index, &key) {
                 Some(Standing::Held) if is_sure => self.now,
                 Some(Standing::Lost(Loss::MaxHold)) if is_sure => {
@@ -178,6 +171,13 @@ impl World {
         };
         let calls = self.calls.iter_mut().filter(|call| call.client == client);
         let mut calls: Vec<_> = calls.filter(|call| call.is_acquiring(key)).collect();
+        let is_queued =
+            |pair| matches!(pair, (&Step::Acquire { waiters: 1.., .. }, &Answer::Blocked));
+        if request.steps.iter().zip(&reply.answers).any(is_queued) {
+            calls.iter_mut().for_each(|it| {
+                _ = it.notes.entry(key.clone()).or_default().queued.get_or_insert(now)
+            });
+        }
         match (&mut calls[..], blocked) {
             ([call], Some((ticket, until))) if call.parent.is_none() => {
                 let notes = call.notes.entry(key.clone()).or_default();
@@ -260,19 +260,7 @@ impl World {
             history.kept_until = arrived + terms.min_hold;
         }
         let passed_on = fence % 1024 != 0;
-        let is_ordered = match self.weather {
-            Weather::Calm | Weather::Overloaded | Weather::Forgetful => true,
-            // Only an exclusive holder's line has room to say that waiters could not be queued, and
-            // that is lost if the line runs out.
-            Weather::Migrating => {
-                self.seats.is_empty()
-                    && self.calls.iter().all(|call| {
-                        call.terms.mode == Mode::Exclusive && call.terms.min_hold.is_zero()
-                    })
-            }
-            Weather::Stormy => false,
-        };
-        if is_ordered {
+        if self.is_ordered() {
             self.check_order(index);
         }
         if passed_on {
@@ -308,58 +296,6 @@ impl World {
             let fits = others.iter().all(|other| other.mixes_with(mode)) && others.len() < most;
             assert!(fits, "{mode:?} started beside {others:?}");
         }
-    }
-
-    fn check_order(&self, index: usize) {
-        let call = &self.calls[index];
-        // A read comes before a place in the queue, and a reservation's owner needs none.
-        let margin = |other: &Call| {
-            let requests = if other.kind == CallKind::Lock { 0 } else { 4 };
-            SIMULTANEOUS + HOP * 2 * requests + self.slowest_request * (2 + requests)
-        };
-        let overtaken = |other: &Call| {
-            matches!(other.state, CallState::Acquiring(_))
-                && ![call, other].iter().any(|call| call.kind.seat().is_some())
-                && matches!(self.clients[other.client].shutdown, Shutdown::Unasked)
-                && other.parent.is_none()
-                && other.keys == call.keys
-                && other.keys.len() == 1
-                && (!other.terms.mode.mixes_with(call.terms.mode)
-                    || self.is_queued_alike(other, call))
-                && other.arrived + margin(other) < call.arrived
-                && !self.is_on_its_way(other, call)
-                && other.arrived + other.timeout > self.now
-                && other.terms.max_waiters == u32::MAX
-        };
-        assert_eq!(self.calls.iter().position(overtaken), None, "a waiter was overtaken");
-    }
-
-    /// A request that has not reached a swamped store has no place yet. That is its network delay.
-    fn is_on_its_way(&self, waiter: &Call, call: &Call) -> bool {
-        let CallState::Acquiring(acquisition) = &waiter.state else { return false };
-        let core = &self.clients[waiter.client].core;
-        let has_place = acquisition.claims().any(|claim| {
-            let mut tickets =
-                core.lanes.get(core.claims[claim].lane()).into_iter().flat_map(Lane::tickets);
-            let is_earlier = core.claims[claim].wait().is_some_and(|it| it.arrived < call.arrived);
-            let is_queued = tickets.any(|id| core.tickets[id].queued_callers().is_some());
-            is_earlier && (waiter.client == call.client || is_queued)
-        });
-        !has_place && !self.slowest_request.is_zero()
-    }
-
-    /// Two callers for the same permits may be granted together, and start in either order.
-    fn is_queued_alike(&self, waiter: &Call, call: &Call) -> bool {
-        let CallState::Acquiring(acquisition) = &waiter.state else { return false };
-        let core = &self.clients[waiter.client].core;
-        let is_granted = acquisition.claims().any(|claim| {
-            let claim = &core.claims[claim];
-            let ticket = claim.ticket().map(|id| owner(waiter, core.tickets[id].number()));
-            !claim.is_pending()
-                || ticket
-                    .is_some_and(|owner| self.store.is_held_by(&call.keys[0], &owner, self.now))
-        });
-        waiter.terms.mode == call.terms.mode && call.terms.mode != Mode::Shared && !is_granted
     }
 
     pub fn check_deadline(&self, index: usize) {

@@ -34,7 +34,9 @@ impl World {
 
         // Nobody can put these back, and those that had ended may be there again.
         self.seats.iter_mut().for_each(|seat| seat.let_go());
-        self.values.values_mut().for_each(|value| value.gone = Time::NEVER);
+        self.values
+            .values_mut()
+            .for_each(|value| (value.gone, value.confirmed) = (Time::NEVER, false));
         self.forgotten.clear();
         self.unaware = (0..self.clients.len()).collect();
         for client in 0..self.clients.len() {

@@ -18,6 +18,7 @@ mod invariants;
 mod late_holders;
 mod ledger;
 mod network;
+mod order;
 mod parts;
 mod polling;
 mod queries;

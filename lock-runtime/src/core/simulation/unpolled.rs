@@ -4,6 +4,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::parts::{call, client, exchange, terms};
+use crate::core::{Acquisition, WantedKey};
 use crate::model::{Mode, Purpose, Terms, Time};
 use crate::store::memory::Table;
 
@@ -41,21 +42,33 @@ fn it_is_gone_within_three_seconds_from_a_distant_store() {
 
 #[test]
 fn a_caller_that_comes_too_late_for_a_free_key_asks_once_more() {
-    for purpose in [Purpose::Work, Purpose::Once] {
-        for (pauses, is_served) in [(1, true), (2, false)] {
-            let ((identity, mut core), mut store) = (client(1), Table::default());
-            let mut call = call("key", Terms { purpose, ..terms(Mode::Exclusive) }, Duration::ZERO);
-            let (mut now, mut polls) = (Time::ZERO + Duration::from_secs(1), 0);
-            let outcome = loop {
-                if let Poll::Ready(outcome) = call.poll(&mut core, now, Waker::noop()) {
-                    break outcome;
-                }
-                polls += 1;
-                for _ in 0..if polls <= pauses { 150 } else { 1 } {
-                    now = exchange(&mut core, &mut store, &identity, now, ROUND_TRIP);
-                }
-            };
-            assert_eq!(outcome.is_ok(), is_served, "{purpose:?} after {pauses} pauses of 3 s");
+    let is_served = |keys: &[&str], purpose, pauses: &[u64]| {
+        let ((identity, mut core), mut store) = (client(1), Table::default());
+        let keys = keys.iter().map(|key| WantedKey { key: (*key).into(), outer: None });
+        let terms = Terms { purpose, ..terms(Mode::Exclusive) };
+        let mut call = Acquisition::new(keys, terms, ROUND_TRIP * 5, false);
+        let (mut now, mut pauses) = (Time::ZERO + Duration::from_secs(1), pauses.iter());
+        loop {
+            if let Poll::Ready(outcome) = call.poll(&mut core, now, Waker::noop()) {
+                return outcome.is_ok();
+            }
+            let next_poll = now + Duration::from_millis(*pauses.next().unwrap_or(&40));
+            while now < next_poll {
+                now = exchange(&mut core, &mut store, &identity, now, ROUND_TRIP);
+            }
         }
+    };
+    for (keys, purpose) in [
+        (&["a"][..], Purpose::Work),
+        (&["a", "b"], Purpose::Work),
+        (&["a"], Purpose::Once),
+        (&["a"], Purpose::Cache),
+    ] {
+        for pause in [800, 1500, 3000] {
+            for pauses in [&[pause][..], &[40, pause], &[40, 40, pause]] {
+                assert!(is_served(keys, purpose, pauses), "{keys:?} {purpose:?} {pauses:?}");
+            }
+        }
+        assert!(!is_served(keys, purpose, &[3000, 3000]), "{keys:?} {purpose:?}");
     }
 }

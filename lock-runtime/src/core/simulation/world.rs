@@ -15,7 +15,7 @@ use super::ledger::{KeyHistory, Seat, Value};
 use super::parts::{Woken, settings};
 use super::timing::{GRACE, HOP, millis};
 use crate::core::{Core, Settings, WINDOW};
-use crate::model::{Identity, Mode, Owner, Time};
+use crate::model::{Identity, Mode, Owner, TicketNumber, Time};
 use crate::store::memory::Table;
 use crate::store::{Fault, LaneId, Push, Reply, Request};
 
@@ -149,6 +149,10 @@ impl Client {
 /// What the store calls a client. To it, 0 is nobody.
 pub fn id_of(client: usize) -> u64 {
     client as u64 + 1
+}
+
+pub fn owner(call: &Call, ticket: TicketNumber) -> Owner {
+    Owner::Ticket { client: id_of(call.client), ticket }
 }
 
 pub enum Shutdown {

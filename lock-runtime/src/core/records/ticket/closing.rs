@@ -21,12 +21,16 @@ impl Ticket {
         self.exit = Exit::Release;
     }
 
-    /// Its claim has gone. Whoever waits for the release is let go by `report_by`.
-    pub fn close(&mut self, claim: &Claim, report_by: Time, now: Time) {
+    /// Its claim has gone. Whoever waits for the release is let go `patience` after it is due.
+    pub fn close(&mut self, claim: &Claim, patience: Duration, now: Time) {
         let Some(_) = self.claim() else { return wrong_state() };
+        // A reservation can be resumed as soon as it has its key, so the cancel delay comes first.
+        let run = claim.run().filter(|_| self.exit == Exit::GiveBack);
+        let send_at = run.map_or(now, |run| run.delayed_until.max(now));
         self.state = TicketState::Closing(Closing {
+            send_at,
             valid_until: self.deadline(),
-            ..Closing::new(claim.kept_for(now), claim.full_lease(now), report_by, now)
+            ..Closing::new(claim.kept_for(now), claim.full_lease(now), send_at + patience, now)
         });
     }
 

@@ -53,7 +53,7 @@ fn a_release_is_repeated_only_after_an_acquire_that_may_yet_arrive() {
         let (mut ticket, claim, step) = sent();
         ticket.on_unanswered(&step, may_have_arrived, at(1));
         assert_eq!(ticket.may_be_in_store(), may_have_arrived);
-        ticket.close(&claim, at(500), at(2));
+        ticket.close(&claim, SECOND, at(2));
         assert_eq!(ticket.on_released(at(3)), !may_have_arrived);
     }
 }
