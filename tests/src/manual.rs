@@ -13,6 +13,7 @@ pages! {
     deployment "docs/deployment.md"
     fencing "docs/fencing.md"
     from_java "docs/from-java.md"
+    from_set_nx "docs/from-set-nx.md"
     lockctl "docs/lockctl.md"
     operations "docs/operations.md"
     testing "docs/testing.md"

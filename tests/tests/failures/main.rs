@@ -22,6 +22,7 @@ mod order;
 mod outage;
 mod processes;
 mod puppet;
+mod rolling_move;
 mod stalls;
 mod stored_format;
 #[cfg(target_os = "linux")]
