@@ -6,6 +6,8 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use rustix::fs::{FlockOperation, flock};
+
 /// The replicas' `default_ttl`. The recipes name none.
 pub const TTL: Duration = Duration::from_secs(2);
 
@@ -46,7 +48,7 @@ pub struct Journal {
 impl Journal {
     pub fn open(path: &Path) -> Self {
         let mut file = File::options().read(true).append(true).create(true).open(path).unwrap();
-        file.lock().unwrap();
+        flock(&file, FlockOperation::LockExclusive).unwrap();
         let mut text = String::new();
         file.read_to_string(&mut text).unwrap();
         let parse = |line: &str| {
