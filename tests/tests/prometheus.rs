@@ -1,17 +1,60 @@
 //! What a real exporter shows. It has a process of its own, since it installs a recorder.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use lock_harness::eventually;
+use lock_harness::{Flow, Proxy, Server, eventually};
+use lock_runtime::LockService;
 use lock_runtime::test_util::TestService;
 use lock_tests::*;
-use metrics_exporter_prometheus::PrometheusBuilder;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
 const HOUR: Duration = Duration::from_secs(3600);
+const MANUAL: &str = include_str!("../../docs/operations.md");
+
+static EXPORTER: LazyLock<PrometheusHandle> = LazyLock::new(|| {
+    // The manual's begins.
+    let seconds = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, 600.0];
+    let builder = PrometheusBuilder::new().set_buckets(&seconds).unwrap();
+    let exporter = builder.install_recorder().unwrap();
+    // The manual's ends.
+    exporter.run_upkeep();
+    exporter
+});
+
+#[test]
+fn the_exporter_of_these_tests_is_the_manuals() {
+    let lines = include_str!("prometheus.rs").lines().map(str::trim);
+    let code = lines.skip_while(|line| !line.ends_with("begins.")).skip(1);
+    let code = Vec::from_iter(code.take_while(|line| !line.ends_with("ends.")));
+    assert!(code.len() > 1 && MANUAL.contains(&code.join("\n")), "{code:?}");
+}
+
+#[test]
+fn services_that_cannot_use_redis_are_shown_though_they_make_no_call() {
+    let shows = |count| {
+        let line = format!("\nbusiness_lock_redis_down {count}\n");
+        eventually(&line, || EXPORTER.render().contains(&line));
+    };
+    LazyLock::force(&EXPORTER);
+    let server = Server::start();
+    let proxy = Proxy::to(server.port());
+    let [_stays, ends] = [(); 2].map(|()| {
+        let locks = LockService::builder(proxy.url()).io_timeout(ms(10_000)).build().unwrap();
+        pollster::block_on(locks.ping()).unwrap();
+        locks
+    });
+    proxy.set(Flow::Cut);
+    shows(2);
+    drop(ends);
+    shows(1);
+    proxy.set(Flow::Open);
+    shows(0);
+}
 
 #[test]
 fn every_metric_has_help_and_the_oldest_hold_of_any_service_is_shown() {
-    let exporter = PrometheusBuilder::new().install_recorder().unwrap();
+    let exporter = &*EXPORTER;
     let oldest = || {
         let page = exporter.render();
         let series = r#"business_lock_oldest_hold_seconds{type="T"} "#;
@@ -43,10 +86,21 @@ fn every_metric_has_help_and_the_oldest_hold_of_any_service_is_shown() {
         let described = page.lines().filter_map(|line| line.strip_prefix(tag)?.split_once(' '));
         described.map(|(name, _)| name).collect::<Vec<_>>()
     };
-    assert_eq!((names("# HELP ").len(), names("# HELP ")), (9, names("# TYPE ")), "{page}");
+    assert_eq!((names("# HELP ").len(), names("# HELP ")), (13, names("# TYPE ")), "{page}");
     assert!(page.contains(r#"business_lock_calls_total{type="T",outcome="acquired"} 4"#), "{page}");
-    let manual = include_str!("../../docs/operations.md");
     for name in names("# HELP business_lock_") {
-        assert!(manual.contains(&format!("`{name}`")), "the manual leaves out {name}");
+        assert!(MANUAL.contains(&format!("`{name}`")), "the manual leaves out {name}");
+    }
+
+    // Unlike a summary, a histogram can be added up over replicas.
+    for name in ["wait_seconds", "hold_seconds"] {
+        assert!(page.contains(&format!("# TYPE business_lock_{name} histogram")), "{page}");
+    }
+    let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let words = include_str!("../../docs/alerts.yml").split(|c| !is_in_name(c));
+    let alerted = Vec::from_iter(words.filter(|word| word.starts_with("business_lock_")));
+    assert!(!alerted.is_empty());
+    for name in alerted {
+        assert!(names("# TYPE ").contains(&name), "an alert names {name}, which does not exist");
     }
 }

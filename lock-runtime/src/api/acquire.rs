@@ -12,7 +12,7 @@ use super::lease::{GrantedKeys, Lease};
 use super::{LockGuard, MutexElement, Reservation, reentry};
 use crate::core::{Acquired, Acquisition, WantedKey};
 use crate::driver::Releasing;
-use crate::model::{LockError, Mode, Purpose, Stamp, Terms};
+use crate::model::{LockError, Mode, Purpose, Stamp, Terms, Text};
 use crate::telemetry::{Success, WaitSpan};
 
 pub(super) async fn acquire(
@@ -62,8 +62,7 @@ pub(super) async fn acquire_as(
     on_drop: OnDrop,
 ) -> Result<Found, LockError> {
     let type_name = &mutex.terms().type_name;
-    let first_key = || mutex.redis_keys(&client.namespace).ok()?.next();
-    let wait = WaitSpan::start(type_name, mutex.key_count(), first_key);
+    let wait = mutex.observe(&client.namespace, type_name, None);
     let terms = Terms { span: wait.span(), ..mutex.terms_under(client) };
     let result = match Attempt::new(client, mutex, terms, timeout) {
         Ok(attempt) => attempt.run(on_drop, None).await,
@@ -77,16 +76,23 @@ pub(super) async fn acquire_as(
     result.map(Found::traced)
 }
 
-/// The wait is not reported, since nothing that the text says may reach a log or a metric unproved.
+/// The wait is reported under `label`, and only a hold, which proves the text, under its own type.
 pub(super) async fn acquire_reserved(
     client: &Arc<Client>,
     reservation: &Reservation,
+    label: &Text,
+    action: &str,
 ) -> Result<LockGuard, LockError> {
     let mutex = reservation.element().fail_open(false);
-    let terms =
-        Terms { purpose: Purpose::Resume(reservation.0.proof.into()), ..mutex.terms_under(client) };
-    let attempt = Attempt::new(client, &mutex, terms, Duration::ZERO)?;
-    Ok(attempt.run(OnDrop::GiveBack, Some(reservation)).await?.traced().into_guard())
+    let wait = mutex.observe(&client.namespace, label, Some(action));
+    let purpose = Purpose::Resume(reservation.0.proof.into());
+    let terms = Terms { purpose, span: wait.span(), ..mutex.terms_under(client) };
+    let result = match Attempt::new(client, &mutex, terms, Duration::ZERO) {
+        Ok(attempt) => attempt.run(OnDrop::GiveBack, Some(reservation)).await,
+        Err(error) => Err(error),
+    };
+    wait.finish(label, result.as_ref().map(|_| Success::Acquired));
+    Ok(result?.traced().into_guard())
 }
 
 /// A guard for a body that runs without its lock. It keeps nobody out.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{LockService, MutexElement};
 use crate::model::{Holder, LockError, LockStatus};
 use crate::store::{Answer, Page, Step};
+use crate::telemetry::Success;
 
 /// A holder this new may have passed its ticket to a successor that Redis does not name yet.
 const PASS_ON_LAG: Duration = Duration::from_millis(100);
@@ -56,6 +57,12 @@ impl LockService {
         mutex: &MutexElement,
         holder: &Holder,
     ) -> Result<bool, LockError> {
+        let evict = self.evict(mutex, holder);
+        Ok(self.observed(mutex, &mutex.terms().type_name, "force_release", evict).await?
+            == Success::Changed)
+    }
+
+    async fn evict(&self, mutex: &MutexElement, holder: &Holder) -> Result<Success, LockError> {
         let key = self.only_key(mutex)?;
         if !holder.is_from_store() || holder.0.key != key {
             return Err(LockError::config(
@@ -66,7 +73,10 @@ impl LockService {
             .handle
             .allow_for_lag(PASS_ON_LAG.saturating_sub(holder.held_for().unwrap_or(PASS_ON_LAG)))
             .await;
-        Ok(self.0.ask(&key, Step::Evict(holder.clone())).await? == Answer::Done)
+        Ok(match self.0.ask(&key, Step::Evict(holder.clone())).await? {
+            Answer::Done => Success::Changed,
+            _ => Success::Unchanged,
+        })
     }
 
     pub(super) async fn inspect_key(&self, key: Arc<str>) -> Result<LockStatus, LockError> {

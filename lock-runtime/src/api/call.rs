@@ -82,7 +82,8 @@ impl Call {
             // A filler that has died keeps the key for no longer.
             timeout = self.mutex.terms_under(client).ttl;
         }
-        check_sole_user(&self.mutex.terms().type_name, function, once.codec.value_type)?;
+        check_sole_user(&self.mutex.terms().type_name, function, once.codec.value_type)
+            .map_err(|error| self.mutex.refused(&client.namespace, error))?;
         Ok(match once.begin(client, &self.mutex, timeout, on_drop).await? {
             Turn::Run(guard, mut memo) => {
                 memo.guard = self.prepare(memo.guard);
@@ -93,7 +94,8 @@ impl Call {
     }
 
     fn client(&self) -> Result<(&Arc<Client>, Duration), LockError> {
-        let client = &self.service.as_ref().ok_or(LockError::NotConfigured)?.0;
+        let refused = || self.mutex.refused("", LockError::NotConfigured);
+        let client = &self.service.as_ref().ok_or_else(refused)?.0;
         Ok((client, self.timeout.unwrap_or(client.defaults.timeout)))
     }
 

@@ -8,11 +8,13 @@ use futures_util::future::join_all;
 use super::acquire::acquire_reserved;
 use super::element::check_span;
 use super::lease::GrantedKeys;
+use super::observed::UNPROVED;
 use super::{LockGuard, LockService, Reservation};
-use crate::core::Detachment;
+use crate::core::{Detachment, ReleaseOutcome};
 use crate::driver::{Driver, Releasing};
 use crate::model::LockError;
 use crate::store::{Answer, ReservationStep, Step};
+use crate::telemetry::{Success, WaitSpan};
 
 impl LockGuard {
     /// Leaves all its keys taken for `span` from now, with no process behind them, and gives the
@@ -29,7 +31,16 @@ impl LockGuard {
     /// # Cancel safety
     ///
     /// Dropping the future releases the key, except that a resumed reservation stays.
-    pub async fn detach(mut self, span: Duration) -> Result<Reservation, LockError> {
+    pub async fn detach(self, span: Duration) -> Result<Reservation, LockError> {
+        let hold = self.0.clone();
+        let first_key = || Some(hold.keys.first()?.key.clone());
+        let wait = WaitSpan::start(&hold.type_name, Some("detach"), hold.keys.len(), first_key);
+        let result = self.reserve(span).await;
+        wait.finish(&hold.type_name, result.as_ref().map(|_| Success::Changed));
+        result
+    }
+
+    async fn reserve(mut self, span: Duration) -> Result<Reservation, LockError> {
         let (reservation, detachment) = match self.begin_detach(span) {
             Ok(begun) => begun,
             Err(error) => {
@@ -37,9 +48,15 @@ impl LockGuard {
                 return Err(error);
             }
         };
-        self.disown();
-        Detaching { driver: self.0.client.driver(), detachment: Some(detachment) }.finish().await?;
-        Ok(reservation)
+        let span = self.disown();
+        let detaching = Detaching { driver: self.0.client.driver(), detachment: Some(detachment) };
+        let result = detaching.finish().await;
+        match result {
+            Ok(()) => span.iter().for_each(|span| span.end_as("detached")),
+            Err(LockError::Lost { .. }) => self.0.report_release(ReleaseOutcome::Gone, span),
+            Err(_) => self.0.report_release(ReleaseOutcome::Unconfirmed, span),
+        }
+        result.map(|()| reservation)
     }
 
     fn begin_detach(&self, span: Duration) -> Result<(Reservation, Detachment), LockError> {
@@ -97,9 +114,13 @@ impl LockService {
     /// [`LockError::Lost`] if it has run out, was released or never was one, and
     /// [`LockError::Busy`] while it is resumed. [`LockError::Config`] if `span` is over 10 years.
     pub async fn extend(&self, reservation: &Reservation, span: Duration) -> Result<(), LockError> {
-        check_span("a reservation", span.max(Duration::from_millis(1)))?;
-        let voucher = reservation.0.proof.into();
-        self.change(reservation, ReservationStep::Extend { voucher, span }).await
+        let step = ReservationStep::Extend { voucher: reservation.0.proof.into(), span };
+        let checked = check_span("a reservation", span.max(Duration::from_millis(1)));
+        let change = async {
+            checked?;
+            self.change(reservation, step).await
+        };
+        self.observed(&reservation.element(), &UNPROVED, "extend", change).await.map(drop)
     }
 
     /// Ends a reservation, and wakes the next waiter.
@@ -108,7 +129,8 @@ impl LockService {
     ///
     /// As for [`extend`](Self::extend).
     pub async fn release(&self, reservation: &Reservation) -> Result<(), LockError> {
-        self.change(reservation, ReservationStep::Cancel(reservation.0.proof.into())).await
+        let change = self.change(reservation, ReservationStep::Cancel(reservation.0.proof.into()));
+        self.observed(&reservation.element(), &UNPROVED, "release", change).await.map(drop)
     }
 
     /// Turns a reservation back into a guard, which has a higher fence and is renewed. The key is
@@ -128,14 +150,14 @@ impl LockService {
     ///
     /// If it fails or is dropped, the reservation stays, though it may be `Busy` for a moment.
     pub async fn resume(&self, reservation: &Reservation) -> Result<LockGuard, LockError> {
-        acquire_reserved(&self.0, reservation).await
+        acquire_reserved(&self.0, reservation, &UNPROVED, "resume").await
     }
 
     async fn change(
         &self,
         reservation: &Reservation,
         step: ReservationStep,
-    ) -> Result<(), LockError> {
+    ) -> Result<Success, LockError> {
         let change =
             async |key: Arc<str>| match self.0.ask(&key, Step::Reservation(step.clone())).await? {
                 Answer::Gone => Err(LockError::no_reservation(&key)),
@@ -156,5 +178,6 @@ impl LockService {
             }
             _ => first,
         }
+        .map(|()| Success::Changed)
     }
 }

@@ -8,7 +8,7 @@ use pollster::block_on;
 use smallvec::SmallVec;
 
 use super::lease::{GrantedKeys, Lease};
-use crate::core::{Core, Event, GrantedKey, Loss, Notice, ReleaseOutcome, Standing};
+use crate::core::{Core, Loss, Notice, ReleaseOutcome, Standing};
 use crate::driver::Releasing;
 use crate::model::{CallSpan, LockError};
 use crate::telemetry;
@@ -65,9 +65,15 @@ impl LockGuard {
         let first = keys.iter().find(|held| held.fence == *fence);
         self.span = first.and_then(|held| telemetry::hold_span(type_name, &held.key, *fence));
         if let Some(span) = &self.span {
-            let _ = client
-                .driver()
-                .with(|core, _| keys.iter().for_each(|held| core.set_span(held.claim, span)));
+            let owners = client.driver().with(|core, _| {
+                keys.iter().for_each(|held| core.set_span(held.claim, span));
+                span.own().map(|own| {
+                    (own, Vec::from_iter(keys.iter().map(|held| core.owner_of(held.claim))))
+                })
+            });
+            if let Ok(Some((span, owners))) = owners {
+                telemetry::name_holders(span, keys, &owners);
+            }
         }
         self
     }
@@ -96,9 +102,10 @@ impl LockGuard {
         self.on_drop != OnDrop::Nothing
     }
 
-    /// Its claims have been closed in another way.
-    pub(super) fn disown(&mut self) {
+    /// Its claims have been closed in another way. Gives the span of its hold.
+    pub(super) fn disown(&mut self) -> Option<Arc<CallSpan>> {
         self.on_drop = OnDrop::Nothing;
+        self.span.take()
     }
 
     /// The release at the end of a body.
@@ -242,17 +249,17 @@ impl Future for Unlocking {
             return Poll::Ready(Err(*lost));
         }
         let Some((_, lease)) = &self.awaited else { return Poll::Ready(Ok(())) };
-        let GrantedKeys { type_name, keys, .. } = &*lease.0;
-        let (event, GrantedKey { key, .. }) = match (outcome, keys.first()) {
-            (ReleaseOutcome::Gone, Some(first)) => (Event::Lost(Loss::Removed), first),
-            (ReleaseOutcome::Unconfirmed, Some(first)) => (Event::ReleaseUnconfirmed, first),
-            _ => return Poll::Ready(Ok(())),
-        };
-        telemetry::notice(Notice { type_name: type_name.clone(), key: key.clone(), event, span });
-        Poll::Ready(if outcome == ReleaseOutcome::Gone {
-            Err(Loss::Removed.to_error(key))
-        } else {
-            Ok(())
-        })
+        lease.0.report_release(outcome, span);
+        let gone = lease.0.keys.first().filter(|_| outcome == ReleaseOutcome::Gone);
+        Poll::Ready(gone.map_or(Ok(()), |first| Err(Loss::Removed.to_error(&first.key))))
+    }
+}
+
+impl GrantedKeys {
+    pub(super) fn report_release(&self, outcome: ReleaseOutcome, span: Option<Arc<CallSpan>>) {
+        if let Some((event, first)) = outcome.event().zip(self.keys.first()) {
+            let (type_name, key) = (self.type_name.clone(), first.key.clone());
+            telemetry::notice(Notice { type_name, key, event, span });
+        }
     }
 }

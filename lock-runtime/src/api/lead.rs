@@ -62,7 +62,7 @@ impl LockService {
                 return Ok(value);
             }
         }
-        Err(LockError::ShutDown)
+        Err(mutex.refused(&self.0.namespace, LockError::ShutDown))
     }
 }
 

@@ -18,6 +18,7 @@ mod lead;
 mod lease;
 mod list;
 mod lock_type;
+mod observed;
 mod once;
 mod parts;
 pub mod postgres;

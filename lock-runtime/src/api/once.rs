@@ -23,8 +23,8 @@ use super::{
 };
 use crate::driver::Asking;
 use crate::model::{BusyReason, LockError, Mode, Plain, Purpose, Stamp, Text};
-use crate::store::{Step, ValueStep};
-use crate::telemetry::{Success, throttled};
+use crate::store::{Answer, Step, ValueStep};
+use crate::telemetry::{Success, count_unstored, throttled};
 
 /// It names no value yet, so the store first says which it has.
 const FORGET: Step = Step::Value(ValueStep::Forget(Stamp(0)));
@@ -122,7 +122,9 @@ impl LockService {
     ///
     /// Those of [`inspect`](Self::inspect).
     pub async fn forget(&self, mutex: &MutexElement) -> Result<(), LockError> {
-        self.0.ask(&self.only_key(mutex)?, FORGET).await.map(drop)
+        let forget =
+            async { self.0.ask(&self.only_key(mutex)?, FORGET).await.map(|_| Success::Changed) };
+        self.observed(mutex, &mutex.terms().type_name, "forget", forget).await.map(drop)
     }
 
     /// The size of the value that is remembered for a key.
@@ -132,7 +134,7 @@ impl LockService {
         mutex: &MutexElement,
     ) -> Result<Option<usize>, LockError> {
         Ok(match self.0.ask(&self.only_key(mutex)?, crate::core::RECALL).await? {
-            crate::store::Answer::Value(value) => Some(value.len()),
+            Answer::Value(value) => Some(value.len()),
             _ => None,
         })
     }
@@ -187,6 +189,15 @@ pub enum Turn<G, R> {
 }
 
 impl<R> Once<R> {
+    fn key_of(&self, client: &Client, mutex: &MutexElement) -> Result<Arc<str>, LockError> {
+        let name = if self.is_cache { "cache" } else { "remember" };
+        let mut keys = mutex.redis_keys(&client.namespace)?;
+        let (1, Some(key), Mode::Exclusive) = (keys.len(), keys.next(), mutex.terms().mode) else {
+            return Err(LockError::config(format!("`{name}` needs one exclusive key")));
+        };
+        check_span(name, self.span).map(|()| key)
+    }
+
     pub(super) async fn begin(
         self,
         client: &Arc<Client>,
@@ -194,20 +205,16 @@ impl<R> Once<R> {
         timeout: Duration,
         on_drop: OnDrop,
     ) -> Result<Turn<LockGuard, R>, LockError> {
-        let name = if self.is_cache { "cache" } else { "remember" };
-        let keys: Vec<_> = mutex.redis_keys(&client.namespace)?.collect();
-        let ([key], Mode::Exclusive) = (&keys[..], mutex.terms().mode) else {
-            return Err(LockError::config(format!("`{name}` needs one exclusive key")));
-        };
-        check_span(name, self.span)?;
+        let refused = |error| mutex.refused(&client.namespace, error);
+        let key = &self.key_of(client, mutex).map_err(refused)?;
+        let (clock, mut has_forgotten) = (|| client.driver().with(|_, now| now), false);
+        let deadline = clock().map_err(|broken| refused(broken.into()))? + timeout;
         let mutex = match self.is_cache {
             // A degraded claim would still take turns with the service's other callers.
             true => mutex.clone().with_purpose(Purpose::Cache).fail_open(false),
             false => mutex.clone().with_purpose(Purpose::Once),
         };
         let (type_name, fingerprint) = (&mutex.terms().type_name, mutex.given_fingerprint());
-        let (clock, mut has_forgotten) = (|| client.driver().with(|_, now| now), false);
-        let deadline = clock()? + timeout;
         let (guard, stamp) = loop {
             let timeout = if has_forgotten { deadline - clock()? } else { timeout };
             let (value, wait) = match Box::pin(acquire_as(client, &mutex, timeout, on_drop)).await {
@@ -274,15 +281,20 @@ impl<R> Memo<R> {
         if let Some(held) = self.guard.0.keys.first().filter(|_| !refusal.is_set())
             && let Some(Encoded { bytes, flaw }) = self.once.codec.encode(&result, self.fingerprint)
         {
-            if let Some(flaw) = flaw {
-                warn(
-                    "a result cannot be kept for later calls",
-                    &self.guard.0.type_name,
-                    &held.key,
-                    flaw,
-                );
+            let stored = remember(&self.guard, (self.stamp, self.once.span, bytes)).await;
+            let failure = match (flaw, stored) {
+                (_, Err(error)) => Some((
+                    "a result may not be remembered, and then its work would be repeated",
+                    error.to_string(),
+                )),
+                (flaw, Ok(())) => {
+                    flaw.map(|flaw| ("a result cannot be kept for later calls", flaw))
+                }
+            };
+            if let Some((message, error)) = failure {
+                count_unstored(&self.guard.0.type_name);
+                warn(message, &self.guard.0.type_name, &held.key, error);
             }
-            remember(&self.guard, (self.stamp, self.once.span, bytes)).await;
         }
         // A body that ran to its end keeps its result.
         let _ = self.guard.finish().await;
@@ -317,22 +329,19 @@ impl Refusal {
     }
 }
 
-/// The loss of the lease is reported as any other.
-async fn remember(guard: &LockGuard, value: (Stamp, Duration, Arc<[u8]>)) {
+async fn remember(guard: &LockGuard, value: (Stamp, Duration, Arc<[u8]>)) -> Result<(), LockError> {
     let (driver, held) = (guard.0.client.driver(), &guard.0.keys[0]);
-    let Ok(Some(query)) = driver.with(|core, now| core.remember(&held.key, held.claim, value, now))
-    else {
-        return;
-    };
-    if let Err(error) = Asking::new(driver, query).await {
-        let message = "a result may not be remembered, and then its work would be repeated";
-        warn(message, &guard.0.type_name, &held.key, error);
+    let not_held = || LockError::unavailable("the lease is lost or degraded");
+    let query = driver.with(|core, now| core.remember(&held.key, held.claim, value, now))?;
+    match Asking::new(driver, query.ok_or_else(not_held)?).await? {
+        Answer::Gone => Err(not_held()),
+        _ => Ok(()),
     }
 }
 
 fn warn(message: &'static str, type_name: &Text, key: &Arc<str>, error: impl ToString) {
-    let (key, error) = (key.clone(), error.to_string());
+    let (lock_type, key, error) = (type_name.clone(), key.clone(), error.to_string());
     throttled(message, type_name, move |suppressed| {
-        tracing::warn!(key = %Plain(&key), error = %Plain(&error), suppressed, "{message}");
+        tracing::warn!(lock_type = &*lock_type, key = %Plain(&key), error = %Plain(&error), suppressed, "{message}");
     });
 }

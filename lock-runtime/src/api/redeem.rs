@@ -2,9 +2,10 @@
 
 use smallvec::SmallVec;
 
+use super::acquire::acquire_reserved;
 use super::body::{Guarded, OnLost};
 use super::finish::on_cancel_finish;
-use super::{Lease, LockService, LockType, Reservation};
+use super::{Lease, LockGuard, LockService, LockType, Reservation};
 use crate::core::GrantedKey;
 use crate::driver::Releasing;
 use crate::model::{LockError, Proof};
@@ -57,37 +58,40 @@ impl LockService {
                 lock_type.name()
             ))
         });
+        let label = lock_type.label();
         async move {
-            match wrong_type {
-                Some(error) => Err(error.into()),
-                None => self.resume_and_run(reservation, body).await,
+            if let Some(error) = wrong_type {
+                let wait = reservation.element().observe(&self.0.namespace, &label, Some("redeem"));
+                wait.finish(&label, Err(&error));
+                return Err(error.into());
             }
+            let guard = acquire_reserved(&self.0, reservation, &label, "redeem").await?;
+            run_redeeming(guard, reservation.0.proof, body).await
         }
     }
+}
 
-    async fn resume_and_run<T, E, F>(
-        &self,
-        reservation: &Reservation,
-        body: impl FnOnce(Lease) -> F,
-    ) -> Result<T, E>
-    where
-        T: Send + 'static,
-        E: From<LockError> + Send + 'static,
-        F: Future<Output = Result<T, E>> + Send + 'static,
-    {
-        let (guard, proof) = (self.resume(reservation).await?, reservation.0.proof);
-        let redeeming = Guarded::call(guard, OnLost::Finish, |lease| {
-            let work = body(lease.clone());
-            async move {
-                let result = work.await;
-                if result.is_ok() {
-                    end(&lease, proof).await;
-                }
-                result
+async fn run_redeeming<T, E, F>(
+    guard: LockGuard,
+    proof: Proof,
+    body: impl FnOnce(Lease) -> F,
+) -> Result<T, E>
+where
+    T: Send + 'static,
+    E: From<LockError> + Send + 'static,
+    F: Future<Output = Result<T, E>> + Send + 'static,
+{
+    let redeeming = Guarded::call(guard, OnLost::Finish, |lease| {
+        let work = body(lease.clone());
+        async move {
+            let result = work.await;
+            if result.is_ok() {
+                end(&lease, proof).await;
             }
-        });
-        on_cancel_finish(redeeming).await?
-    }
+            result
+        }
+    });
+    on_cancel_finish(redeeming).await?
 }
 
 async fn end(lease: &Lease, proof: Proof) {

@@ -16,20 +16,31 @@ pub(super) struct Sampler {
     driver: Arc<Driver>,
     client: u64,
     reported: Vec<Text>,
+    was_failing: bool,
 }
 
 impl Sampler {
     pub async fn run(driver: Arc<Driver>, client: u64) {
-        let mut sampler = Self { driver, client, reported: Vec::new() };
+        let mut sampler = Self { driver, client, reported: Vec::new(), was_failing: false };
         loop {
             tokio::time::sleep(INTERVAL).await;
             let ages = sampler
                 .driver
                 .with_state(Thread::Services, |state, now| state.core.oldest_holds(now));
             sampler.report(ages.unwrap_or_default());
+            sampler.report_store(sampler.driver.store.is_failing());
             if let Some(repeat) = telemetry::gauges_to_repeat() {
                 sampler.driver.log(Box::new(repeat));
             }
+        }
+    }
+
+    /// A failure is repeated, for a recorder that comes during it.
+    fn report_store(&mut self, is_failing: bool) {
+        let was_failing = std::mem::replace(&mut self.was_failing, is_failing);
+        if is_failing || was_failing {
+            let change = i64::from(is_failing) - i64::from(was_failing);
+            self.driver.log(Box::new(move || telemetry::report_failing(change)));
         }
     }
 
@@ -47,5 +58,6 @@ impl Sampler {
 impl Drop for Sampler {
     fn drop(&mut self) {
         self.report(Vec::new());
+        self.report_store(false);
     }
 }

@@ -42,7 +42,6 @@ impl Owner {
     pub const PLACEHOLDER: Self = Self::Kept { client: 0, ticket: TicketNumber(0) };
 
     /// `<client>.<ticket>` as Redis has it, if a call stands behind it. With the key it names a hold.
-    #[cfg(feature = "cli")]
     pub fn id(&self) -> Option<String> {
         /// docs/redis-format.md gives a stored ticket 19 digits.
         const STORED_BASE: u64 = 10_u64.pow(18);

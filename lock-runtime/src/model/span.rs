@@ -25,6 +25,11 @@ impl CallSpan {
         Some(Arc::new(Self { span, usual_outcome, outcome: OnceLock::new() }))
     }
 
+    /// `None` if it stands for the caller's span, whose fields are not ours to fill.
+    pub fn own(&self) -> Option<&Span> {
+        self.usual_outcome.and(Some(&self.span))
+    }
+
     /// The first outcome that is given stands.
     pub fn end_as(&self, outcome: &'static str) {
         self.outcome.get_or_init(|| outcome);

@@ -63,6 +63,12 @@ pub(crate) trait Store: Servers {
     /// Finds every key that is held from the first page to the last. It is called after a request
     /// has been answered, and polled on the service's thread unless the store answers at once.
     fn list(&self, search: KeySearch) -> KeyPages;
+
+    /// Whether a server could not be used when that was last tried, or none has been found.
+    #[cfg(feature = "metrics")]
+    fn is_failing(&self) -> bool {
+        false
+    }
 }
 
 /// What the core may ask a store at any time. It asks under its mutex, so an answer must be

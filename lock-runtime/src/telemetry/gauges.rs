@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use metrics::{Label, SharedString, gauge};
+use metrics::{Gauge, Label, SharedString, gauge};
 use parking_lot::Mutex;
 
 use crate::model::Text;
@@ -16,6 +16,7 @@ use crate::model::Text;
 pub(super) const HOLDERS: &str = "business_lock_holders";
 pub(super) const WAITERS: &str = "business_lock_waiters";
 pub(super) const OLDEST_HOLD: &str = "business_lock_oldest_hold_seconds";
+pub(super) const REDIS_DOWN: &str = "business_lock_redis_down";
 
 /// Beside a slow recorder a busy level changes during every `set`, and the caller must get on.
 const MOST_SETS: usize = 4;
@@ -82,16 +83,19 @@ impl Level {
         self.show();
     }
 
-    /// Threads may set the gauge out of order, so each looks again afterwards.
     fn show(&self) {
-        let gauge = gauge!(self.name, labels(&self.type_name));
-        let mut value = self.value.load(SeqCst);
-        for _ in 0..MOST_SETS {
-            // The end of a hold can be reported by one thread before its start is by another.
-            gauge.set(value.max(0) as f64 / self.per_unit);
-            if std::mem::replace(&mut value, self.value.load(SeqCst)) == value {
-                break;
-            }
+        show(&gauge!(self.name, labels(&self.type_name)), &self.value, self.per_unit);
+    }
+}
+
+/// Threads may set a gauge out of order, so each looks again afterwards.
+fn show(gauge: &Gauge, level: &AtomicI64, per_unit: f64) {
+    let mut value = level.load(SeqCst);
+    for _ in 0..MOST_SETS {
+        // The end of a hold can be reported by one thread before its start is by another.
+        gauge.set(value.max(0) as f64 / per_unit);
+        if std::mem::replace(&mut value, level.load(SeqCst)) == value {
+            break;
         }
     }
 }
@@ -116,6 +120,13 @@ pub(crate) fn report_age(client: u64, type_name: &Text, age: Duration) {
     gauges.oldest_millis.value.store(oldest, SeqCst);
     drop(ages);
     gauges.oldest_millis.show();
+}
+
+/// Changes the count of services that cannot use their store, and shows it.
+pub(crate) fn report_failing(change: i64) {
+    static FAILING: AtomicI64 = AtomicI64::new(0);
+    FAILING.fetch_add(change, SeqCst);
+    show(&gauge!(REDIS_DOWN), &FAILING, 1.0);
 }
 
 /// What tells a new recorder of the holders and waiters that there are, if there are any.

@@ -9,7 +9,9 @@ use metrics::{
     Label, Unit, counter, describe_counter, describe_gauge, describe_histogram, histogram,
 };
 
-use super::gauges::{Gauges, HOLDERS, Level, OLDEST_HOLD, WAITERS, labels};
+use super::gauges::{
+    Gauges, HOLDERS, Level, OLDEST_HOLD, REDIS_DOWN, WAITERS, labels, report_failing,
+};
 use super::outcome;
 use crate::core::Event;
 use crate::model::Text;
@@ -18,6 +20,7 @@ const LOST: &str = "business_lock_lost_total";
 const DEGRADED: &str = "business_lock_degraded_total";
 const UNCONFIRMED: &str = "business_lock_unconfirmed_releases_total";
 const CUT_SHORT: &str = "business_lock_cut_short_total";
+const UNSTORED: &str = "business_lock_unstored_values_total";
 const GRACES: &str = "business_lock_graces_total";
 const HOLD_TIME: &str = "business_lock_hold_seconds";
 const WAIT_TIME: &str = "business_lock_wait_seconds";
@@ -37,7 +40,7 @@ fn register(type_name: &Text, gauges: &Gauges, second: u64) {
         return;
     }
     gauges.registered.store(second, Ordering::Relaxed);
-    for name in [LOST, DEGRADED, UNCONFIRMED, CUT_SHORT] {
+    for name in [LOST, DEGRADED, UNCONFIRMED, CUT_SHORT, UNSTORED] {
         counter!(name, labels(type_name)).increment(0);
     }
     for outcome in outcome::ALL {
@@ -65,8 +68,11 @@ fn describe(second: u64) {
     describe_counter!(DEGRADED, "Holds that went on without Redis, under fail_open");
     describe_counter!(UNCONFIRMED, "Releases that Redis did not confirm in time");
     describe_counter!(CUT_SHORT, "Async bodies that were dropped before their end");
+    describe_counter!(UNSTORED, "Values of remember or cache that later calls may not get");
+    describe_gauge!(REDIS_DOWN, "Services in this process that cannot use a Redis server");
     describe_counter!(GRACES, "Times that Redis lost data, and granted nothing for a moment");
     counter!(GRACES).increment(0);
+    report_failing(0);
 }
 
 pub fn event(type_name: &Text, event: &Event) {
@@ -74,7 +80,12 @@ pub fn event(type_name: &Text, event: &Event) {
         Event::Lost(_) => counter!(LOST, labels(type_name)).increment(1),
         Event::Degraded => counter!(DEGRADED, labels(type_name)).increment(1),
         Event::ReleaseUnconfirmed => counter!(UNCONFIRMED, labels(type_name)).increment(1),
-        Event::Started => Gauges::of(type_name).holders.add(1),
+        Event::Started => {
+            let gauges = Gauges::of(type_name);
+            gauges.holders.add(1);
+            // The call that resumes a reservation has not named its type.
+            register(type_name, gauges, DESCRIBED.load(Ordering::Relaxed));
+        }
         Event::Stopped(held) => {
             Gauges::of(type_name).holders.add(-1);
             histogram!(HOLD_TIME, labels(type_name)).record(*held);
@@ -89,6 +100,10 @@ pub fn grace() {
 
 pub fn cut_short(type_name: &Text) {
     counter!(CUT_SHORT, labels(type_name)).increment(1);
+}
+
+pub fn unstored(type_name: &Text) {
+    counter!(UNSTORED, labels(type_name)).increment(1);
 }
 
 /// Measures a call from its arrival until it has its lock, is refused or is dropped.

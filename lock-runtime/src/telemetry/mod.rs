@@ -11,11 +11,11 @@ mod throttle;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub(crate) use outcome::Success;
-pub(crate) use spans::{WaitSpan, hold_span};
+pub(crate) use spans::{WaitSpan, hold_span, name_holders};
 pub(crate) use throttle::{counts_to_log, throttled};
 #[cfg(feature = "metrics")]
 pub(crate) use {
-    gauges::{gauges_to_repeat, report_age},
+    gauges::{gauges_to_repeat, report_age, report_failing},
     meters::describe_again,
 };
 
@@ -36,6 +36,11 @@ pub(crate) fn notice(notice: Notice) {
 /// An async body was dropped before its end.
 pub(crate) fn count_cut_short(type_name: &Text) {
     drop(catch_unwind(AssertUnwindSafe(|| meters::cut_short(type_name))));
+}
+
+/// A body has succeeded, and later calls may not get its value.
+pub(crate) fn count_unstored(type_name: &Text) {
+    drop(catch_unwind(AssertUnwindSafe(|| meters::unstored(type_name))));
 }
 
 /// A server has forgotten. With no grace left, the service has heard too late to be part of one.

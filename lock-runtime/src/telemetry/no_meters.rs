@@ -14,4 +14,6 @@ impl CallMeter {
 
 pub fn cut_short(_: &Text) {}
 
+pub fn unstored(_: &Text) {}
+
 pub fn grace() {}

@@ -2,18 +2,23 @@
 
 use crate::model::LockError;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Success {
     Acquired,
     Replayed,
+    /// Of a call that takes no lock, such as `extend`.
+    Changed,
+    Unchanged,
 }
 
 pub(super) const CANCELLED: &str = "cancelled";
 
 #[cfg(feature = "metrics")]
-pub(super) const ALL: [&str; 13] = [
+pub(super) const ALL: [&str; 15] = [
     "acquired",
     "replayed",
+    "changed",
+    "unchanged",
     CANCELLED,
     "busy",
     "unavailable",
@@ -31,6 +36,8 @@ pub(super) fn of(result: Result<Success, &LockError>) -> &'static str {
     match result {
         Ok(Success::Acquired) => "acquired",
         Ok(Success::Replayed) => "replayed",
+        Ok(Success::Changed) => "changed",
+        Ok(Success::Unchanged) => "unchanged",
         Err(LockError::Busy { .. }) => "busy",
         Err(LockError::Unavailable { .. }) => "unavailable",
         Err(LockError::Lost { .. }) => "lost",

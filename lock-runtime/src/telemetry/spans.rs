@@ -9,8 +9,8 @@ use tracing::field::{Empty, display};
 
 use super::meters::CallMeter;
 use super::outcome::{self, Success};
-use crate::core::Event;
-use crate::model::{CallSpan, LockError, Plain, Text};
+use crate::core::{Event, GrantedKey};
+use crate::model::{CallSpan, LockError, Owner, Plain, Text};
 
 /// Follows a call from its arrival until it has its lock, is refused or is dropped.
 pub(crate) struct WaitSpan {
@@ -29,12 +29,19 @@ impl Drop for LateKey {
 }
 
 impl WaitSpan {
-    /// `first_key` is asked only if someone listens.
-    pub fn start(lock_type: &Text, keys: usize, first_key: impl Fn() -> Option<Arc<str>>) -> Self {
+    /// `action` names a call that is no plain request for a lock. `first_key` is asked only if
+    /// someone listens.
+    pub fn start(
+        lock_type: &Text,
+        action: Option<&str>,
+        keys: usize,
+        first_key: impl Fn() -> Option<Arc<str>>,
+    ) -> Self {
         let span = tracing::info_span!(
             "lock_wait",
             lock_type = &**lock_type,
             key = (keys == 1).then(&first_key).flatten().as_deref().map(|key| display(Plain(key))),
+            action,
             outcome = Empty
         );
         let late_key = (keys > 1 && !span.is_disabled()).then(first_key).flatten();
@@ -69,9 +76,20 @@ impl WaitSpan {
 
 pub(crate) fn hold_span(lock_type: &Text, key: &str, fence: i64) -> Option<Arc<CallSpan>> {
     let key = Plain(key);
-    let span =
-        tracing::info_span!("lock_hold", lock_type = &**lock_type, %key, fence, outcome = Empty);
+    let span = tracing::info_span!("lock_hold", lock_type = &**lock_type, %key, fence, id = Empty, keys = Empty, outcome = Empty);
     CallSpan::new(span, if fence == 0 { "degraded" } else { "released" })
+}
+
+/// Gives a hold's span the ids that `lockctl show` prints. An id names a hold only with its key.
+pub(crate) fn name_holders(span: &Span, keys: &[GrantedKey], owners: &[Owner]) {
+    let ids = Vec::from_iter(owners.iter().map(|owner| owner.id().unwrap_or_default()));
+    if ids.iter().any(|id| !id.is_empty()) {
+        span.record("id", display(ids.join(",")));
+    }
+    if keys.len() > 1 {
+        let keys = Vec::from_iter(keys.iter().map(|held| &*held.key));
+        span.record("keys", display(Plain(&keys.join(","))));
+    }
 }
 
 /// Gives a span the outcome that an event decides.

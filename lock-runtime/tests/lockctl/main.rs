@@ -10,6 +10,7 @@ mod namespaces;
 mod release;
 mod remembered;
 mod run;
+mod spans;
 mod support;
 #[cfg(target_os = "linux")]
 mod terminal;

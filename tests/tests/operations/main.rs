@@ -1,6 +1,7 @@
 //! What operators and users' own tests rely on.
 
 mod admin;
+mod every_call;
 mod jobs;
 mod list;
 mod memory_url;

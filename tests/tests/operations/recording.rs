@@ -1,6 +1,7 @@
 //! Records the whole process's log and metrics, since some come from a service's own thread.
 //! Tests stay apart by using a lock type each.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Once};
 
@@ -11,6 +12,19 @@ use metrics::{
 };
 
 static SAMPLES: Mutex<BTreeMap<String, Vec<f64>>> = Mutex::new(BTreeMap::new());
+
+thread_local! {
+    static HERE: RefCell<BTreeMap<String, f64>> = RefCell::default();
+}
+
+/// The calls that this thread has made since it last asked, as `type=A outcome=busy`.
+pub fn take_own_calls() -> Vec<String> {
+    let repeat = |(series, count): (String, f64)| {
+        let labels = series.strip_prefix("business_lock_calls_total ")?;
+        Some(vec![labels.to_owned(); count as usize])
+    };
+    HERE.take().into_iter().filter_map(repeat).flatten().collect()
+}
 
 pub fn start() {
     static STARTED: Once = Once::new();
@@ -77,6 +91,8 @@ impl HistogramFn for Series {
 impl CounterFn for Series {
     fn increment(&self, value: u64) {
         self.record(value as f64);
+        _ = HERE
+            .try_with(|here| *here.borrow_mut().entry(self.0.clone()).or_default() += value as f64);
     }
 
     fn absolute(&self, _: u64) {

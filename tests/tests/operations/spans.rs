@@ -15,7 +15,7 @@ use tracing_subscriber::fmt::format::FmtSpan;
 use crate::{HOUR, NOW, mutex, pending, recording, service};
 
 #[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<String>>>);
+pub struct Log(Arc<Mutex<Vec<String>>>);
 
 impl io::Write for Log {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
@@ -29,7 +29,7 @@ impl io::Write for Log {
 }
 
 impl Log {
-    fn start(level: LevelFilter) -> (Self, DefaultGuard) {
+    pub fn start(level: LevelFilter) -> (Self, DefaultGuard) {
         // With no global subscriber, another test's thread could turn a call site off for all.
         recording::start();
         let log = Self::default();
@@ -44,10 +44,18 @@ impl Log {
         )
     }
 
+    pub fn count(&self, parts: &[&str]) -> usize {
+        let has_all = |line: &&String| parts.iter().all(|part| line.contains(part));
+        self.0.lock().unwrap().iter().filter(has_all).count()
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().unwrap().clear();
+    }
+
     #[track_caller]
-    fn expect(&self, parts: &[&str]) {
-        let has_all = |line: &String| parts.iter().all(|part| line.contains(part));
-        eventually(&format!("{parts:?} is logged"), || self.0.lock().unwrap().iter().any(has_all));
+    pub fn expect(&self, parts: &[&str]) {
+        eventually(&format!("{parts:?} is logged"), || self.count(parts) > 0);
     }
 }
 

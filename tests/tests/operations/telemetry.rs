@@ -194,3 +194,35 @@ async fn a_replay_is_counted_as_one() {
     let count = |outcome| total(&format!("calls_total type=REPLAY outcome={outcome}"));
     assert_eq!(["acquired", "replayed", "mismatch"].map(count), [1.0, 2.0, 1.0]);
 }
+
+#[tokio::test]
+async fn a_loss_that_only_redis_knows_of_is_reported_though_nobody_awaits_the_release() {
+    recording::start();
+    let server = Server::start();
+    let locks = service(&server.url());
+    for name in ["DROPPED", "DETACHED"] {
+        let guard = locks.lock(&mutex(name).ttl(HOUR), NOW).await.unwrap();
+        server.run(&["DEL", &format!("{name}:k42")]);
+        match name {
+            "DROPPED" => drop(guard.unlock().await),
+            _ => drop(guard.detach(HOUR).await.unwrap_err()),
+        }
+        eventually(name, || logged(&["WARN", "lock lost", name, "deleted"]) == 1);
+        assert_eq!(total(&format!("lost_total type={name}")), 1.0, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_value_that_is_too_large_or_made_without_redis_is_counted_as_unstored() {
+    let locks = recorded();
+    let once = async |mutex: MutexElement, bytes| {
+        let body = |_| async move { Ok::<_, lock_runtime::LockError>("x".repeat(bytes)) };
+        locks.once(&mutex, NOW, HOUR, body).await.unwrap();
+        total("unstored_values_total type=UNSTORED")
+    };
+    let key = |key| MutexElement::new(LockType::new("UNSTORED"), key);
+    assert_eq!(once(key("small"), 1).await, 0.0);
+    assert_eq!(once(key("large"), 300_000).await, 1.0);
+    locks.set_unavailable(true);
+    assert_eq!(once(key("degraded").fail_open(true), 1).await, 2.0);
+}

@@ -2,8 +2,18 @@
 
 use std::sync::Arc;
 
-use crate::core::{ClaimId, Core, Event, Occurrence};
-use crate::model::CallSpan;
+use crate::core::{ClaimId, Core, Event, Loss, Occurrence, ReleaseOutcome};
+use crate::model::{CallSpan, Owner};
+
+impl ReleaseOutcome {
+    pub fn event(self) -> Option<Event> {
+        match self {
+            Self::Done => None,
+            Self::Unconfirmed => Some(Event::ReleaseUnconfirmed),
+            Self::Gone => Some(Event::Lost(Loss::Removed)),
+        }
+    }
+}
 
 impl Core {
     pub(super) fn notify(&mut self, id: ClaimId, event: Event) {
@@ -12,6 +22,12 @@ impl Core {
             (claim.terms().type_name.clone(), self.lanes[claim.lane()].key().name.clone());
         let span = claim.terms().span.clone();
         self.effects.occurrences.push(Occurrence { type_name, key, event, span });
+    }
+
+    /// Whom the store has as the holder.
+    pub fn owner_of(&self, id: ClaimId) -> Owner {
+        let client = self.settings.identity.client;
+        self.ticket_of(id).map_or(Owner::Unknown, |ticket| Owner::Ticket { client, ticket })
     }
 
     /// It must be dropped outside the core's mutex.

@@ -211,6 +211,12 @@ impl Store for RedisStore {
         let primaries = self.state().routes.links().map(connection).collect();
         scan::pages(primaries, &self.context, search)
     }
+
+    #[cfg(feature = "metrics")]
+    fn is_failing(&self) -> bool {
+        let routes = &self.state().routes;
+        routes.is_empty() || routes.links().any(Link::is_failing)
+    }
 }
 
 impl Servers for RedisStore {
