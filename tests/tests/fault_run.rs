@@ -44,6 +44,14 @@ fn the_promises_hold_for_a_fleet() {
 }
 
 #[test]
+fn they_hold_for_failovers_with_replica_acks_too() {
+    let (passed, printed) = fault_run(
+        "--replica-acks --deployments sentinel,cluster --only failover-forced --faults 2 --spread-callers 1 --fleet 0 --surge 200",
+    );
+    assert!(passed, "{printed}");
+}
+
+#[test]
 fn the_run_fails_without_the_lock() {
     let (passed, printed) = fault_run(
         "--without-lock --deployments standalone --faults 1 --spread-callers 0 --fleet 0 --surge 0 --acquisitions 5000 --seed 7",

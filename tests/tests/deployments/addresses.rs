@@ -19,14 +19,15 @@ async fn sentinels_that_are_pointed_at_another_server_are_followed() {
     let url =
         format!("redis+sentinel://{}/main", sentinels.each_ref().map(Server::address).join(","));
     let locks = connect(&url).await;
-    let guard = locks.lock(&key("a").ttl(ms(3000)), NOW).await.unwrap();
+    let guard = locks.lock(&key("a").ttl(ms(30_000)), NOW).await.unwrap();
 
     sentinels.iter().for_each(|sentinel| sentinel.run(&["SENTINEL", "REMOVE", "main"]));
     for sentinel in &sentinels {
         sentinel.run(&["SENTINEL", "MONITOR", "main", "127.0.0.1", &new.port().to_string(), "2"]);
     }
-    tokio::time::timeout(ms(10_000), guard.lost()).await.unwrap();
-    let _guard = locks.lock(&key("b"), ms(3000)).await.unwrap();
+    until("the lock has moved", async || new.call(&["EXISTS", "T:a"])).await;
+    guard.verify().await.unwrap();
+    let _guard = locks.lock(&key("b"), ms(30_000)).await.unwrap();
     assert!(new.call::<bool>(&["EXISTS", "T:b"]));
 }
 

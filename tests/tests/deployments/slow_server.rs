@@ -27,7 +27,10 @@ async fn it_serves_waiters_and_renewals_and_gets_few_connections() {
     let made = (proxy.connections() - before) as u64;
     assert!(made <= 2 * began.elapsed().as_secs(), "{made}");
     // The slow answer to SUBSCRIBE was not taken for none, which would leave waiters polling.
-    assert_eq!(server.call::<Vec<String>>(&["PUBSUB", "CHANNELS"]).len(), 1);
+    assert_eq!(
+        server.call::<Vec<String>>(&["PUBSUB", "CHANNELS", "~bl:wake:????????????????"]).len(),
+        1
+    );
 }
 
 #[tokio::test]

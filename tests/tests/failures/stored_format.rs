@@ -247,7 +247,8 @@ async fn what_an_epoch_and_its_grace_write() {
     let rig = Rig::start().await;
     let epoch = || -> (u64, u64) {
         let value: String = rig.server.call(&["GET", "~bl:epoch"]);
-        let [began, ends, mark, run_id, ""] = value.split(' ').collect::<Vec<_>>()[..] else {
+        let [began, ends, "elsewhere", mark, run_id, ""] = value.split(' ').collect::<Vec<_>>()[..]
+        else {
             panic!("{value}")
         };
         assert_eq!((began.len(), Some(run_id)), (16, rig.server.info("run_id").as_deref()));
@@ -277,7 +278,11 @@ async fn what_is_read_of_an_epoch_and_what_a_release_in_its_grace_writes() {
     let guard = rig.locks.lock(&key("a").desc("a task"), NOW).await.unwrap();
     let line: String = rig.server.call(&["GET", "T:a"]);
     let (began, run_id) = (guard.fence() / 1024, rig.server.info("run_id").unwrap());
-    rig.server.run(&["SET", "~bl:epoch", &format!("{began} {FAR} 00000000000000aa {run_id} ")]);
+    rig.server.run(&[
+        "SET",
+        "~bl:epoch",
+        &format!("{began} {FAR} copy 00000000000000aa {run_id} "),
+    ]);
     assert_error!(rig.locks.lock(&key("b"), NOW).await, Unavailable, "grace");
     guard.unlock().await.unwrap();
     let owner = line.split(' ').nth(4).unwrap();

@@ -151,3 +151,19 @@ async fn a_slow_lookup_connects_and_is_no_outage() {
     assert!(connected.unwrap().lock(&key("b"), NOW).await.unwrap().is_held());
     assert!(!hasty.is_ok_and(|guard| guard.is_degraded()));
 }
+
+#[tokio::test]
+async fn a_renewal_on_the_old_server_does_not_hide_that_another_had_the_key_on_the_new() {
+    let (old, new) = (Server::start(), Server::start());
+    let port = Arc::new(Mutex::new(old.port()));
+    let current = port.clone();
+    let builder = resolving("redis://name", NOW, move || vec![*current.lock().unwrap()]);
+    let locks = builder.connect().await.unwrap();
+    let guard = locks.lock(&key("a").ttl(Duration::from_secs(9)), NOW).await.unwrap();
+    let rival = LockService::connect(new.url()).await.unwrap();
+    rival.lock(&key("a"), NOW).await.unwrap().unlock().await.unwrap();
+    // It is renewed after three seconds.
+    sleep(Duration::from_secs(4)).await;
+    *port.lock().unwrap() = new.port();
+    timeout(Duration::from_secs(30), guard.lost()).await.unwrap();
+}

@@ -64,6 +64,9 @@ pub(super) struct EpochArgs {
     pub guard: Option<EpochGuard>,
     /// In milliseconds on the server's clock. `None` once the grace is certain to be over.
     pub grace_ends: Option<u64>,
+    /// Whether the server has an earlier state of the one that confirmed the holds. Any other may
+    /// have run beside that one, so a renewal there says nothing of what was granted here.
+    pub is_copy: bool,
 }
 
 /// Stops a script that could grant, if the server is in another epoch by then.
@@ -175,7 +178,11 @@ impl Encoder {
         args.cmd.arg(quick_step.and_then(QuickStep::short_way).unwrap_or_default());
         args.cmd.arg(epoch.grace_ends.unwrap_or(0));
         let mut holds = request.holds.iter().filter(|_| epoch.grace_ends.is_some());
-        args.add(|out| holds.try_for_each(|hold| format::write_hold(hold, out)).expect(INFALLIBLE));
+        args.add(|out| {
+            holds
+                .try_for_each(|hold| format::write_hold(hold, epoch.is_copy, out))
+                .expect(INFALLIBLE)
+        });
         for step in steps {
             args.add(|out| format::write_step(step, out).expect(INFALLIBLE));
         }

@@ -5,7 +5,8 @@
 -- ARGV  the grace in milliseconds; when the epoch began that the caller knows, if it knows one; a mark that
 --       this server has, and one that it has been found to lack; its run_id as this connection last
 --       saw it; the channel of those who know this key; and on a Cluster, this primary's address and the others'.
--- Returns when the epoch began, the end of its grace and how much of that is left, the mark and the run_id.
+-- Returns when the epoch began, the end of its grace and how much of that is left, its origin, the mark
+-- and the run_id.
 local key, UNKNOWN = KEYS[1], '-'
 local grace, known, mark, lacked_mark, earlier_run, channel, address = unpack(ARGV, 1, 7)
 local time = redis.call('TIME')
@@ -14,36 +15,39 @@ local now = math.floor(now_us / 1000)
 
 -- Asked from inside a script, it is that of the server with the keys, whatever stands before it.
 local run = earlier_run ~= UNKNOWN and string.match(info('server') or '', 'run_id:(%w+)') or UNKNOWN
-local began, ends, its_mark, its_run, its_address =
-  string.match(redis.call('MGET', key)[1] or '', '^(%d+) (%d+) (%S+) (%S+) (.*)')
+local began, ends, origin, its_mark, its_run, its_address =
+  string.match(redis.call('MGET', key)[1] or '', '^(%d+) (%d+) (%S+) (%S+) (%S+) (.*)')
 local names_another = run ~= UNKNOWN and run ~= its_run and run ~= earlier_run
 
-local function has_forgotten()
+-- If the server has forgotten, where its data is from: a COPY of what the holders knew, or ELSEWHERE.
+local COPY, ELSEWHERE = 'copy', 'elsewhere'
+local function how_it_has_forgotten()
   -- A server with no epoch is new, unless someone has known one here.
   if not began then
     local listeners = known == '' and redis.pcall('PUBLISH', channel, '')
-    return known ~= '' or type(listeners) == 'number' and listeners > 0
+    return (known ~= '' or type(listeners) == 'number' and listeners > 0) and ELSEWHERE
   end
   -- The caller has come from another server, and no grace has allowed for that.
-  if known ~= '' and known ~= began and (ends == '0' or began + 0 < known + 0) then return true end
+  if known ~= '' and known ~= began and (ends == '0' or began + 0 < known + 0) then return ELSEWHERE end
   -- The key has come with its slot from a primary that runs on.
   for n = 8, #ARGV do
     if ARGV[n] == its_address then return false end
   end
   -- It has come from a snapshot, or from the primary that this one has replaced.
-  if run ~= UNKNOWN and its_run ~= UNKNOWN then return names_another end
-  return its_mark == lacked_mark
+  if run ~= UNKNOWN and its_run ~= UNKNOWN then return names_another and COPY end
+  return its_mark == lacked_mark and COPY
 end
 
-local is_forgotten = has_forgotten()
-if is_forgotten or not began or names_another or its_mark == lacked_mark then
-  if is_forgotten or not began then
-    began, ends = string.format('%.0f', now_us), string.format('%.0f', is_forgotten and now + grace or 0)
+local forgotten = how_it_has_forgotten()
+if forgotten or not began or names_another or its_mark == lacked_mark then
+  if forgotten or not began then
+    began, ends = string.format('%.0f', now_us), string.format('%.0f', forgotten and now + grace or 0)
+    origin = forgotten or ELSEWHERE
   end
   its_mark = mark
-  -- A script whose first write is PEXPIRE goes on when memory is full. SET takes the expiry off.
+  -- A script whose first write is PEXPIRE goes on when memory is full. SET takes the expiry off, so any will do.
   redis.call('PEXPIRE', key, '86400000')
-  redis.call('SET', key, table.concat({ began, ends, mark, run, address }, ' '))
+  redis.call('SET', key, table.concat({ began, ends, origin, mark, run, address }, ' '))
 else
   -- A write that changes nothing, which a primary refuses once it has been made a replica.
   local refusal = redis.pcall('SET', key, '', 'NX')
@@ -53,4 +57,4 @@ else
 end
 
 -- A clock that is set back does not bring an old grace back.
-return { began, ends, began + 0 <= now_us and math.max(ends - now, 0) or 0, its_mark, run }
+return { began, ends, began + 0 <= now_us and math.max(ends - now, 0) or 0, origin, its_mark, run }

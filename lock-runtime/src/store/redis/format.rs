@@ -76,8 +76,13 @@ fn write_mode(mode: Mode, out: &mut Vec<u8>) -> std::io::Result<()> {
 }
 
 /// A hold as `reclaim.lua` takes it, on a line of its own.
-pub(super) fn write_hold(hold: &Hold, out: &mut Vec<u8>) -> std::io::Result<()> {
-    write!(out, "\n{} {} {} ", stored(hold.ticket), hold.token.0, hold.confirmed.0)?;
+pub(super) fn write_hold(
+    hold: &Hold,
+    counts_renewals: bool,
+    out: &mut Vec<u8>,
+) -> std::io::Result<()> {
+    let confirmed = if counts_renewals { hold.confirmed } else { hold.token };
+    write!(out, "\n{} {} {} ", stored(hold.ticket), hold.token.0, confirmed.0)?;
     write_mode(hold.mode, out)?;
     let (proof, left) =
         hold.reservation.map(|(it, left)| (it.to_string(), left)).unwrap_or_default();

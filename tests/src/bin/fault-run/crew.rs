@@ -53,6 +53,7 @@ impl Recipe {
 impl Crew {
     pub fn start(
         deployment: &Deployment,
+        replica_acks: u32,
         ledger_url: &str,
         workload: Workload,
         rng: &mut Rng,
@@ -63,7 +64,7 @@ impl Crew {
                 index,
                 seeds: rng.fork(),
                 url: deployment.url_through(&proxies),
-                replica_acks: deployment.replica_acks(),
+                replica_acks,
                 ledger_url: ledger_url.to_owned(),
                 workload,
             };

@@ -1,5 +1,4 @@
-//! The Redis under test, set up so that only a wipe loses a lock: a lone server has an append-only
-//! file, and any other primary has one replica, which must acknowledge each lease.
+//! The Redis under test. A lone server has an append-only file, and any other primary has one replica.
 
 use lock_harness::{Cluster, Proxy, Sentinels, Server};
 
@@ -76,13 +75,6 @@ impl Deployment {
                 format!("redis+sentinel://{}/main", list(&proxies[servers.len()..]))
             }
             Self::Cluster(_) => format!("redis+cluster://{}", list(proxies)),
-        }
-    }
-
-    pub fn replica_acks(&self) -> u32 {
-        match self {
-            Self::Standalone(_) => 0,
-            Self::Sentinel(_) | Self::Cluster(_) => 1,
         }
     }
 

@@ -25,11 +25,10 @@ pub enum Count {
     Missed(Miss),
     Updates,
     FencedOut,
-    ExemptOverlaps,
 }
 
 impl Count {
-    const LABELS: [(Self, &str); 20] = [
+    const LABELS: [(Self, &str); 19] = [
         (Self::Acquisitions, "acquisitions"),
         (Self::InMode(Mode::Exclusive), "  exclusive"),
         (Self::InMode(Mode::Shared), "  shared"),
@@ -47,7 +46,6 @@ impl Count {
         (Self::Replays, "values replayed"),
         (Self::Updates, "updates acknowledged"),
         (Self::FencedOut, "updates fenced out"),
-        (Self::ExemptOverlaps, "overlaps across a wipe"),
         (Self::Faults, "faults"),
         (Self::OverlappingFaults, "  during another fault"),
     ];

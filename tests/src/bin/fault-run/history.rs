@@ -157,7 +157,7 @@ pub struct Fault {
     pub ended: Moment,
     /// Whether another fault was under way for some of its time.
     pub overlapped: bool,
-    /// When Redis lost its keys, if it did.
+    /// When Redis lost all its keys, and so its values, if it did.
     pub amnesia: Option<Range<Moment>>,
 }
 

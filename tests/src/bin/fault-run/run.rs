@@ -11,7 +11,7 @@ use crate::crew::Crew;
 use crate::deployment::{Deployment, Topology};
 use crate::faults::inflict;
 use crate::history::Moment;
-use crate::schedule::schedule;
+use crate::schedule::{FaultKind, schedule};
 use crate::worker::Workload;
 use crate::{ledger, name};
 
@@ -31,6 +31,12 @@ pub struct Plan {
     /// Decides the faults and each worker's calls, but not their timing
     #[arg(long, default_value_t = fastrand::u64(..), hide_default_value = true)]
     pub seed: u64,
+    /// Makes the replica acknowledge each lease, on Sentinel and Cluster
+    #[arg(long)]
+    replica_acks: bool,
+    /// Starts every round with this fault, which each deployment must have
+    #[arg(long)]
+    only: Option<FaultKind>,
     #[command(flatten)]
     workload: Workload,
 }
@@ -39,11 +45,12 @@ pub fn run(topology: Topology, plan: &Plan) -> Verdict {
     let mut rng = Rng::with_seed(plan.seed.wrapping_add(topology as u64));
     let ledger = Server::start();
     let mut deployment = Deployment::start(topology);
-    let mut crew = Crew::start(&deployment, &ledger.url(), plan.workload, &mut rng);
+    let replica_acks = u32::from(plan.replica_acks && topology != Topology::Standalone);
+    let mut crew = Crew::start(&deployment, replica_acks, &ledger.url(), plan.workload, &mut rng);
     assert!(progresses(&mut crew, Moment::now()), "the workers get no locks before any fault");
 
     // This ends, because each turn either adds acquisitions or is the last.
-    for (rounds, round) in schedule(topology, rng).enumerate() {
+    for (rounds, round) in schedule(topology, plan.only, rng).enumerate() {
         let (faults, acquisitions) = (crew.history.faults.len(), crew.history.holds.len());
         if rounds > 0 && rounds % ROUNDS_PER_PROGRESS_LINE == 0 {
             println!("{}: {faults} faults, {acquisitions} acquisitions", name(&topology));

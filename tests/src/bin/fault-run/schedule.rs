@@ -101,7 +101,11 @@ impl Blow {
 
 /// Every kind once, so that a short run meets them all, and then kinds by weight, without end.
 /// Of every three rounds, one has a single fault, one has two and one has three.
-pub fn schedule(topology: Topology, mut rng: Rng) -> impl Iterator<Item = Round> {
+pub fn schedule(
+    topology: Topology,
+    only: Option<FaultKind>,
+    mut rng: Rng,
+) -> impl Iterator<Item = Round> {
     let kinds = FaultKind::value_variants().iter().copied();
     let weighted: Vec<_> =
         kinds.flat_map(|kind| std::iter::repeat_n(kind, kind.weight(topology))).collect();
@@ -109,14 +113,20 @@ pub fn schedule(topology: Topology, mut rng: Rng) -> impl Iterator<Item = Round>
     let mut unmet = weighted.clone();
     unmet.dedup();
     rng.shuffle(&mut unmet);
+    assert!(only.is_none_or(|kind| unmet.contains(&kind)), "{only:?} is not for this deployment");
     (0..3).cycle().map(move |others| {
         let kind = unmet.pop().unwrap_or_else(|| weighted[rng.usize(..weighted.len())]);
-        let first = Blow::draw(kind, &mut rng);
+        let first = Blow::draw(only.unwrap_or(kind), &mut rng);
         let calm = Duration::from_millis(rng.u64(..300));
         let other = |_| {
             let kind = joiners[rng.usize(..joiners.len())];
             (first.length.mul_f64(rng.f64() / 2.0), Blow::draw(kind, &mut rng))
         };
-        Round { calm, first, others: (0..others).map(other).collect() }
+        let mut others: Vec<_> = (0..others).map(other).collect();
+        // A new process that is the first to reach an empty Redis cannot know that it has forgotten.
+        others.retain(|(_, it)| {
+            (first.kind, it.kind) != (FaultKind::ServerWiped, FaultKind::WorkerKilled)
+        });
+        Round { calm, first, others }
     })
 }

@@ -20,6 +20,8 @@ use crate::ledger::Ledger;
 
 pub const TTL: Duration = Duration::from_millis(400);
 pub const IO_TIMEOUT: Duration = Duration::from_millis(250);
+/// A worker that is frozen or cut off beside a failover is back within this, and leaves the old primary.
+const GRACE: Duration = Duration::from_millis(1200);
 const HOT_CALLERS: usize = 4;
 pub const CONFIRM_INTERVAL: Duration = Duration::from_millis(5);
 const PAUSE_AFTER_MISS: Duration = Duration::from_millis(5);
@@ -53,12 +55,16 @@ pub struct Workload {
     /// Runs the workers with no lock and no fence, to show that the checks can fail
     #[arg(long)]
     without_lock: bool,
+    /// Sets recovery_grace to zero, to show that a wipe then gives overlaps
+    #[arg(long)]
+    without_grace: bool,
 }
 
 impl Workload {
     pub fn arguments(self) -> impl Iterator<Item = String> {
         let without_lock = self.without_lock.then(|| "--without-lock".to_owned());
-        without_lock.into_iter().chain([
+        let without_grace = self.without_grace.then(|| "--without-grace".to_owned());
+        without_lock.into_iter().chain(without_grace).chain([
             format!("--spread-callers={}", self.spread_callers),
             format!("--fleet={}", self.fleet),
             format!("--surge={}", self.surge),
@@ -124,7 +130,8 @@ impl Shift {
 pub async fn work(orders: Orders) {
     let builder =
         LockService::builder(&orders.url).io_timeout(IO_TIMEOUT).replica_acks(orders.replica_acks);
-    let Workload { spread_callers, fleet, surge, without_lock } = orders.workload;
+    let Workload { spread_callers, fleet, surge, without_lock, without_grace } = orders.workload;
+    let builder = builder.recovery_grace(if without_grace { Duration::ZERO } else { GRACE });
     let services = (0..=fleet).filter(|_| !without_lock).map(|_| builder.clone().build().unwrap());
     let worker = Arc::new(Worker {
         index: orders.index,

@@ -114,6 +114,22 @@ async fn a_holder_is_lost_if_another_has_had_its_key_meanwhile() {
 }
 
 #[tokio::test]
+async fn a_lease_that_has_run_out_in_a_snapshot_comes_back_if_it_was_renewed_since() {
+    let mut server = Server::start();
+    let locks = with_long_grace(&server.url()).await;
+    let guard = locks.lock(&key("a").ttl(ms(12_000)), NOW).await.unwrap();
+    assert!(grants(&locks).await);
+    // As if the snapshot were older than the lease.
+    for command in [&["RENAME", "T:a", "aside"][..], &["SAVE"], &["RENAME", "aside", "T:a"]] {
+        server.run(command);
+    }
+    sleep(ms(5000)).await;
+    server.restart_from_snapshot();
+    until("the lock is back", async || server.call(&["EXISTS", "T:a"])).await;
+    guard.verify().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_forced_release_is_final_in_a_grace_and_a_deletion_outside_one() {
     let server = Server::start();
     let (locks, operator) = (with_long_grace(&server.url()).await, connect(&server.url()).await);
@@ -184,6 +200,19 @@ async fn a_holder_comes_back_after_a_flush_of_every_server_behind_a_proxy() {
     until("the lock is back", async || owner.call(&["EXISTS", "T:a"])).await;
     guard.verify().await.unwrap();
     assert!(!grants(&locks).await);
+}
+
+#[tokio::test]
+async fn a_server_that_takes_no_writes_at_first_has_its_grace_once_it_does() {
+    let mut server = with_released_acl();
+    drop(connect(&url_of_app(&server)).await);
+    server.run(&["SAVE"]);
+    server.restart_from_snapshot();
+    server.run(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
+    let locks = with_long_grace(&url_of_app(&server)).await;
+    assert!(!grants(&locks).await);
+    server.run(&["CONFIG", "SET", "min-replicas-to-write", "0"]);
+    assert_error!(locks.lock(&key("a"), NOW).await, Unavailable, "grace");
 }
 
 #[tokio::test]

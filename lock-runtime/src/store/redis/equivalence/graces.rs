@@ -16,6 +16,7 @@ use crate::store::{Answer, Hold, Request, Step, Token};
 impl Pair {
     fn begin_grace(&mut self, memory: Table, millis: u64) {
         self.memory.go_back_to(memory, self.redis.now() + Duration::from_millis(millis));
+        self.redis.epoch.is_copy = true;
         self.redis.epoch.grace_ends = Some(self.redis.millis + millis);
     }
 

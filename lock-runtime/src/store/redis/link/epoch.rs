@@ -28,7 +28,7 @@ const SOURCE: &str = concat!(include_str!("../info.lua"), include_str!("../epoch
 static SHA: LazyLock<String> = LazyLock::new(|| sha1(SOURCE));
 
 const READ_MARK: &str =
-    "return string.match(redis.call('MGET', KEYS[1])[1] or '', '^%d+ %d+ (%x+) ') or ''";
+    "return string.match(redis.call('MGET', KEYS[1])[1] or '', '^%d+ %d+ %a+ (%x+) ') or ''";
 
 /// Where a primary keeps its epoch.
 #[derive(Clone)]
@@ -59,14 +59,25 @@ pub(super) struct Epoch {
     place: EpochPlace,
     /// When the last one that this service knew of began, in microseconds on the server's clock.
     began: Option<u64>,
-    /// False while the key's slot is moving, or has moved.
-    is_in_reach: bool,
+    state: EpochState,
     /// Whether the lock's scripts can read the key.
     is_seen_by_scripts: bool,
     /// Its end on the server's clock, and a moment on ours by which that has passed.
     grace: Option<(u64, Instant)>,
+    is_copy: bool,
     mark: String,
+    /// The mark in the key, if the server lacks it and no check has seen to that.
+    lacked_mark: String,
     run_id: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum EpochState {
+    /// The server took no writes during the handshake. Every script is stopped until a check works.
+    Unchecked,
+    Known,
+    /// The key's slot is moving, or has moved.
+    OutOfReach,
 }
 
 impl Epoch {
@@ -79,10 +90,12 @@ impl Epoch {
         let mut epoch = Self {
             began: context.findings.epoch_began(&place.key),
             place,
-            is_in_reach: false,
+            state: EpochState::Unchecked,
             is_seen_by_scripts: true,
             grace: None,
+            is_copy: false,
             mark: format!("{:016x}", fastrand::u64(..)),
+            lacked_mark: String::new(),
             run_id: String::new(),
         };
         match epoch.first_check(context, wire).await? {
@@ -114,24 +127,27 @@ impl Epoch {
         }
         // The server has the mark before any key names it.
         wire.queue(&run("EVAL", &script_of(&self.mark)));
-        wire.queue(&self.command(context, redis::cmd("EVAL").arg(SOURCE), &found));
+        self.lacked_mark = found;
+        wire.queue(&self.check(context, false));
         wire.reply().await?;
         match wire.reply().await? {
+            Value::ServerError(error)
+                if matches!(Meaning::of(&error), Meaning::Unavailable | Meaning::Replica) =>
+            {
+                Ok(Ok(()))
+            }
             Value::ServerError(error) => Ok(Err(error)),
             value => self.read(&value).map(Ok).ok_or_else(|| fault::unreadable(&wire.address)),
         }
     }
 
-    /// A later check, whose reply is for [`read`](Self::read).
+    /// Its reply is for [`read`](Self::read).
     pub fn check(&self, context: &Context, is_loaded: bool) -> Cmd {
         let (verb, script) = if is_loaded { ("EVALSHA", &**SHA) } else { ("EVAL", SOURCE) };
-        self.command(context, redis::cmd(verb).arg(script), "")
-    }
-
-    fn command(&self, context: &Context, cmd: &mut Cmd, lacked_mark: &str) -> Cmd {
+        let mut cmd = redis::cmd(verb);
         let began = self.began.map(|it| it.to_string()).unwrap_or_default();
-        cmd.arg(1).arg(&*self.place.key).arg(millis(context.recovery_grace)).arg(began);
-        cmd.arg(&self.mark).arg(lacked_mark).arg(&self.run_id).arg(self.channel(context));
+        cmd.arg(script).arg(1).arg(&*self.place.key).arg(millis(context.recovery_grace)).arg(began);
+        cmd.arg(&self.mark).arg(&self.lacked_mark).arg(&self.run_id).arg(self.channel(context));
         match &self.place.addresses[..] {
             [] => cmd.arg("").take(),
             addresses => cmd.arg(addresses).take(),
@@ -147,9 +163,12 @@ impl Epoch {
 
     /// `None` if `value` is no reply of the script.
     pub fn read(&mut self, value: &Value) -> Option<()> {
-        let (began, ends, left, mark, run_id) = redis::from_redis_value_ref(value).ok()?;
+        let (began, ends, left, origin, mark, run_id): (_, _, _, String, _, _) =
+            redis::from_redis_value_ref(value).ok()?;
         let over_by = Instant::now().checked_add(Duration::from_millis(left))?;
-        (self.began, self.is_in_reach) = (Some(began), true);
+        (self.began, self.state) = (Some(began), EpochState::Known);
+        self.lacked_mark.clear();
+        self.is_copy = origin == "copy";
         (self.grace, self.mark, self.run_id) =
             ((left > 0).then_some((ends, over_by)), mark, run_id);
         Some(())
@@ -160,7 +179,7 @@ impl Epoch {
         let is_elsewhere =
             matches!(Meaning::of(error), Meaning::Moved | Meaning::Ask | Meaning::TryAgain);
         if is_elsewhere {
-            self.is_in_reach = false;
+            self.state = EpochState::OutOfReach;
             context.recheck.notify_one();
         }
         is_elsewhere
@@ -169,14 +188,19 @@ impl Epoch {
     /// After a check, for a call that was stopped. If the epoch is still the one that the call
     /// named, then scripts cannot read the key, as behind some proxies.
     pub fn on_stopped(&mut self, sent: &EpochArgs) {
-        if self.is_in_reach && sent.guard.as_ref().map(|guard| guard.began) == self.began {
+        if self.is_known() && sent.guard.as_ref().map(|guard| guard.began) == self.began {
             self.is_seen_by_scripts = false;
         }
     }
 
+    pub fn is_known(&self) -> bool {
+        self.state == EpochState::Known
+    }
+
     /// What the core is to be told, if this epoch is news to the service.
     pub fn news(&self, context: &Context, wire: &Wire) -> Option<Message> {
-        let earlier = context.findings.note_epoch(&self.place.key, self.began?);
+        let earlier =
+            context.findings.note_epoch(&self.place.key, self.began.filter(|_| self.is_known())?);
         let grace_left = self.grace.map(|(_, it)| it.saturating_duration_since(Instant::now()));
         let is_news = earlier != self.began && (earlier.is_some() || grace_left.is_some());
         is_news.then(|| Message::Forgot {
@@ -186,15 +210,20 @@ impl Epoch {
     }
 
     pub fn args(&self, keyspace: Keyspace) -> EpochArgs {
-        let is_guarded =
-            self.is_in_reach && self.is_seen_by_scripts && keyspace != Keyspace::ByFirstKey;
-        let guard = self.began.filter(|_| is_guarded).map(|began| EpochGuard {
+        let can_read = self.is_seen_by_scripts && keyspace != Keyspace::ByFirstKey;
+        let expected = match self.state {
+            // No epoch's time starts with a zero.
+            EpochState::Unchecked => Some(0),
+            EpochState::Known => self.began.filter(|_| can_read),
+            EpochState::OutOfReach => None,
+        };
+        let guard = expected.map(|began| EpochGuard {
             key: self.place.key.clone(),
             began,
             is_declared: keyspace == Keyspace::One,
         });
         let grace = self.grace.filter(|(_, over_by)| Instant::now() < *over_by);
-        EpochArgs { guard, grace_ends: grace.map(|(ends, _)| ends) }
+        EpochArgs { guard, grace_ends: grace.map(|(ends, _)| ends), is_copy: self.is_copy }
     }
 }
 

@@ -115,7 +115,7 @@ pub(super) async fn handshake(
     if !context.recovery_grace.is_zero() {
         let epoch = ready.epoch.insert(Epoch::meet(&context, place, &mut ready.wire).await?);
         // Only now that the key is there, or a new process would take it for lost.
-        if !ready.capabilities.polls() {
+        if epoch.is_known() && !ready.capabilities.polls() {
             let listener = ready.subscription.as_mut().unwrap_or(&mut ready.wire);
             listener.ask(redis::cmd("SUBSCRIBE").arg(epoch.channel(&context))).await?;
         }

@@ -210,6 +210,9 @@ impl Task {
     }
 
     fn plan_retry(&mut self) {
+        if self.opening.is_some() {
+            return;
+        }
         // A holder must be back within the grace of a server that has forgotten.
         let is_needed = !self.unsent.is_empty() || self.context.outlet.holds_a_lease();
         if let Some(pause) = self.reconnector.retry_in(is_needed, Instant::now()) {

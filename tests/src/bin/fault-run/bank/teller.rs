@@ -66,7 +66,13 @@ pub async fn work(orders: Orders) {
         std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
     });
     let mut rng = Rng::with_seed(orders.seed);
-    let locks = LockService::builder(&orders.redis_url).default_ttl(TTL).build().unwrap();
+    // Some tellers take their locks back within this grace, and others miss it.
+    let locks = LockService::builder(&orders.redis_url)
+        .default_ttl(TTL)
+        .recovery_grace(TTL / 2)
+        .allow_eviction(true)
+        .build()
+        .unwrap();
     let teller = Teller { orders, locks, lines, stop_at: None.into(), is_dismissed: false.into() };
     tokio::join!(teller.serve(rng.fork()), teller.serve(rng.fork()));
     println!("done");

@@ -6,10 +6,9 @@ mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::ops::Range;
 use std::time::Duration;
 
-use crate::figures::{Count, Figures};
+use crate::figures::Figures;
 use crate::history::{History, Hold, Key, Mode, Moment, PERMITS, Update, WORKERS};
 use crate::ledger::Balance;
 
@@ -47,24 +46,19 @@ struct Tenure<'a> {
     hold: &'a Hold,
     fence: i64,
     until: Moment,
-    /// Redis lost its keys between the call and `until`, so exclusion was not promised.
-    exempt: bool,
 }
 
 pub fn check(history: &History, balances: &[Balance], keys_left: &[String]) -> Verdict {
     let mut verdict = Verdict { figures: Figures::of_calls(history), violations: BTreeMap::new() };
     let mut holds: Vec<_> = history.holds.iter().collect();
     holds.sort_by_key(|hold| hold.entered);
-    let amnesias: Vec<_> =
-        history.faults.iter().filter_map(|fault| fault.amnesia.clone()).collect();
 
     let mut holds_of: BTreeMap<Key, Vec<&Hold>> = BTreeMap::new();
     for &hold in &holds {
         hold.grants.iter().for_each(|grant| holds_of.entry(grant.key).or_default().push(hold));
     }
     for (&key, holds) in &holds_of {
-        let tenures: Vec<_> =
-            holds.iter().filter_map(|hold| tenure(hold, key, &amnesias)).collect();
+        let tenures: Vec<_> = holds.iter().filter_map(|hold| tenure(hold, key)).collect();
         verdict.check_exclusion(key, &tenures);
         verdict.check_tokens(key, &tenures);
     }
@@ -108,13 +102,12 @@ pub fn time_to_progress<'a>(
     last.map(|hold| hold.entered.since(since))
 }
 
-fn tenure<'a>(hold: &'a Hold, key: Key, amnesias: &[Range<Moment>]) -> Option<Tenure<'a>> {
+fn tenure(hold: &Hold, key: Key) -> Option<Tenure<'_>> {
     let fence = hold.grants.iter().find(|grant| grant.key == key)?.fence;
     // `min_hold` runs from the grant, which is no earlier than the call.
     let kept = hold.min_hold.unwrap_or_default().saturating_sub(EXPIRY_ROUNDING);
     let until = hold.confirmed?.max(hold.asked.plus(kept));
-    let exempt = amnesias.iter().any(|lost| hold.asked <= lost.end && lost.start <= until);
-    Some(Tenure { hold, fence, until, exempt })
+    Some(Tenure { hold, fence, until })
 }
 
 fn conflict(one: Mode, other: Mode) -> bool {
@@ -141,21 +134,14 @@ impl Verdict {
         for &new in tenures {
             inside.retain(|old| old.until > new.hold.entered);
             for old in inside.iter().filter(|old| conflict(old.hold.mode, new.hold.mode)) {
-                if old.exempt || new.exempt {
-                    self.figures.note(Count::ExemptOverlaps);
-                } else {
-                    self.report(Violation::Overlap, || list(key, [old.hold, new.hold]));
-                }
+                self.report(Violation::Overlap, || list(key, [old.hold, new.hold]));
             }
             inside.push(new);
             if new.hold.mode == Mode::Permit {
                 let permits = inside.iter().filter(|tenure| tenure.hold.mode == Mode::Permit);
-                let bound = permits.clone().filter(|tenure| !tenure.exempt);
-                if bound.clone().count() > PERMITS {
-                    let holds = bound.map(|tenure| tenure.hold);
+                if permits.clone().count() > PERMITS {
+                    let holds = permits.map(|tenure| tenure.hold);
                     self.report(Violation::TooManyPermits, || list(key, holds));
-                } else if permits.count() > PERMITS {
-                    self.figures.note(Count::ExemptOverlaps);
                 }
             }
         }
@@ -166,11 +152,9 @@ impl Verdict {
     fn check_tokens(&mut self, key: Key, tenures: &[Tenure]) {
         let mut highest: BTreeMap<Mode, Tenure> = BTreeMap::new();
         for &new in tenures {
-            // A grant from before a wipe may reach its caller after one from the new server.
             let rivals = highest.values().filter(|old| conflict(old.hold.mode, new.hold.mode));
             if let Some(old) = rivals.max_by_key(|old| old.fence)
                 && old.fence >= new.fence
-                && !new.exempt
             {
                 self.report(Violation::TokenOutOfOrder, || list(key, [old.hold, new.hold]));
             }

@@ -94,13 +94,8 @@ fn a_token_that_does_not_rise_is_found_even_after_a_wipe() {
 }
 
 #[test]
-fn a_wipe_excuses_only_the_holds_that_span_it() {
-    let spanning = wiped([hold(Exclusive, 1, 40..80), hold(Exclusive, 2, 60..70)]);
-    let verdict = check(&spanning, &[], &[]);
-    assert_eq!(verdict.figures.get(Count::ExemptOverlaps), 1);
-    assert_eq!(broken(verdict), []);
-
-    for start in [0, 52] {
+fn a_wipe_excuses_no_overlap() {
+    for start in [0, 45, 52] {
         let beside = wiped([1, 2].map(|fence| hold(Exclusive, fence, start..start + 10)));
         assert_eq!(broken(check(&beside, &[], &[])), [Violation::Overlap]);
     }
