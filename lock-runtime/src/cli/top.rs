@@ -54,7 +54,7 @@ fn longest_wait(lock: &LockStatus) -> Option<Duration> {
     lock.queue.iter().map(Waiter::waited_for).max()
 }
 
-/// One holder of each key, so that a crowd of readers does not fill the table.
+/// One holder of each key, so that many readers do not fill the table.
 fn longest_holds(found: &Found) -> Vec<(&LockStatus, &Holder)> {
     let mut holds: Vec<_> =
         found.locks.iter().filter_map(|lock| Some((lock, oldest(lock)?))).collect();

@@ -1,6 +1,6 @@
 //! Measures this lock beside its peers: `cargo run --release -p lock-bench`.
 //!
-//! `tests/released` also builds this program against the last release, so it keeps to that API.
+//! `tests/scripts/released` also builds this program against the last release, so it keeps to that API.
 
 mod arrivals;
 mod contender;

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use crate::contender::Contender;
 
 static RELEASED: LazyLock<PathBuf> = LazyLock::new(|| {
-    let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../released"));
+    let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/released"));
     // Cargo sets these for a program that it runs, and some build scripts run again when they change.
     for (name, _) in std::env::vars_os() {
         if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.to_string_lossy().starts_with(it))

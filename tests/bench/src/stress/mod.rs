@@ -7,11 +7,11 @@ mod figure;
 mod fleet;
 mod holding;
 mod idle;
-mod jobs;
 mod overload;
 mod rush;
 mod stage;
 mod tally;
+mod value_floods;
 mod waiting;
 
 use std::process::Stdio;
@@ -117,22 +117,22 @@ pub const STRESSES: [Stress; 23] = [
     Stress {
         name: "replays",
         title: "1,000 fail_open callers at once replay one value of 250 KB",
-        measure: jobs::replays,
+        measure: value_floods::replays,
     },
     Stress {
         name: "many-replays",
         title: "400 callers at once replay a value of 250 KB each, over 200 Mbit/s",
-        measure: jobs::many_replays,
+        measure: value_floods::many_replays,
     },
     Stress {
         name: "fills",
         title: "400 bodies end together with 250 KB each, over 200 Mbit/s",
-        measure: jobs::fills,
+        measure: value_floods::fills,
     },
     Stress {
         name: "extends",
         title: "50,000 callers each extend a reservation twice a second",
-        measure: jobs::extends,
+        measure: value_floods::extends,
     },
     Stress {
         name: "steady",
