@@ -63,6 +63,14 @@ fn the_run_fails_without_the_lock() {
 }
 
 #[test]
+fn a_wipe_gives_overlaps_without_the_grace() {
+    let (passed, printed) = fault_run(
+        "--without-grace --deployments standalone --only server-wiped --faults 8 --spread-callers 1 --fleet 0 --surge 0",
+    );
+    assert!(!passed && printed.contains("Overlap"), "{printed}");
+}
+
+#[test]
 fn the_fence_keeps_the_banks_books_under_every_kind_of_fault() {
     let (passed, printed) = fault_run("bank --faults 10 --seed 7");
     assert!(passed, "{printed}");

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use lock_harness::{Flow, Proxy, Server, eventually};
-use lock_runtime::LockService;
 use lock_runtime::test_util::TestService;
+use lock_runtime::{LockService, LockType, MutexElement};
 use lock_tests::*;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
@@ -103,4 +103,26 @@ fn every_metric_has_help_and_the_oldest_hold_of_any_service_is_shown() {
     for name in alerted {
         assert!(names("# TYPE ").contains(&name), "an alert names {name}, which does not exist");
     }
+}
+
+#[test]
+fn a_grace_is_logged_once_and_counted() {
+    LazyLock::force(&EXPORTER);
+    tracing_subscriber::fmt().with_writer(|| Log).init();
+    let server = Server::start();
+    let locks =
+        pollster::block_on(LockService::builder(server.url()).recovery_grace(HOUR).connect());
+    let locks = locks.unwrap();
+    server.run(&["FLUSHALL"]);
+    for _ in 0..5 {
+        assert_error!(
+            locks.lock_blocking(&MutexElement::new(LockType::new("G"), 1), NOW),
+            Unavailable
+        );
+        server.run(&["CLIENT", "KILL", "TYPE", "pubsub"]);
+    }
+    let logged = || Log::lines_with(&["Redis has lost data", &server.address()]).len();
+    eventually("it is logged", || logged() > 0);
+    eventually("it is counted", || EXPORTER.render().contains("\nbusiness_lock_graces_total 1\n"));
+    assert_eq!(logged(), 1);
 }

@@ -145,10 +145,10 @@ pub struct RunArguments {
     /// Keep the key taken until this long after it was acquired
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub min_hold: Option<Duration>,
-    /// Count the lease as lost after this long
+    /// Stop the command after this long
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub max_hold: Option<Duration>,
-    /// Once the lease is lost, how long the command has between TERM and KILL
+    /// How long a command that is stopped has between TERM and KILL
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5s")]
     pub kill_after: Duration,
     /// Run beside other shared holders only

@@ -274,7 +274,7 @@ pub struct LockStatus {
     pub key: String,
     /// Empty if the key is free. Readers and permit holders may be several.
     pub holders: Vec<Holder>,
-    /// Waiting callers in all processes. It trails the truth by about 50 ms, and in a crowd by up to a second.
+    /// Waiting callers in all processes. It trails the truth by about 50 ms, and by up to a second in a long queue.
     pub waiters: usize,
     /// Who waits, in order: the first 256 places. A service has a place only for the callers that
     /// could be next, and [counts](Waiter::callers) its others there.

@@ -143,3 +143,28 @@ fn a_signal_to_the_whole_group_reaches_the_command_once() {
         assert_eq!(process.line(), "end");
     }
 }
+
+#[test]
+fn a_signal_to_the_whole_group_spares_the_clean_up_that_it_starts() {
+    let script = "trap 'timeout 120 sleep 0.5; echo $?; exit' TERM; echo started; read line";
+    for locker in Locker::both() {
+        let process = locker.started(script);
+        killpg(Pid::from_raw(process.id().cast_signed()), Signal::SIGTERM).unwrap();
+        assert_eq!(process.line(), "0");
+    }
+}
+
+#[test]
+fn a_signal_that_the_caller_ignores_has_no_effect() {
+    // `timeout` has a handler of its own.
+    let script = "timeout 120 sh -c 'echo started; sleep 1'";
+    for locker in Locker::both() {
+        for send in [nix::sys::signal::kill, killpg] {
+            let mut command = locker.command("env --ignore-signal=HUP", &["sh", "-c", script]);
+            let mut process = Process::spawn(command.process_group(0));
+            assert_eq!(process.line(), "started");
+            send(Pid::from_raw(process.id().cast_signed()), Signal::SIGHUP).unwrap();
+            assert_eq!(process.wait().code(), Some(0));
+        }
+    }
+}

@@ -218,10 +218,33 @@ fn a_loss_stops_the_command_and_its_children_with_term_and_then_kill() {
 }
 
 #[test]
+fn a_run_that_gives_up_has_left_the_queue() {
+    let server = Server::start();
+    let _guard = hold(&service(&server.url()), &job("a"));
+    for _ in 0..10 {
+        run_script(&server.url(), "--timeout 50ms", "true").exits(75);
+        assert_eq!(shown(&server.url())["waiters"], 0);
+    }
+}
+
+#[test]
 fn max_hold_stops_the_command() {
     let server = Server::start();
     let printed = lockctl(&server.url(), "run JOB a --max-hold 250ms -- sleep 120").exits(76);
-    assert_has(&printed.err, "max_hold");
+    assert_has(&printed.err, "--max-hold");
+}
+
+#[test]
+fn a_command_keeps_the_lock_while_max_hold_stops_it() {
+    let server = Server::start();
+    let script = "trap 'echo term' TERM; echo started; until read line; do :; done";
+    let options = "--max-hold 1 --kill-after 120";
+    let mut process = started(run_script(&server.url(), options, script));
+    assert_eq!(process.line(), "term");
+    run_script(&server.url(), "--timeout 2", "true").exits(75);
+    process.say("");
+    assert_eq!(process.wait().code(), Some(76));
+    assert!(server.lock_keys().is_empty());
 }
 
 #[test]

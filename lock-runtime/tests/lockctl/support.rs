@@ -10,8 +10,9 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_lockctl");
 
 /// `words` are split at spaces.
 pub fn lockctl(url: &str, words: &str) -> Command {
-    let mut command = Command::new(BINARY);
-    command.env("REDIS_URL", url).args(words.split_whitespace());
+    // A shell starts a background job, which these tests may be, with INT ignored.
+    let mut command = Command::new("env");
+    command.args(["--default-signal", BINARY]).env("REDIS_URL", url).args(words.split_whitespace());
     command
 }
 

@@ -21,8 +21,10 @@ struct Session {
 impl Session {
     fn start(locker: &Locker, script: &str) -> Self {
         let pty = nix::pty::openpty(None, None).unwrap();
-        let shell = Command::new("setsid")
+        let shell = Command::new("env")
             .args([
+                "--default-signal",
+                "setsid",
                 "--ctty",
                 "bash",
                 "-c",

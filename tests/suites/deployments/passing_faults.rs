@@ -12,7 +12,7 @@ use lock_tests::*;
 use crate::connect;
 
 /// A standby waits on `server` while `set_fault` is on. Returns the error of a call meanwhile.
-async fn outlast(
+pub async fn outlast(
     server: &Server,
     locks: &LockService,
     set_fault: impl Fn(bool),
@@ -117,8 +117,11 @@ async fn a_proxy_that_loses_a_connection_is_no_outage_unless_that_lasts() {
     });
     let _holder = connect(&server.url()).await.lock(&key("a"), NOW).await.unwrap();
     let locks = connect(&relay.url()).await;
-    *failures.lock().unwrap() = 1;
-    assert_error!(locks.lock(&key("a").shared().fail_open(true), NOW).await, Busy);
+    for _ in 0..3 {
+        *failures.lock().unwrap() = 1;
+        assert_error!(locks.lock(&key("a").shared().fail_open(true), NOW).await, Busy);
+        tokio::time::sleep(ms(200)).await;
+    }
     *failures.lock().unwrap() = u32::MAX;
     assert!(locks.lock(&key("b").fail_open(true), PATIENCE).await.unwrap().is_degraded());
 }

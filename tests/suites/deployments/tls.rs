@@ -1,11 +1,13 @@
 use std::process::Command;
+use std::sync::Mutex;
 
 use lock_harness::{Cluster, Flow, Port, Process, Proxy, Server, eventually};
-use lock_runtime::LockService;
+use lock_runtime::{LockError, LockService};
 use lock_tests::*;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
+use crate::passing_faults::outlast;
 use crate::{assert_never_opens, connect, exercise};
 
 /// A private CA, and a certificate that serves servers and clients alike.
@@ -108,6 +110,31 @@ async fn a_private_ca_and_a_client_certificate() {
         LockService::builder(&url).tls_ca(Pki::new().pem("ca")).fail_open(true).build().unwrap();
     assert_error!(suspicious.lock(&key("a"), NOW).await, Config, "certificate");
     assert_error!(LockService::builder(&url).tls_ca("not PEM").build(), Config, "PEM");
+}
+
+/// A standby over TLS outlasts a `setting` that is `bad` for a while, and its connection's end.
+async fn outlast_setting(setting: &str, bad: &str, good: &str) -> Result<(), LockError> {
+    let pki = Pki::new();
+    let (server, _port, url) = pki.serve("");
+    let operator = Mutex::new(server.connection().unwrap());
+    let run =
+        |words: &[&str]| redis::Cmd::new().arg(words).exec(&mut operator.lock().unwrap()).unwrap();
+    let locks = connect(&format!("{url}?tls_ca={}", pki.path("ca"))).await;
+    outlast(&server, &locks, |on| {
+        run(&["CONFIG", "SET", setting, if on { bad } else { good }]);
+        run(&["CLIENT", "KILL", "TYPE", "pubsub"]);
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_server_with_no_room_for_another_client_is_no_outage() {
+    assert_error!(outlast_setting("maxclients", "1", "100").await, Unavailable);
+}
+
+#[tokio::test]
+async fn a_standby_outlasts_a_server_that_refuses_handshakes_for_a_while() {
+    assert_error!(outlast_setting("tls-auth-clients", "yes", "no").await, Config, "alert");
 }
 
 #[tokio::test]

@@ -51,12 +51,11 @@ async fn a_service_outlives_a_restart_and_tokens_still_rise() {
     server.process.kill();
     assert_error!(LockService::connect(server.url()).await, Unavailable, &server.address());
     let built_meanwhile = LockService::builder(server.url()).build().unwrap();
-    let waiter = tokio::spawn(async move { built_meanwhile.lock(&key("a"), PROMPTLY).await });
+    let waiter = tokio::spawn(async move { built_meanwhile.lock(&key("b"), PROMPTLY).await });
 
     server.restart();
     assert!(waiter.await.unwrap().unwrap().fence() > before.fence());
-    assert_error!(before.verify().await, Lost);
-    drop(locks.lock(&key("b"), NOW).await.unwrap());
+    assert!(locks.lock(&key("c"), PROMPTLY).await.unwrap().fence() > before.fence());
 }
 
 #[tokio::test]

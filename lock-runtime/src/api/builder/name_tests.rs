@@ -155,15 +155,54 @@ async fn a_slow_lookup_connects_and_is_no_outage() {
 #[tokio::test]
 async fn a_renewal_on_the_old_server_does_not_hide_that_another_had_the_key_on_the_new() {
     let (old, new) = (Server::start(), Server::start());
-    let port = Arc::new(Mutex::new(old.port()));
-    let current = port.clone();
-    let builder = resolving("redis://name", NOW, move || vec![*current.lock().unwrap()]);
-    let locks = builder.connect().await.unwrap();
+    let (locks, move_to) = movable(&old).await;
     let guard = locks.lock(&key("a").ttl(Duration::from_secs(9)), NOW).await.unwrap();
     let rival = LockService::connect(new.url()).await.unwrap();
     rival.lock(&key("a"), NOW).await.unwrap().unlock().await.unwrap();
     // It is renewed after three seconds.
     sleep(Duration::from_secs(4)).await;
-    *port.lock().unwrap() = new.port();
+    move_to(&new);
     timeout(Duration::from_secs(30), guard.lost()).await.unwrap();
+}
+
+/// A service whose name leads to `old`, and a way to move that.
+async fn movable(old: &Server) -> (LockService, impl Fn(&Server) + use<>) {
+    let port = Arc::new(Mutex::new(old.port()));
+    let current = port.clone();
+    let builder = resolving("redis://name", NOW, move || vec![*current.lock().unwrap()]);
+    let locks = builder.recovery_grace(Duration::from_secs(3600)).connect().await.unwrap();
+    (locks, move |new: &Server| *port.lock().unwrap() = new.port())
+}
+
+#[tokio::test]
+async fn an_idle_service_looks_its_name_up_as_often_as_a_holder() {
+    let server = Server::start();
+    let [(holder, of_holder), (_idle, of_idle)] = [(); 2].map(|()| {
+        let (port, lookups) = (server.port(), Arc::new(AtomicUsize::new(0)));
+        let count = lookups.clone();
+        let counting = move || {
+            count.fetch_add(1, SeqCst);
+            vec![port]
+        };
+        (resolving("redis://name", NOW, counting).build().unwrap(), lookups)
+    });
+    let _guard = holder.lock(&key("a"), Duration::from_secs(30)).await.unwrap();
+    lock_harness::eventually("the holder has looked", || of_holder.load(SeqCst) >= 8);
+    assert!(of_idle.load(SeqCst) >= 5);
+}
+
+#[tokio::test]
+async fn a_grace_that_the_new_server_had_earlier_does_not_stand_for_the_move() {
+    let (old, new) = (Server::start(), Server::start());
+    let (locks, move_to) = movable(&old).await;
+    let guard = locks.lock(&key("a").ttl(Duration::from_secs(60)), NOW).await.unwrap();
+    let brief = LockService::builder(new.url()).recovery_grace(Duration::from_millis(1));
+    let _witness = brief.clone().connect().await.unwrap();
+    new.run(&["FLUSHALL"]);
+    let _finder = brief.connect().await.unwrap();
+    // The holder checks the old server every second.
+    sleep(Duration::from_secs(4)).await;
+    move_to(&new);
+    lock_harness::eventually("the lock has moved", || new.call(&["EXISTS", "T:a"]));
+    guard.verify().await.unwrap();
 }

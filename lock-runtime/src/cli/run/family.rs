@@ -5,7 +5,7 @@ use std::io::{PipeWriter, Write};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::{Pid, getpgid};
+use nix::unistd::Pid;
 use rustix::process::{WaitOptions, WaitStatus, wait};
 use tokio::time::{Instant, sleep};
 
@@ -72,16 +72,10 @@ impl Family {
     }
 
     pub fn signal(&self, signal: Signal) {
-        self.signal_outside(None, signal);
-    }
-
-    /// Spares the processes of `group`.
-    pub fn signal_outside(&self, group: Option<Pid>, signal: Signal) {
-        let is_wanted = |pid: &Pid| group.is_none() || getpgid(Some(*pid)).ok() != group;
         // Once it has been waited for, its id may be another process's.
         let command = Some(self.command).filter(|_| !self.has_command_ended());
         let others = self.descendants.list().into_iter().filter(|pid| Some(*pid) != command);
-        for pid in command.into_iter().chain(others).filter(is_wanted) {
+        for pid in command.into_iter().chain(others) {
             // It may have just ended.
             let _ = kill(pid, signal);
         }

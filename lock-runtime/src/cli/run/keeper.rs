@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
+use tokio::time::sleep;
 
 use super::family::Family;
 use super::relay::Relay;
@@ -47,24 +48,26 @@ async fn hold(
     let suspendable = Suspendable::start(callers_mask)?;
     let waited = tokio::select! {
         biased;
-        exit = &mut ended => Err(exit),
-        guard = target.service.lock(&mutex, run.timeout) => Ok(guard?),
+        exit = &mut ended => Err(Ok(exit)),
+        guard = target.service.lock(&mutex, run.timeout) => guard.map_err(|error| Err(error.into())),
     };
     suspendable.end();
     let guard = match waited {
         Ok(guard) => guard,
-        Err(exit) => {
+        Err(ending) => {
             // It leaves the queue, and gives back a grant that was on its way.
             target.service.shutdown().await;
-            return Ok(exit);
+            return ending;
         }
     };
 
     family.start(guard.fence());
+    // Not the lock's own `max_hold`, which would free the key while the command is being stopped.
     let finished = tokio::select! {
         biased;
         exit = &mut ended => Some(exit),
         () = guard.lost() => None,
+        () = sleep(run.max_hold.unwrap_or(Duration::MAX)) => None,
     };
     if finished.is_none() {
         tokio::select! {
@@ -76,10 +79,13 @@ async fn hold(
         (None, Err(loss)) => {
             Err(Failure::new(Exit::Lost, format!("{loss}; the command was stopped")))
         }
+        (None, Ok(())) => {
+            Err(Failure::new(Exit::Lost, "--max-hold ran out; the command was stopped"))
+        }
         // A command that ran to its end keeps its status, as an annotated function does.
-        (finished, unlocked) => {
+        (Some(exit), unlocked) => {
             unlocked.unwrap_or_else(output::note);
-            Ok(finished.unwrap_or(Exit::Lost))
+            Ok(exit)
         }
     }
 }
@@ -113,8 +119,7 @@ impl RunArguments {
             .mutex(self.lock.clone())
             .desc(self.desc.clone().unwrap_or_else(program))
             .ttl(self.ttl)
-            .min_hold(self.min_hold.unwrap_or_default())
-            .max_hold(self.max_hold.unwrap_or(Duration::MAX));
+            .min_hold(self.min_hold.unwrap_or_default());
         match self.permits {
             Some(permits) => mutex.permits(permits),
             None if self.shared => mutex.shared(),

@@ -1,15 +1,14 @@
-//! Sees to it that a signal reaches each of the command's processes once.
+//! Passes a signal that was sent to `lockctl` alone on to each of the command's processes.
 //!
-//! One that both the front and the keeper get was sent to their whole group, as Ctrl-C is. The
-//! processes in that group have had it already.
+//! One that both the front and the keeper get was sent to their whole group, as Ctrl-C is. It has
+//! reached the same processes as under `flock`, so it is left at that.
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::getpgrp;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::{sleep, timeout};
 
@@ -27,6 +26,14 @@ const REPORT_WAIT: Duration = Duration::from_millis(100);
 /// The front and the keeper block these and wait for them, which changes no disposition.
 pub fn awaited() -> SigSet {
     PASSED_ON.into_iter().chain([Signal::SIGCHLD]).collect()
+}
+
+/// Linux, unlike other systems, keeps a signal that is both blocked and ignored, as HUP is under `nohup`.
+fn is_ignored(signal: Signal) -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal as i32 - 1) & 1 == 1)
 }
 
 #[derive(PartialEq)]
@@ -90,12 +97,13 @@ impl Relay {
         for signal in PASSED_ON {
             let [front, keeper] =
                 [Event::FrontGot(signal), Event::KeeperGot(signal)].map(|it| events.contains(&it));
-            if !front && !keeper {
+            if !front && !keeper || is_ignored(signal) {
                 continue;
             }
-            let group = (front && keeper).then(getpgrp);
-            self.has_had_ctrl_c |= group.is_some() && signal == Signal::SIGINT;
-            family.signal_outside(group, signal);
+            self.has_had_ctrl_c |= front && keeper && signal == Signal::SIGINT;
+            if front != keeper {
+                family.signal(signal);
+            }
             self.passed_on.add(signal);
         }
     }

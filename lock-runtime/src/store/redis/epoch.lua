@@ -2,13 +2,14 @@
 -- docs/redis-format.md describes the key, and link/epoch.rs the mark.
 --
 -- KEYS  the epoch.
--- ARGV  the grace in milliseconds; when the epoch began that the caller knows, if it knows one; a mark that
---       this server has, and one that it has been found to lack; its run_id as this connection last
---       saw it; the channel of those who know this key; and on a Cluster, this primary's address and the others'.
--- Returns when the epoch began, the end of its grace and how much of that is left, its origin, the mark
--- and the run_id.
+-- ARGV  the grace in milliseconds; when the epoch began that the caller knows, if it knows one, and when it
+--       last saw that; a mark that this server has, and one that it has been found to lack; its run_id
+--       as this connection last saw it; the channel of those who know this key; and on a Cluster,
+--       this primary's address and the others'.
+-- Returns when the epoch began, the end of its grace and how much of that is left, its origin, the mark,
+-- the run_id and the time.
 local key, UNKNOWN = KEYS[1], '-'
-local grace, known, mark, lacked_mark, earlier_run, channel, address = unpack(ARGV, 1, 7)
+local grace, known, seen, mark, lacked_mark, earlier_run, channel, address = unpack(ARGV, 1, 8)
 local time = redis.call('TIME')
 local now_us = time[1] * 1000000 + time[2]
 local now = math.floor(now_us / 1000)
@@ -27,10 +28,10 @@ local function how_it_has_forgotten()
     local listeners = known == '' and redis.pcall('PUBLISH', channel, '')
     return (known ~= '' or type(listeners) == 'number' and listeners > 0) and ELSEWHERE
   end
-  -- The caller has come from another server, and no grace has allowed for that.
-  if known ~= '' and known ~= began and (ends == '0' or began + 0 < known + 0) then return ELSEWHERE end
+  -- The caller has come from another server, and no grace since it was last there has allowed for that.
+  if known ~= '' and known ~= began and (ends + 0 <= seen + 0 or began + 0 < known + 0) then return ELSEWHERE end
   -- The key has come with its slot from a primary that runs on.
-  for n = 8, #ARGV do
+  for n = 9, #ARGV do
     if ARGV[n] == its_address then return false end
   end
   -- It has come from a snapshot, or from the primary that this one has replaced.
@@ -57,4 +58,4 @@ else
 end
 
 -- A clock that is set back does not bring an old grace back.
-return { began, ends, began + 0 <= now_us and math.max(ends - now, 0) or 0, origin, its_mark, run }
+return { began, ends, began + 0 <= now_us and math.max(ends - now, 0) or 0, origin, its_mark, run, now }

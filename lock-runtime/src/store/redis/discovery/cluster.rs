@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::store::redis::net::{
-    Address, Backoff, ConnectFor, Connector, Node, SideConnection, fault,
+    Address, Backoff, ConnectFor, Connector, Node, SideConnection, WATCH_INTERVAL, fault,
 };
 use crate::store::{Fault, FaultKind};
 
@@ -70,7 +70,7 @@ async fn look_up_seeds(connector: &Connector) -> HashSet<SocketAddr> {
 /// Ends when a name in the URL leads elsewhere than is `known`, which may be to another Cluster.
 async fn await_new_peer(connector: &Arc<Connector>, known: &mut HashSet<SocketAddr>) {
     loop {
-        connector.until_next_lookup().await;
+        sleep(WATCH_INTERVAL).await;
         let found = look_up_seeds(connector).await;
         if !found.is_empty() && found != *known {
             *known = found;

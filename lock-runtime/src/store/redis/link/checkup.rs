@@ -8,7 +8,10 @@ use futures_util::future::BoxFuture;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use super::connection::Connection;
-use crate::store::redis::net::{BUSY_INTERVAL, Connector, IDLE_TICKS};
+use crate::store::redis::net::{Connector, WATCH_INTERVAL};
+
+/// A connection is pinged once in this many ticks, which keeps a balancer from closing it as idle.
+const TICKS_PER_PING: u32 = 5;
 
 pub(super) struct Checkup {
     interval: Interval,
@@ -19,7 +22,8 @@ pub(super) struct Checkup {
 
 impl Checkup {
     pub fn new() -> Self {
-        let mut interval = tokio::time::interval_at(Instant::now() + BUSY_INTERVAL, BUSY_INTERVAL);
+        let mut interval =
+            tokio::time::interval_at(Instant::now() + WATCH_INTERVAL, WATCH_INTERVAL);
         interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self { interval, ticks: 0, lookup: None }
     }
@@ -32,14 +36,10 @@ impl Checkup {
         connector: &Arc<Connector>,
     ) -> Poll<()> {
         while self.interval.poll_tick(cx).is_ready() {
-            self.ticks = (self.ticks + 1) % IDLE_TICKS;
-            if connection.watch_epoch() {
-                connector.note_busy();
-            }
+            self.ticks = (self.ticks + 1) % TICKS_PER_PING;
+            connection.watch_epoch();
             if self.ticks == 0 {
                 connection.check();
-            } else if !connector.is_busy() {
-                continue;
             }
             let (address, peer) = (connection.wire.address.clone(), connection.wire.peer);
             let connector = connector.clone();

@@ -281,6 +281,7 @@ impl Connection {
         let read = call.read(value, |outcome| match outcome {
             Outcome::Again(call) => self.again.push(call),
             Outcome::Answered(job, mut reply) => {
+                self.upstream.on_answer(&job.request.key);
                 if let Some(script_keys) =
                     job.script_keys.next(&job.request, &mut reply.answers[0], has_other_name)
                 {

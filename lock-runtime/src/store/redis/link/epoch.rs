@@ -17,6 +17,7 @@ use boot_time::Instant;
 use redis::{Cmd, ServerError, Value};
 
 use super::context::Context;
+use super::findings::KnownEpoch;
 use super::keyspace::Keyspace;
 use crate::store::redis::call::{EpochArgs, EpochGuard};
 use crate::store::redis::format::millis;
@@ -57,8 +58,8 @@ impl EpochPlace {
 
 pub(super) struct Epoch {
     place: EpochPlace,
-    /// When the last one that this service knew of began, in microseconds on the server's clock.
-    began: Option<u64>,
+    /// The last one that this service has seen, here or on an earlier connection.
+    last: Option<KnownEpoch>,
     state: EpochState,
     /// Whether the lock's scripts can read the key.
     is_seen_by_scripts: bool,
@@ -88,7 +89,7 @@ impl Epoch {
         wire: &mut Wire,
     ) -> Result<Self, Fault> {
         let mut epoch = Self {
-            began: context.findings.epoch_began(&place.key),
+            last: context.findings.epoch(&place.key),
             place,
             state: EpochState::Unchecked,
             is_seen_by_scripts: true,
@@ -145,8 +146,9 @@ impl Epoch {
     pub fn check(&self, context: &Context, is_loaded: bool) -> Cmd {
         let (verb, script) = if is_loaded { ("EVALSHA", &**SHA) } else { ("EVAL", SOURCE) };
         let mut cmd = redis::cmd(verb);
-        let began = self.began.map(|it| it.to_string()).unwrap_or_default();
+        let began = self.began().map(|it| it.to_string()).unwrap_or_default();
         cmd.arg(script).arg(1).arg(&*self.place.key).arg(millis(context.recovery_grace)).arg(began);
+        cmd.arg(self.last.map_or(0, |it| it.seen_millis));
         cmd.arg(&self.mark).arg(&self.lacked_mark).arg(&self.run_id).arg(self.channel(context));
         match &self.place.addresses[..] {
             [] => cmd.arg("").take(),
@@ -163,10 +165,18 @@ impl Epoch {
 
     /// `None` if `value` is no reply of the script.
     pub fn read(&mut self, value: &Value) -> Option<()> {
-        let (began, ends, left, origin, mark, run_id): (_, _, _, String, _, _) =
-            redis::from_redis_value_ref(value).ok()?;
+        let (began_micros, ends, left, origin, mark, run_id, seen_millis): (
+            _,
+            _,
+            _,
+            String,
+            _,
+            _,
+            _,
+        ) = redis::from_redis_value_ref(value).ok()?;
         let over_by = Instant::now().checked_add(Duration::from_millis(left))?;
-        (self.began, self.state) = (Some(began), EpochState::Known);
+        (self.last, self.state) =
+            (Some(KnownEpoch { began_micros, seen_millis }), EpochState::Known);
         self.lacked_mark.clear();
         self.is_copy = origin == "copy";
         (self.grace, self.mark, self.run_id) =
@@ -188,9 +198,13 @@ impl Epoch {
     /// After a check, for a call that was stopped. If the epoch is still the one that the call
     /// named, then scripts cannot read the key, as behind some proxies.
     pub fn on_stopped(&mut self, sent: &EpochArgs) {
-        if self.is_known() && sent.guard.as_ref().map(|guard| guard.began) == self.began {
+        if self.is_known() && sent.guard.as_ref().map(|guard| guard.began) == self.began() {
             self.is_seen_by_scripts = false;
         }
+    }
+
+    fn began(&self) -> Option<u64> {
+        self.last.map(|it| it.began_micros)
     }
 
     pub fn is_known(&self) -> bool {
@@ -200,9 +214,10 @@ impl Epoch {
     /// What the core is to be told, if this epoch is news to the service.
     pub fn news(&self, context: &Context, wire: &Wire) -> Option<Message> {
         let earlier =
-            context.findings.note_epoch(&self.place.key, self.began.filter(|_| self.is_known())?);
+            context.findings.note_epoch(&self.place.key, self.last.filter(|_| self.is_known())?);
+        let earlier = earlier.map(|it| it.began_micros);
         let grace_left = self.grace.map(|(_, it)| it.saturating_duration_since(Instant::now()));
-        let is_news = earlier != self.began && (earlier.is_some() || grace_left.is_some());
+        let is_news = earlier != self.began() && (earlier.is_some() || grace_left.is_some());
         is_news.then(|| Message::Forgot {
             server: wire.address.to_string().into(),
             grace_left: grace_left.unwrap_or_default(),
@@ -214,7 +229,7 @@ impl Epoch {
         let expected = match self.state {
             // No epoch's time starts with a zero.
             EpochState::Unchecked => Some(0),
-            EpochState::Known => self.began.filter(|_| can_read),
+            EpochState::Known => self.began().filter(|_| can_read),
             EpochState::OutOfReach => None,
         };
         let guard = expected.map(|began| EpochGuard {

@@ -16,8 +16,15 @@ pub(in crate::store::redis) struct Findings {
     has_connected: AtomicBool,
     hides_servers: AtomicBool,
     retried_at: Mutex<Option<Instant>>,
-    /// When each epoch began, by its key.
-    epochs: Mutex<HashMap<Arc<str>, u64>>,
+    /// By their keys.
+    epochs: Mutex<HashMap<Arc<str>, KnownEpoch>>,
+}
+
+/// Its times are on its server's clock.
+#[derive(Clone, Copy)]
+pub(super) struct KnownEpoch {
+    pub began_micros: u64,
+    pub seen_millis: u64,
 }
 
 impl Findings {
@@ -29,13 +36,13 @@ impl Findings {
         self.has_connected.load(Ordering::Relaxed)
     }
 
-    pub(super) fn epoch_began(&self, key: &str) -> Option<u64> {
+    pub(super) fn epoch(&self, key: &str) -> Option<KnownEpoch> {
         self.epochs.lock().get(key).copied()
     }
 
     /// Returns what was known before.
-    pub(super) fn note_epoch(&self, key: &Arc<str>, began: u64) -> Option<u64> {
-        self.epochs.lock().insert(key.clone(), began)
+    pub(super) fn note_epoch(&self, key: &Arc<str>, epoch: KnownEpoch) -> Option<KnownEpoch> {
+        self.epochs.lock().insert(key.clone(), epoch)
     }
 
     pub(super) fn set_hides_servers(&self, hides_servers: bool) {

@@ -13,7 +13,7 @@ use super::address::{Address, Node};
 use super::callbacks::{CallbackThread, Callbacks};
 use super::credentials::Credentials;
 use super::login::{ConnectFor, Dialect, Greeting, Login};
-use super::lookup::{BUSY_INTERVAL, IDLE_TICKS, Lookup};
+use super::lookup::Lookup;
 use super::search::Sightings;
 use super::silence::{Activity, Awaiting};
 use super::tls::Tls;
@@ -39,7 +39,6 @@ pub(crate) struct Connector {
     sightings: Sightings,
     /// Until a server has spoken, the URL may be wrong about TLS.
     scheme_is_proved: AtomicBool,
-    busy_until: parking_lot::Mutex<tokio::time::Instant>,
 }
 
 impl Connector {
@@ -61,7 +60,6 @@ impl Connector {
             tls,
             sightings: Sightings::default(),
             scheme_is_proved: false.into(),
-            busy_until: tokio::time::Instant::now().into(),
         })
     }
 
@@ -106,24 +104,6 @@ impl Connector {
             database::select(&mut wire, greeting, self.endpoint.database).await?;
         }
         Ok((wire, greeting.dialect))
-    }
-
-    /// The service is locking, and will say so again within [`BUSY_INTERVAL`] if it goes on.
-    pub fn note_busy(&self) {
-        *self.busy_until.lock() = tokio::time::Instant::now() + 2 * BUSY_INTERVAL;
-    }
-
-    pub fn is_busy(&self) -> bool {
-        tokio::time::Instant::now() < *self.busy_until.lock()
-    }
-
-    pub async fn until_next_lookup(&self) {
-        for _ in 0..IDLE_TICKS {
-            tokio::time::sleep(BUSY_INTERVAL).await;
-            if self.is_busy() {
-                break;
-            }
-        }
     }
 
     /// Where a name leads now. Nothing, for what is no name or cannot be looked up.
@@ -210,7 +190,9 @@ impl Connector {
                     return Ok(Wire::new(Box::new(stream), address, Some(peer), activity.clone()));
                 };
                 let secured = tokio::select! {
-                    secured = tls.secure(stream, host, node) => secured.map_err(failed)?,
+                    secured = tls.secure(stream, host, node) => {
+                        secured.map_err(|error| fault::of_tls_handshake(&error, &address))?
+                    }
                     () = scheme_check::answers_plain_text(peer, self.timeouts.silence / 4), if self.suspects_scheme() => {
                         return Err(fault::mistake(&address, "it does not speak TLS; use redis://"));
                     }

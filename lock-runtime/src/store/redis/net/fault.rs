@@ -15,6 +15,8 @@ use crate::store::{Fault, FaultKind};
 
 const SILENT: &str = "no answer within io_timeout";
 const REPLICA: &str = "is a read-only replica, and locks need the primary";
+/// How rustls says that the other end has refused the handshake.
+const ALERT: &str = "received fatal alert";
 
 /// How rustls names an X.509 certificate that is older than version 3, and what to say of one.
 pub(super) const OLD_VERSION: &str = "UnsupportedCertVersion";
@@ -206,7 +208,7 @@ pub(super) fn of_io(error: &io::Error, server: &dyn Display) -> Fault {
 fn of_transport(text: &str, server: &dyn Display) -> Fault {
     let (kind, advice) = match text {
         _ if text.contains("received fatal alert: InternalError") => (FaultKind::Hindered, ""),
-        _ if text.contains("received fatal alert") => {
+        _ if text.contains(ALERT) => {
             (FaultKind::Denied, "; a server that wants a certificate needs tls_cert and tls_key")
         }
         _ if text.contains(OLD_VERSION) => {
@@ -236,6 +238,14 @@ pub(super) fn while_connecting(fault: Fault) -> Fault {
     Fault { kind, ..fault.unsent() }
 }
 
+/// Something has taken the connection. A Redis with no room for another client says so in plain
+/// text, but over TLS it only hangs up.
+pub(super) fn of_tls_handshake(error: &io::Error, server: &dyn Display) -> Fault {
+    let fault = of_io(error, server);
+    let kind = if is_hang_up(&fault) { FaultKind::Hindered } else { fault.kind };
+    Fault { kind, ..fault.unsent() }
+}
+
 /// For the fault of a wire.
 pub(crate) fn is_hang_up(fault: &Fault) -> bool {
     fault.kind == FaultKind::Transient
@@ -251,6 +261,7 @@ pub(crate) fn mistake(server: &dyn Display, problem: impl Display) -> Fault {
 pub(crate) fn after_success(fault: Fault, has_provider: bool) -> Fault {
     let kind = match fault.kind {
         FaultKind::Config => FaultKind::Unexplained,
+        FaultKind::Denied if fault.reason.contains(ALERT) => FaultKind::Unexplained,
         FaultKind::Denied if has_provider => FaultKind::NoCredentials,
         kind => kind,
     };

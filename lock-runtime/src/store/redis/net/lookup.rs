@@ -8,13 +8,9 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::net::TcpSocket;
 
-/// How often a service that is locking checks its servers, and looks their names up. It is a third
-/// of the default `recovery_grace`, within which a holder has to notice a change and come back.
-pub(crate) const BUSY_INTERVAL: Duration = Duration::from_secs(1);
-
-/// An idle one does so once in this many. Five seconds is the shortest life that hosted products
-/// give their names.
-pub(crate) const IDLE_TICKS: u32 = 5;
+/// How often names are looked up, and a holder checks its servers. It is a third of the default
+/// `recovery_grace`, within which a holder has to come back, and a rival has to leave the old server.
+pub(crate) const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 type Found = BoxFuture<'static, io::Result<Vec<SocketAddr>>>;
 

@@ -30,7 +30,7 @@ pub(crate) use connector::{Connector, Timeouts};
 pub use credentials::Credentials;
 pub(super) use login::{ConnectFor, Dialect};
 pub(crate) use lookup::Lookup;
-pub(super) use lookup::{BUSY_INTERVAL, IDLE_TICKS};
+pub(super) use lookup::WATCH_INTERVAL;
 pub(super) use opening::{Opening, Progress};
 pub(crate) use side_connection::SideConnection;
 pub(super) use silence::{Activity, Awaiting, NEWS_LIFETIME, Silence, Tick};

@@ -11,6 +11,7 @@ use super::address::Node;
 use super::connector::Connector;
 use super::fault;
 use super::login::{ConnectFor, Dialect};
+use super::lookup::WATCH_INTERVAL;
 use super::opening::{Opening, Progress};
 use super::silence::{Silence, Tick};
 use super::wire::{Incoming, Wire};
@@ -146,9 +147,9 @@ impl SideConnection {
             _ => (self.node.address().clone(), None),
         };
         async move {
-            connector.until_next_lookup().await;
+            tokio::time::sleep(WATCH_INTERVAL).await;
             while !connector.has_moved(&address, peer).await {
-                connector.until_next_lookup().await;
+                tokio::time::sleep(WATCH_INTERVAL).await;
             }
         }
     }

@@ -71,7 +71,7 @@ fn the_grid_fails_a_weakened_recipe() {
     ];
     concurrently(&cases, |(scenario, stop, fault, complaint)| {
         let weakened = Scenario { version: Version::Weakened, ..*scenario };
-        let error = weakened.strike(stop, *fault).unwrap_err();
+        let error = weakened.strike(stop, *fault).expect_err(complaint);
         assert!(format!("{error:#}").contains(complaint), "{error:#}");
     });
 }

@@ -13,14 +13,12 @@ impl Connection {
     }
 
     /// Checks the epoch if the service holds a lease, or has asked for one with no guard.
-    /// Returns whether it has done either since the last time.
-    pub fn watch_epoch(&mut self) -> bool {
+    pub fn watch_epoch(&mut self) {
         let (holds, has_sent) =
             (self.context.outlet.holds_a_lease(), std::mem::take(&mut self.has_sent));
         if holds || has_sent && self.epoch_args().guard.is_none() {
             self.check_epoch();
         }
-        holds || has_sent
     }
 
     /// One that is under way was sent after every call that has been answered, so it will do.

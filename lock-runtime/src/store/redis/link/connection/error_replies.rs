@@ -60,7 +60,7 @@ impl Connection {
                 return Err(self.start_again(call, error));
             }
             Meaning::CutOff => Fault {
-                kind: self.upstream.on_cut_off(Instant::now()),
+                kind: self.upstream.on_cut_off(call.jobs[0].request.key.clone(), Instant::now()),
                 ..fault::of_reply(error, server)
             },
             // It may have been given more shards since the trial.
