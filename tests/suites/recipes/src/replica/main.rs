@@ -72,6 +72,7 @@ macro_rules! recipes {
                     ["check_out", reservation, payment] => {
                         check_out(locks.clone(), reservation.parse()?, payment.into()).await
                     }
+                    ["ping"] => Ok(locks.ping().await.map(done)?),
                     ["export"] => download(export(7).await?).await,
                     ["serve"] => {
                         let endless = axum::routing::get(|| export(lock_recipes::ENDLESS_TENANT));

@@ -66,7 +66,7 @@ fn the_grid_fails_a_weakened_recipe() {
         (PAYMENT, "after record", Fault::Deploy, "another amount got Ok"),
         (STOCK, "after sale", Fault::HangUp, "the retry got SoldOut"),
         (RESERVE, "after read", Fault::Deploy, "the retry got Busy"),
-        (CHECK_OUT, "after sale", Fault::Restart, "the retry got Lost"),
+        (CHECK_OUT, "after sale", Fault::Freeze, "the retry got Lost"),
         (CRON, "before digest", Fault::Kill, "0 of digest"),
     ];
     concurrently(&cases, |(scenario, stop, fault, complaint)| {

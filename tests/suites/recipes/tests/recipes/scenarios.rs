@@ -186,6 +186,8 @@ const FORGET: Scenario = Scenario {
         }
     },
     retry: |after| {
+        // The recipe only logs a `forget` that fails, and an outage lasts until the replica is back.
+        after.stage.second.value("ping")?;
         expect_retry(after, "Ok")?;
         expect_report(&mut after.stage.second, "Ok 5")
     },
