@@ -206,12 +206,14 @@ impl Settlement<'_> {
         let (now, Record { holders, queue, .. }) = (self.now, &*self.record);
         let leases = holders.iter().map(|holder| holder.until - now);
         let rival_wait = now - self.record.first_rival(self.caller.client).unwrap_or(now);
+        // In a grace, earlier waiters may not have taken their places back yet.
+        let is_queue_whole = self.counter.is_some() && unqueued_until <= now && !self.is_in_grace();
         let blocker = holders.first().filter(|_| answers.contains(&Answer::Blocked));
         let retry = self.counter.is_none().then_some(UNQUEUED_RETRY);
         let grace_left = self.is_in_grace().then(|| self.grace_ends - now);
         Snapshot {
             floor: self.floor().unwrap_or(NO_FLOOR),
-            rival_wait: (self.counter.is_some() && unqueued_until <= now).then_some(rival_wait),
+            rival_wait: is_queue_whole.then_some(rival_wait),
             next_expiry: retry.or(grace_left).or(leases.clone().min()),
             last_expiry: leases.max().unwrap_or_default(),
             waiters: queue.iter().map(|entry| entry.waiters).sum(),

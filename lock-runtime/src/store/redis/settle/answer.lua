@@ -20,7 +20,9 @@ local function answer(lock, back, waiting, outcome, unfinished, lines, first_end
 
   -- Without the counter, nothing can be said of which grants are earlier.
   reply[1] = counter_key and outcome.token or 2 ^ 53
-  reply[2] = front_key and lock.unqueued_until <= now and max(now_us - (client == first_client and second_came or first_came), 0) or -1
+  -- In a grace, earlier waiters may not have taken their places back yet.
+  local is_queue_whole = front_key and lock.unqueued_until <= now and not in_grace
+  reply[2] = is_queue_whole and max(now_us - (client == first_client and second_came or first_came), 0) or -1
   -- When to ask again: at once if work is left, and not for an expiry that others are ahead for.
   if unfinished or back and back.untidy then
     reply[3] = 0
