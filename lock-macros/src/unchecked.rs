@@ -26,19 +26,23 @@ pub fn refuse(item: &ItemFn, lock: &Options) -> Result<()> {
     let Some(first) = unchecked.first() else { return Ok(()) };
 
     let names = Vec::from_iter(unchecked.iter().map(Ident::to_string));
-    let (them, they_do, all) = match &names[..] {
-        [name] => ("it", "it does", name.clone()),
-        _ => ("them", "they do", format!("({})", names.join(", "))),
+    // Of several, some are usually a pool or a client, which cannot be compared.
+    let (them, none_does) = match &names[..] {
+        [_] => ("it", "it does not change"),
+        _ => ("those that change the answer", "none changes"),
     };
-    let fix = match keeping {
-        Keeping::Remember => {
-            format!("write `fingerprint = {all}` to refuse such a call, or put {them} in `key`")
+    let fix = match (keeping, &names[..]) {
+        (Keeping::Remember, [name]) => {
+            format!("write `fingerprint = {name}` to refuse such a call, or put it in `key`")
         }
-        Keeping::Cache => format!("put {them} in `key`"),
+        (Keeping::Remember, _) => {
+            format!("list {them} in `fingerprint = (..)`, or put them in `key`")
+        }
+        (Keeping::Cache, _) => format!("put {them} in `key`"),
     };
     let message = format!(
         "nothing checks `{}`, so with `{}` a call could get the answer to another request; {fix}; \
-         if {they_do} not change the answer, write `fingerprint = ()`",
+         if {none_does} the answer, write `fingerprint = ()`",
         names.join("`, `"),
         keeping.name(),
     );
