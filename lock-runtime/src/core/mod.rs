@@ -18,6 +18,8 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use slotmap::SecondaryMap;
+
 pub(crate) use acquisition::{Acquired, Acquisition, GrantedKey, WantedKey};
 pub(crate) use detachment::Detachment;
 use records::{
@@ -64,6 +66,8 @@ pub(crate) struct Core {
     query_timers: Timers<QueryId>,
     lane_timers: Timers<LaneId>,
     outbox: Outbox,
+    /// The claims that have been offered a key, and whose callers have not yet come for it.
+    open_offers: SecondaryMap<ClaimId, ()>,
     receipts: Receipts,
     watchers: Watchers,
     last_serial: Serial,
@@ -92,6 +96,7 @@ impl Core {
             ticket_timers: Timers::default(),
             query_timers: Timers::default(),
             lane_timers: Timers::default(),
+            open_offers: SecondaryMap::new(),
             receipts: Receipts::default(),
             watchers: Watchers::default(),
             last_serial: Serial::default(),

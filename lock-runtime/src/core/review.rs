@@ -3,7 +3,7 @@
 //! Rules only make transitions. Timers, the list of a lane's due tickets, its place in the outbox
 //! and its removal are decided here, from the records as the event has left them.
 
-use super::records::TicketId;
+use super::records::{Claim, TicketId};
 use super::{ClaimId, Core, QueryId};
 use crate::model::Time;
 use crate::store::LaneId;
@@ -27,6 +27,10 @@ impl Core {
     }
 
     fn review_claim(&mut self, id: ClaimId) {
+        match self.claims.get(id).is_some_and(Claim::awaits_its_caller) {
+            true => self.open_offers.insert(id, ()),
+            false => self.open_offers.remove(id),
+        };
         let Some(claim) = self.claims.get(id) else { return self.claim_timers.cancel(id) };
         self.lanes.mark(claim.lane());
         self.claim_timers.fire_by(id, self.claim_deadline(claim));

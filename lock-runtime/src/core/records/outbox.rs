@@ -113,7 +113,7 @@ impl Outbox {
     }
 
     pub fn last_answer(&self, server: ServerId) -> Time {
-        self.servers.get(server.0).map_or(Time::ZERO, |backlog| backlog.window.last_answer)
+        self.servers.get(server.0).map_or(Time::ZERO, |backlog| backlog.window.last_answer())
     }
 
     /// About how long an acquire that came now would wait to be sent.

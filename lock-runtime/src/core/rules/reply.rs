@@ -33,7 +33,7 @@ impl Core {
         let window = self.outbox.window(flight.server);
         window.remove(flight.bytes);
         if result.is_ok() {
-            window.last_answer = now;
+            window.on_answer(self.lanes[lane].last_sent(), now);
         }
         match (result, flight.is_query) {
             (Ok(reply), true) => self.on_query_answers(lane, &request.steps, &reply.answers, now),

@@ -83,6 +83,39 @@ fn a_burst_is_served_to_its_end_although_replies_are_slow() {
 }
 
 #[test]
+fn a_slow_store_gets_no_more_at_once_than_lets_a_renewal_through() {
+    let ((identity, mut core), mut store) = (client(1), Table::default());
+    let (mut now, mut in_flight) = (Time::ZERO + Duration::from_secs(60), VecDeque::new());
+    for key in 0..12_000 {
+        let mut call = call(&key.to_string(), terms(Mode::Exclusive), 100 * TTL);
+        assert!(call.poll(&mut core, now, Waker::noop()).is_pending());
+    }
+    // It serves a thousand a second, so it would take two seconds over a full window.
+    for _ in 0..800 {
+        in_flight.extend(std::iter::from_fn(|| core.next_request(now)));
+        now = now + TICK;
+        for (lane, request) in in_flight.drain(..10) {
+            let reply = store.apply(now, &identity, &request, &mut Vec::new());
+            core.on_reply(lane, &request, Ok(reply), now);
+        }
+    }
+    assert!((200..500).contains(&in_flight.len()), "{}", in_flight.len());
+}
+
+#[test]
+fn calls_are_refused_once_more_callers_have_been_woken_than_can_come_in_time() {
+    let ((identity, mut core), mut store) = (client(1), Table::default());
+    let now = Time::ZERO + Duration::from_secs(60);
+    let admitted = (0..100_000).take_while(|key| {
+        let mut call = call(&key.to_string(), terms(Mode::Exclusive), Duration::ZERO);
+        let is_admitted = call.poll(&mut core, now, Waker::noop()).is_pending();
+        exchange(&mut core, &mut store, &identity, now, Duration::ZERO);
+        is_admitted
+    });
+    assert!((15_000..30_000).contains(&admitted.count()));
+}
+
+#[test]
 fn a_cache_reads_for_as_long_as_the_store_answers() {
     let ((identity, mut core), mut store) = (client(1), Table::default());
     let terms = Terms { purpose: Purpose::Cache, ..terms(Mode::Exclusive) };

@@ -51,6 +51,11 @@ impl Claim {
         }
     }
 
+    /// Whether it has been offered the key, and not been polled since.
+    pub fn awaits_its_caller(&self) -> bool {
+        matches!(self.state, ClaimState::Offered { wait, .. } if wait.ignored_at() != Time::NEVER)
+    }
+
     pub fn give_ticket(&mut self, id: TicketId) {
         match &mut self.state {
             ClaimState::Waiting(_, ticket @ None) | ClaimState::Trying(_, ticket @ None) => {
