@@ -112,7 +112,8 @@ fn calls_are_refused_once_more_callers_have_been_woken_than_can_come_in_time() {
         exchange(&mut core, &mut store, &identity, now, Duration::ZERO);
         is_admitted
     });
-    assert!((15_000..30_000).contains(&admitted.count()));
+    let admitted = admitted.count();
+    assert!((2 * WINDOW..30_000).contains(&admitted), "{admitted}");
 }
 
 #[test]
