@@ -167,11 +167,12 @@ impl Core {
                 || self.outbox.window(server).has_room_for_large())
     }
 
-    /// A store that has forgotten a cache's hold could not mark it for a `forget` meanwhile.
+    /// A store that has forgotten a cache's hold could not mark it for a `forget` meanwhile. The
+    /// stamp was read under the offer, which may be before the body started.
     fn may_store_under(&mut self, id: ClaimId, now: Time) -> bool {
         let claim = &self.claims[id];
         let may_be_outdated = claim.terms().purpose == Purpose::Cache
-            && claim.run().is_some_and(|run| run.since <= self.forgot_at);
+            && claim.run().is_some_and(|run| run.offered <= self.forgot_at);
         !may_be_outdated && self.standing(id, now) == Standing::Held
     }
 

@@ -115,6 +115,11 @@ fn overload_costs_no_lease_and_is_no_outage() {
 }
 
 #[test]
+fn a_fill_that_starts_between_a_forgetting_and_its_reclaim_does_not_outlive_a_forget() {
+    World::new(71_223).run();
+}
+
+#[test]
 fn a_store_that_forgets_costs_no_holder_its_key_and_no_waiter_its_place() {
     use Rarity::*;
     run_seeds(Weather::Forgetful, &[ForgotAll, WentBack, Reclaimed, Resumed, Replayed]);

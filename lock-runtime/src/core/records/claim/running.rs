@@ -8,6 +8,7 @@ use crate::model::{Purpose, Time};
 
 #[derive(Clone, Copy)]
 pub struct Running {
+    pub offered: Time,
     pub since: Time,
     pub fence: i64,
     pub backing: Backing,
@@ -49,10 +50,11 @@ impl Claim {
 
     /// Takes up its offer.
     pub fn start(&mut self, now: Time) -> Running {
-        let ClaimState::Offered { basis, fence, .. } = self.state else {
+        let ClaimState::Offered { basis, fence, at, .. } = self.state else {
             panic!("a claim started without an offer")
         };
         let run = Running {
+            offered: at,
             since: now,
             fence,
             backing: match basis {
