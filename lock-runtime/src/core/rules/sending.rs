@@ -2,8 +2,8 @@
 
 use super::overload::overloaded;
 use crate::core::Core;
-use crate::core::records::{Flight, LastFailure, Priority};
-use crate::model::{Purpose, Time};
+use crate::core::records::{Flight, LastFailure, Priority, Retry};
+use crate::model::Time;
 use crate::store::{Fault, FaultKind, Hold, LaneId, Request, ServerId, Step};
 
 impl Core {
@@ -66,8 +66,10 @@ impl Core {
     /// What a store that has forgotten needs to apply a step. A cache's value had better be lost.
     fn hold_for(&self, lane: LaneId, step: &Step, now: Time) -> Option<Hold> {
         let ticket = &self.tickets[self.lanes[lane].ticket(step.ticket()?)?];
-        let is_cache = |claim| self.claims[claim].terms().purpose == Purpose::Cache;
-        let is_fill = matches!(step, Step::Value(_)) && ticket.claim().is_some_and(is_cache);
+        let is_cache =
+            |id| matches!(self.queries[id].retry(), Retry::WhileHeld { is_cache: true, .. });
+        let is_fill = matches!(step, Step::Value(_))
+            && self.lanes[lane].queries().is_some_and(|queries| queries.sent().any(is_cache));
         ticket.hold(now).filter(|_| !is_fill)
     }
 

@@ -174,7 +174,8 @@ impl World {
         let is_queued =
             |pair| matches!(pair, (&Step::Acquire { waiters: 1.., .. }, &Answer::Blocked));
         if request.steps.iter().zip(&reply.answers).any(is_queued) {
-            calls.iter_mut().for_each(|it| {
+            let has_claim = |call: &Call| matches!(&call.state, CallState::Acquiring(it) if it.claims().next().is_some());
+            calls.iter_mut().filter(|it| has_claim(it)).for_each(|it| {
                 _ = it.notes.entry(key.clone()).or_default().queued.get_or_insert(now)
             });
         }

@@ -115,8 +115,12 @@ fn overload_costs_no_lease_and_is_no_outage() {
 }
 
 #[test]
-fn a_fill_that_starts_between_a_forgetting_and_its_reclaim_does_not_outlive_a_forget() {
-    World::new(71_223).run();
+fn histories_that_come_up_once_in_a_hundred_thousand() {
+    // Two fills that meet a forget before their reclaim, a grant that waits out a grace, and a
+    // copy of a resume that comes after one.
+    for seed in [71_223, 272_588, 709_271, 166_335] {
+        World::new(seed).run();
+    }
 }
 
 #[test]

@@ -57,8 +57,9 @@ impl World {
     fn is_on_its_way(&self, waiter: &Call, call: &Call) -> bool {
         let CallState::Acquiring(acquisition) = &waiter.state else { return false };
         let core = &self.clients[waiter.client].core;
-        let is_earlier =
-            |claim| core.claims[claim].wait().is_some_and(|it| it.arrived < call.arrived);
+        // An age is taken when its request is sent, so a slow one makes its place later.
+        let latest = call.arrived - self.slowest_request;
+        let is_earlier = |claim| core.claims[claim].wait().is_some_and(|it| it.arrived < latest);
         let granted = Time::ZERO + Duration::from_micros(call.grants()[0].fence as u64 / 1024);
         let queued = waiter.notes.get(&call.keys[0]).and_then(|notes| notes.queued);
         let has_place = acquisition.claims().any(is_earlier)

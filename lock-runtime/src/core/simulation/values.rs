@@ -55,7 +55,9 @@ impl World {
         }
         if let Some(after) = after {
             let value = self.values.get_mut(&after).unwrap();
-            assert!(!value.confirmed, "a late request stored a value again");
+            // In a grace it puts its own hold back, if that ran out and so left no trace.
+            let has_reclaimed = self.grace.contains(&now) && !request.holds.is_empty();
+            assert!(!value.confirmed || has_reclaimed, "a late request stored a value again");
             let (call, forgotten) = (&self.calls[after], self.forgotten.get(&request.key));
             let is_outdated = forgotten.is_some_and(|at| *at > call.notes[&request.key].started);
             assert!(
@@ -95,6 +97,8 @@ impl World {
             !value.confirmed || value.stored <= self.now || is_kept_out,
             "a value was said to be stored"
         );
+        // The store may have forgotten it while the answer was on its way.
+        value.confirmed &= value.stored >= self.grace.start;
     }
 
     pub fn check_replay(&mut self, index: usize, value: &[u8]) {

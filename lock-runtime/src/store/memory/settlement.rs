@@ -109,7 +109,13 @@ impl Settlement<'_> {
         match (step, held) {
             (Step::Reservation(step), _) => self.apply_to_reservation(step, held),
             (Step::Acquire { lease, .. }, Some(held)) => {
-                let Some(token) = self.next_token() else { return self.without_token() };
+                let Some(token) = self.next_token() else {
+                    // It takes itself to be queued, so its grant must last as a place would.
+                    if self.is_in_grace() {
+                        self.record.holders[held].extend(now + QUEUE_LIFE);
+                    }
+                    return self.without_token();
+                };
                 self.record.holders[held].extend(now + *lease);
                 Answer::Granted(token)
             }

@@ -59,7 +59,9 @@ impl Ticket {
     pub fn on_grace(&mut self, callers: usize, sent: Time, key: &Snapshot, now: Time) {
         let earlier = Some(self.presence).filter(|presence| *presence != Presence::InFlight);
         self.on_blocked(callers, sent, key, now);
-        self.presence = self.presence.max(earlier.unwrap_or(Presence::None));
+        // A `Resume` has left the stamp as it was, so a copy could still work. A `GiveBack` voids that.
+        let least = if self.voucher.is_some() { Presence::Possible } else { Presence::None };
+        self.presence = self.presence.max(earlier.unwrap_or(least)).max(least);
     }
 
     pub fn on_offer(&mut self, news: Offer) {

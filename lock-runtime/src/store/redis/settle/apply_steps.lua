@@ -14,6 +14,11 @@ local function apply_steps(lock, queue, outcome)
         holder.ends, outcome.token, lock.changed = max(holder.ends, now + lease), outcome.token + 1, true
         holder.lease_ends, answer = holder.lease_ends and max(holder.lease_ends, now + lease), outcome.token
       elseif holder then
+        -- It takes itself to be queued, so its grant must last as a place would.
+        if in_grace then
+          holder.ends, lock.changed = max(holder.ends, now + QUEUE_LIFE), true
+          holder.lease_ends = holder.lease_ends and max(holder.lease_ends, now + QUEUE_LIFE)
+        end
         answer = no_token
       else
         if not entry then
