@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use lock_harness::{Cluster, Server};
@@ -33,7 +34,11 @@ async fn the_documented_acl_is_enough() {
         let _guard = ours.lock(&key("long").ttl(ms(600_000)), NOW).await.unwrap();
         assert_error!(theirs.lock(&key("long"), NOW).await, Busy);
         for server in servers {
-            assert_eq!(server.call::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
+            // On Redis 6 only a try shows whether INFO is allowed.
+            let must_try = !server.call::<bool>(&["EVAL", "return redis.acl_check_cmd and 1", "0"]);
+            let mut refusals = server.call::<Vec<HashMap<String, String>>>(&["ACL", "LOG"]);
+            refusals.retain(|refusal| !(must_try && refusal["object"] == "info"));
+            assert_eq!(refusals, []);
         }
     }
     let outsider = LockService::connect(server.url().replace("://", "://app:secret@"));
