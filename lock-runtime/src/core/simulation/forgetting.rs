@@ -82,6 +82,10 @@ impl World {
     pub fn end_grace(&mut self) {
         for (key, owner) in std::mem::take(&mut self.absentees) {
             if self.weather == Weather::Stormy {
+                // A request that it had given up on may have put it back.
+                if self.store.is_held_by(&key, &owner, self.now) {
+                    self.last_granted.insert(key.clone(), self.now);
+                }
                 self.history.entry(key).or_default().note_eviction(&owner, self.now);
             }
         }

@@ -116,9 +116,9 @@ fn overload_costs_no_lease_and_is_no_outage() {
 
 #[test]
 fn histories_that_come_up_once_in_a_hundred_thousand() {
-    // Two fills that meet a forget before their reclaim, a grant that waits out a grace, and a
-    // copy of a resume that comes after one.
-    for seed in [71_223, 272_588, 709_271, 166_335] {
+    // Two fills that meet a forget before their reclaim, a grant that waits out a grace, a copy
+    // of a resume that comes after one, and a reclaim whose reply nobody waits for.
+    for seed in [71_223, 272_588, 709_271, 166_335, 883_833] {
         World::new(seed).run();
     }
 }

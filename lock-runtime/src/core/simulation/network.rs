@@ -160,6 +160,7 @@ impl World {
         if let Answer::Page(page) = &look.answers[0]
             && let Some(holder) = page.holders.last().cloned()
         {
+            self.trace(|| format!("{:?} is evicted from {key}", holder.0.owner));
             self.note_eviction(&key);
             self.history.entry(key.clone()).or_default().note_eviction(&holder.0.owner, self.now);
             self.apply(&operator, &Request::single(key, Step::Evict(holder)));
