@@ -15,7 +15,9 @@ local now_us = time[1] * 1000000 + time[2]
 local now = math.floor(now_us / 1000)
 
 -- Asked from inside a script, it is that of the server with the keys, whatever stands before it.
-local run = earlier_run ~= UNKNOWN and string.match(info('server') or '', 'run_id:(%w+)') or UNKNOWN
+local server = earlier_run ~= UNKNOWN and info('server') or ''
+-- Kvrocks has no run_id, and a mark would not do there: each of its threads has its own scripts.
+local run = string.match(server, 'run_id:(%w+)') or string.match(server, 'process_id:(%d+)') or UNKNOWN
 local began, ends, origin, its_mark, its_run, its_address =
   string.match(redis.call('MGET', key)[1] or '', '^(%d+) (%d+) (%S+) (%S+) (%S+) (.*)')
 local names_another = run ~= UNKNOWN and run ~= its_run and run ~= earlier_run
