@@ -43,10 +43,11 @@ impl Locker {
         shell
     }
 
-    /// In a process group of its own, as an interactive shell starts a job.
+    /// In a process group of its own and with no signal ignored, as an interactive shell starts a job.
     #[track_caller]
     fn started(&self, script: &str) -> Process {
-        let process = Process::spawn(self.command("", &["sh", "-c", script]).process_group(0));
+        let mut command = self.command("env --default-signal", &["sh", "-c", script]);
+        let process = Process::spawn(command.process_group(0));
         assert_eq!(process.line(), "started");
         process
     }
