@@ -31,7 +31,8 @@ impl HaProxy {
 
     fn start(servers: &[Server], settings: &str) -> Self {
         let (port, directory) = (Port::reserve(), TempDir::new().unwrap());
-        let line = |it: &Server| format!("  server s{} {}\n", it.port(), it.address());
+        // `random` draws from a hash ring, which is uneven at a low weight.
+        let line = |it: &Server| format!("  server s{} {} weight 100\n", it.port(), it.address());
         let config = format!(
             "global\n  maxconn 400\n  nbthread 1\n\
              listen locks\n  bind 127.0.0.1:{}\n  mode tcp\n  retries 0\n  \

@@ -27,7 +27,7 @@ fn drop_clients(server: &Server) {
 async fn a_balancer_with_no_role_check_works_every_time() {
     let servers = with_replicas(3);
     let _holder = connect(&servers[0].url()).await.lock(&key("held"), NOW).await.unwrap();
-    for balance in ["roundrobin", "random"] {
+    for balance in ["roundrobin", "random(1)"] {
         let proxy = HaProxy::over(&servers, balance);
         for _ in 0..15 {
             let lazy = opening(&proxy.url()).build().unwrap();
@@ -35,6 +35,21 @@ async fn a_balancer_with_no_role_check_works_every_time() {
             opening(&proxy.url()).connect().await.unwrap();
         }
         exercise(&connect(&proxy.url()).await, &connect(&proxy.url()).await).await;
+    }
+}
+
+/// Such a balancer shuns the primary, which has every lasting connection.
+#[tokio::test]
+async fn a_balancer_that_goes_by_load_opens_no_lock() {
+    let servers = with_replicas(3);
+    let _holder = connect(&servers[0].url()).await.lock(&key("held"), NOW).await.unwrap();
+    for balance in ["leastconn", "random(2)"] {
+        let proxy = HaProxy::over(&servers, balance);
+        let services = [(); 4].map(|()| opening(&proxy.url()).build().unwrap());
+        for locks in &services {
+            let error = locks.lock(&key("held"), NOW).await.unwrap_err();
+            assert!(matches!(error, LockError::Busy { .. } | LockError::Unavailable { .. }));
+        }
     }
 }
 
