@@ -128,6 +128,11 @@ impl Server {
         self.info("master_link_status").as_deref() == Some("up")
     }
 
+    /// Whether a script can ask if a command is allowed, which on Redis 6 only a try shows.
+    pub fn scripts_can_check_acl(&self) -> bool {
+        self.call(&["EVAL", "return redis.acl_check_cmd and 1", "0"])
+    }
+
     /// Whether `count` replicas acknowledge what this primary writes.
     pub fn is_replicated(&self, count: u32) -> bool {
         let mut probe = redis::pipe();

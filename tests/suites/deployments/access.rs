@@ -34,8 +34,7 @@ async fn the_documented_acl_is_enough() {
         let _guard = ours.lock(&key("long").ttl(ms(600_000)), NOW).await.unwrap();
         assert_error!(theirs.lock(&key("long"), NOW).await, Busy);
         for server in servers {
-            // On Redis 6 only a try shows whether INFO is allowed.
-            let must_try = !server.call::<bool>(&["EVAL", "return redis.acl_check_cmd and 1", "0"]);
+            let must_try = !server.scripts_can_check_acl();
             let mut refusals = server.call::<Vec<HashMap<String, String>>>(&["ACL", "LOG"]);
             refusals.retain(|refusal| !(must_try && refusal["object"] == "info"));
             assert_eq!(refusals, []);

@@ -67,7 +67,7 @@ async fn a_huge_value_is_not_read_whole() {
     };
     let mut commands = monitor(&rig.server, refuse()).await;
     // Before Redis 7 only a value that never expires is spared.
-    if rig.server.call::<bool>(&["EVAL", "return redis.acl_check_cmd and 1", "0"]) {
+    if rig.server.scripts_can_check_acl() {
         rig.server.run(&["EXPIRE", "T:a", "3600"]);
         commands.extend(monitor(&rig.server, refuse()).await);
     }
